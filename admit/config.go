@@ -1,0 +1,222 @@
+package admit
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/headroom-go/headroom/internal/size"
+)
+
+// Auto stands for "auto" in a [Config]'s TotalBudget, SafetyMargin and UrgentReserve.
+const Auto = -1
+
+const (
+	defaultSynthesisSlots = 18
+	maxQueuedJobs         = 1_000_000
+	// maxSize keeps the sum of everything that one partition needs within an int64.
+	maxSize = 1 << 60
+)
+
+// PCEMode says when jobs use their circuit's PCE.
+type PCEMode string
+
+// The values of [memory] pce.
+const (
+	PCEAuto   PCEMode = "auto"   // when the total budget is large enough for it to pay
+	PCEAlways PCEMode = "always" // whenever it fits beside the SRS and one partition
+	PCENever  PCEMode = "never"  // none is loaded or extracted
+)
+
+func (m PCEMode) valid() bool { return m == PCEAuto || m == PCEAlways || m == PCENever }
+
+// UnmarshalText reads a mode's name in any letter case.
+func (m *PCEMode) UnmarshalText(name []byte) error {
+	mode := PCEMode(foldName(string(name)))
+	if !mode.valid() {
+		return fmt.Errorf("unknown PCE mode %q: use auto, always or never", name)
+	}
+	*m = mode
+	return nil
+}
+
+// Config holds a controller's settings. Get one from [LoadConfig] or
+// [DefaultConfig] and change its fields; the zero value is not valid.
+// Sizes are in bytes. Each field's comment begins with its key in the file.
+type Config struct {
+	// [memory] total_budget: all that may be charged. Auto is the host's or
+	// container's limit less SafetyMargin.
+	TotalBudget int64
+	// [memory] safety_margin: what is left free on the host. Auto is 5 GiB or a
+	// tenth of the limit, whichever is smaller.
+	SafetyMargin int64
+	// [memory] urgent_reserve: the part of the budget kept for critical work.
+	// Auto covers the critical circuits whose SRS can be loaded.
+	UrgentReserve int64
+	// [memory] eviction_min_idle: an SRS or PCE idle for less than this is
+	// spared while running partitions will free enough without it.
+	EvictionMinIdle time.Duration
+	// [memory] max_bypass: how long a job that needs an eviction may be passed
+	// by jobs whose SRS is resident. Zero turns passing off.
+	MaxBypass time.Duration
+	// [memory] pce: when jobs use a PCE.
+	PCE PCEMode
+	// [memory] adaptive: follow the host, and correct estimates from measured use.
+	Adaptive bool
+	// [memory] go_memory_limit: keep Go's soft memory limit at the heap's share of the budget.
+	GoMemoryLimit bool
+	// [memory] state_file: where measured use and unclean exits are remembered, if anywhere.
+	StateFile string
+
+	// [srs] param_cache: the directory of SRS and PCE files.
+	ParamCache string
+	// [srs] manifest: a parameters.json, relative to ParamCache unless absolute.
+	// When it is set, each SRS's digest is checked as it loads.
+	Manifest string
+	// [srs] max_concurrent_loads: how many files may be loading at once.
+	MaxConcurrentLoads int
+
+	// [pipeline] max_parallel_synthesis: how many partitions may be in synthesis
+	// at once. Zero acts as 18.
+	SynthesisSlots int
+	// [scheduler] max_queued_jobs: further jobs are refused. At most 1,000,000.
+	MaxQueuedJobs int
+	// [gpus] devices: how many are listed, or 0 if none is. Only simulation uses it.
+	GPUs int
+
+	// [circuits.ID]: the built-in circuits, with the file's changes and additions.
+	Circuits map[string]Circuit
+
+	// Warnings names the file's deprecated and unknown keys. [Open] logs them.
+	Warnings []string
+}
+
+// DefaultConfig returns the settings of an empty file. Its Circuits map is the caller's own.
+func DefaultConfig() Config {
+	return Config{
+		TotalBudget:        Auto,
+		SafetyMargin:       Auto,
+		UrgentReserve:      Auto,
+		EvictionMinIdle:    5 * time.Minute,
+		MaxBypass:          10 * time.Minute,
+		PCE:                PCEAuto,
+		Adaptive:           true,
+		ParamCache:         "/data/zk/params",
+		MaxConcurrentLoads: 2,
+		SynthesisSlots:     defaultSynthesisSlots,
+		MaxQueuedJobs:      maxQueuedJobs,
+		Circuits:           builtinCircuits(),
+	}
+}
+
+// Validate returns the first setting that cannot work, naming its key and value.
+// [LoadConfig] and [Open] call it.
+func (c Config) Validate() error {
+	if err := cmp.Or(
+		checkAutoSize("memory.total_budget", c.TotalBudget, 1),
+		checkAutoSize("memory.safety_margin", c.SafetyMargin, 0),
+		checkAutoSize("memory.urgent_reserve", c.UrgentReserve, 0),
+		checkAtLeast("memory.eviction_min_idle", c.EvictionMinIdle, 0),
+		checkAtLeast("memory.max_bypass", c.MaxBypass, 0),
+		checkAtLeast("srs.max_concurrent_loads", c.MaxConcurrentLoads, 1),
+		checkAtLeast("pipeline.max_parallel_synthesis", c.SynthesisSlots, 0),
+		checkCount("scheduler.max_queued_jobs", c.MaxQueuedJobs, maxQueuedJobs),
+		checkAtLeast("gpus.devices", c.GPUs, 0),
+	); err != nil {
+		return err
+	}
+	if !c.PCE.valid() {
+		return fmt.Errorf("memory.pce = %q: use auto, always or never", c.PCE)
+	}
+	if c.TotalBudget != Auto && c.UrgentReserve >= c.TotalBudget {
+		return fmt.Errorf("memory.urgent_reserve = %s: leaves nothing of a total_budget of %s",
+			size.Exact(c.UrgentReserve), size.Exact(c.TotalBudget))
+	}
+	ids := make(map[string]string, len(c.Circuits))
+	for _, id := range slices.Sorted(maps.Keys(c.Circuits)) {
+		key, folded := keyPath("circuits", id), foldName(id)
+		if folded == "" {
+			return fmt.Errorf("%s: a circuit needs a name", key)
+		}
+		if twin, ok := ids[folded]; ok {
+			return errTwinKeys(keyPath("circuits", twin), key)
+		}
+		ids[folded] = id
+		if err := c.Circuits[id].validate(key); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func checkAutoSize(key string, n, least int64) error {
+	if n == Auto {
+		return nil
+	}
+	return checkSize(key, n, least)
+}
+
+func checkSize(key string, n, least int64) error {
+	if n < least || n > maxSize {
+		return fmt.Errorf("%s = %s: must be from %s to %s", key, size.Exact(n), size.Format(least), size.Format(maxSize))
+	}
+	return nil
+}
+
+func checkAtLeast[T int | time.Duration](key string, value, least T) error {
+	if value < least {
+		return fmt.Errorf("%s = %v: must be at least %v", key, value, least)
+	}
+	return nil
+}
+
+func checkCount(key string, n, most int) error {
+	if n < 1 || n > most {
+		return fmt.Errorf("%s = %d: must be from 1 to %d", key, n, most)
+	}
+	return nil
+}
+
+// foldName gives one form to names that differ only in letter case or surrounding spaces.
+func foldName(name string) string { return strings.ToLower(strings.TrimSpace(name)) }
+
+// path resolves a circuit's file or the manifest. No file stays no file.
+func (c Config) path(file string) string {
+	if file == "" || filepath.IsAbs(file) {
+		return file
+	}
+	return filepath.Join(c.ParamCache, file)
+}
+
+// total returns the budget on a host that allows limit bytes, and the margin to keep free there.
+func (c Config) total(limit int64) (total, margin int64, err error) {
+	limit = max(limit, 0)
+	fallback := min(5*size.GiB, limit/10)
+	margin = c.SafetyMargin
+	if margin == Auto {
+		margin = fallback
+	}
+	if c.TotalBudget == Auto {
+		switch {
+		case limit == 0:
+			return 0, 0, errors.New(`memory.total_budget = "auto": the host allows no memory at all`)
+		case margin >= limit:
+			return 0, 0, fmt.Errorf("memory.safety_margin = %s: leaves nothing of the %s that this process may use; lower it, or remove it to get %s",
+				size.Exact(margin), size.Format(limit), size.Format(fallback))
+		}
+		return limit - margin, margin, nil
+	}
+	if margin >= limit {
+		margin = fallback
+	}
+	// An explicit budget that fits the limit must be usable in full.
+	if spare := limit - c.TotalBudget; spare >= 0 {
+		margin = min(margin, spare)
+	}
+	return c.TotalBudget, margin, nil
+}

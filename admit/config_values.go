@@ -1,0 +1,128 @@
+package admit
+
+import (
+	"encoding"
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+type (
+	// tomlValue is a string, int64, float64, bool, time.Time, slice or tomlTable.
+	tomlValue = any
+	tomlTable = map[string]tomlValue
+
+	// configSetter stores one key's value, or says what is wrong with it.
+	configSetter func(tomlValue) error
+)
+
+// scalarText spells a single value, so that 18 and "18" mean the same.
+func scalarText(value tomlValue) (string, error) {
+	switch v := value.(type) {
+	case string:
+		return v, nil
+	case int64, bool:
+		return fmt.Sprint(v), nil
+	case float64:
+		return strconv.FormatFloat(v, 'f', -1, 64), nil
+	}
+	return "", fmt.Errorf("expected a string, a number, true or false, found %s", describeValue(value))
+}
+
+func describeValue(value tomlValue) string {
+	switch v := value.(type) {
+	case string:
+		return strconv.Quote(v)
+	case int64, float64, bool:
+		return fmt.Sprint(v)
+	case tomlTable:
+		return "a table"
+	case []tomlValue, []tomlTable:
+		return "an array"
+	}
+	return "a date or time"
+}
+
+func setValue[T any](field *T, parse func(string) (T, error)) configSetter {
+	return func(value tomlValue) error {
+		s, err := scalarText(value)
+		if err == nil {
+			*field, err = parse(s)
+		}
+		return err
+	}
+}
+
+func setName(field encoding.TextUnmarshaler) configSetter {
+	return func(value tomlValue) error {
+		s, err := scalarText(value)
+		if err != nil {
+			return err
+		}
+		return field.UnmarshalText([]byte(s))
+	}
+}
+
+func setPath(field *string) configSetter {
+	return func(value tomlValue) error {
+		s, ok := value.(string)
+		if !ok {
+			return fmt.Errorf("expected a path in quotes, found %s", describeValue(value))
+		}
+		// "D:\temp\new" is valid TOML, with a tab and a newline in it.
+		if strings.ContainsFunc(s, unicode.IsControl) {
+			return fmt.Errorf("path %q has a control character: put a path with backslashes in single quotes", s)
+		}
+		*field = strings.TrimSpace(s)
+		return nil
+	}
+}
+
+func setDeviceCount(field *int) configSetter {
+	return func(value tomlValue) error {
+		devices, ok := value.([]tomlValue)
+		if !ok {
+			return fmt.Errorf("expected a list of GPU numbers such as [0, 1], found %s", describeValue(value))
+		}
+		for _, device := range devices {
+			s, _ := scalarText(device)
+			if n, err := parseCount(s); err != nil || n < 0 {
+				return fmt.Errorf("%s is not a GPU number", describeValue(device))
+			}
+		}
+		*field = len(devices)
+		return nil
+	}
+}
+
+func orAuto(parse func(string) (int64, error)) func(string) (int64, error) {
+	return func(s string) (int64, error) {
+		if foldName(s) == "auto" {
+			return Auto, nil
+		}
+		n, err := parse(s)
+		if err != nil && !strings.ContainsAny(s, "0123456789") {
+			return 0, fmt.Errorf(`%q is neither "auto" nor a size such as "400GiB"`, s)
+		}
+		return n, err
+	}
+}
+
+func parseCount(s string) (int, error) {
+	n, err := strconv.ParseInt(strings.TrimSpace(s), 10, 32)
+	if err != nil {
+		return 0, fmt.Errorf("%q is not a whole number below 2147483648", s)
+	}
+	return int(n), nil
+}
+
+func parseSwitch(s string) (bool, error) {
+	switch foldName(s) {
+	case "true":
+		return true, nil
+	case "false":
+		return false, nil
+	}
+	return false, fmt.Errorf("%q is neither true nor false", s)
+}

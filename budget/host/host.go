@@ -1,0 +1,128 @@
+package host
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"sync"
+)
+
+// The values of [Memory].Source.
+const (
+	sourceHost = "host"
+	sourceV1   = "cgroup-v1"
+	sourceV2   = "cgroup-v2"
+)
+
+// Memory is one reading, in bytes. Limit and Room are the answer; the other
+// fields explain it.
+type Memory struct {
+	Limit  int64  // the most that this process may use
+	Room   int64  // how much more it could take now, from 0 to Limit
+	Source string // what set Limit: "host", "cgroup-v1" or "cgroup-v2"
+
+	RAM       int64    // all of the machine's memory
+	HugePages int64    // the part of RAM set aside as huge pages, which ordinary allocations cannot use
+	Available int64    // what the machine could give now without swapping
+	Cgroups   []Cgroup // the levels that have a limit, innermost first
+	Notes     []string // what could not be read, and what was done instead
+}
+
+// Cgroup is one limited level of the process's control group hierarchy.
+type Cgroup struct {
+	Path  string // as in /proc/self/cgroup
+	File  string // what holds Limit: "memory.max", "memory.high" or "memory.limit_in_bytes"
+	Limit int64
+	Room  int64 // Limit less what all of its processes use, page cache aside
+}
+
+// Read takes one reading of this machine.
+func Read() (Memory, error) { return ReadAt("/") }
+
+// ReadAt takes one reading with root standing for /: a directory that holds a
+// Linux machine's proc and sys, or a copy of them.
+func ReadAt(root string) (Memory, error) { return newWatcher(root).Read() }
+
+// A Watcher takes repeated readings. It searches the mounts once, and again only
+// when the process moves to another cgroup; limits that appear, change or go are
+// seen at the next reading. It holds no open files and is safe for concurrent use.
+type Watcher struct {
+	root    string
+	procfs  bool // whether to read Linux's files under root
+	meminfo string
+	self    string // root's proc/self/cgroup
+
+	mu        sync.Mutex
+	buf       []byte
+	hierarchy *hierarchy // nil until the first reading
+}
+
+// Open returns a Watcher with root standing for /, or the error of a first
+// reading. An empty root is "/".
+func Open(root string) (*Watcher, error) {
+	w := newWatcher(root)
+	if _, err := w.Read(); err != nil {
+		return nil, err
+	}
+	return w, nil
+}
+
+func newWatcher(root string) *Watcher {
+	root = filepath.Clean(cmp.Or(root, "/"))
+	return &Watcher{
+		root:    root,
+		procfs:  runtime.GOOS == "linux" || root != string(filepath.Separator),
+		meminfo: filepath.Join(root, "proc", "meminfo"),
+		self:    filepath.Join(root, "proc", "self", "cgroup"),
+	}
+}
+
+// Read takes a reading. After an error the next call tries afresh.
+func (w *Watcher) Read() (Memory, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	m, err := w.read()
+	if err != nil {
+		return Memory{}, fmt.Errorf("host memory: %w", err)
+	}
+	return m, nil
+}
+
+func (w *Watcher) read() (Memory, error) {
+	m, err := w.readMachine()
+	if err != nil {
+		return m, err
+	}
+	m.Limit, m.Room, m.Source = m.RAM-m.HugePages, m.Available, sourceHost
+	if w.procfs {
+		if err := w.locate(); err != nil {
+			return m, err
+		}
+		m.Notes = slices.Concat(m.Notes, w.hierarchy.notes)
+		for _, l := range w.hierarchy.levels {
+			if err := w.readLevel(l, &m); err != nil {
+				return m, err
+			}
+		}
+	}
+	for _, c := range m.Cgroups {
+		if c.Limit < m.Limit {
+			m.Limit, m.Source = c.Limit, w.hierarchy.version.source
+		}
+		m.Room = min(m.Room, c.Room)
+	}
+	m.Room = min(m.Room, m.Limit)
+	return m, nil
+}
+
+// load returns a file's content, valid until the next load.
+func (w *Watcher) load(path string) ([]byte, error) {
+	data, err := readFile(path, w.buf[:0])
+	if err != nil {
+		return nil, fileError(path, err)
+	}
+	w.buf = data
+	return data, nil
+}
