@@ -1,0 +1,98 @@
+// Headroom sizes and checks the machines of a proving daemon. Run "headroom help"
+// for its commands.
+//
+// Results go to standard output, warnings and progress to standard error. The
+// exit status is 0 when done, 1 for bad input or a failed check, and 2 for wrong usage.
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/headroom-go/headroom/internal/text"
+)
+
+// commands lists the subcommands. Each does its work in RunE, and reads and
+// prints only through the cobra.Command's streams.
+var commands = []func() *cobra.Command{
+	newInspectCommand,
+}
+
+const (
+	exitFailed = 1
+	exitUsage  = 2
+)
+
+// A usageError is a mistake in the command line, as opposed to one in a file.
+type usageError struct{ error }
+
+func (e usageError) Unwrap() error { return e.error }
+
+func usageErrorf(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+func main() { os.Exit(run(os.Args[1:], os.Stdin, os.Stdout, os.Stderr)) }
+
+// run is the whole program, and returns its exit status.
+func run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	root := &cobra.Command{
+		Use:           "headroom",
+		Short:         "Size and check the machines of a proving daemon",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		RunE: func(root *cobra.Command, _ []string) error {
+			fmt.Fprintln(stderr, root.UsageString())
+			return usageErrorf("a command is needed")
+		},
+	}
+	// Cobra's errors have no type of their own, but all come before a command starts.
+	started := false
+	for _, newCommand := range commands {
+		cmd := newCommand()
+		work := cmd.RunE
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			started = true
+			return work(cmd, args)
+		}
+		root.AddCommand(cmd)
+	}
+	root.SetArgs(append([]string{}, args...)) // given nil, cobra would read os.Args
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+
+	cmd, err := root.ExecuteC()
+	if err == nil {
+		return 0
+	}
+	printError(stderr, err)
+	if _, usage := errors.AsType[usageError](err); usage || !started {
+		fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
+		return exitUsage
+	}
+	return exitFailed
+}
+
+// printError escapes control characters and indents further lines, because errors
+// from libraries quote the user's text as it is.
+func printError(w io.Writer, err error) {
+	prefix := "headroom: "
+	for line := range strings.SplitSeq(strings.ReplaceAll(err.Error(), "\t", "  "), "\n") {
+		if line != "" {
+			fmt.Fprintln(w, prefix+text.Show(line))
+			prefix = "  "
+		}
+	}
+}
+
+// printJSON prints a command's result for --json.
+func printJSON[T any](w io.Writer, result T) error {
+	e := json.NewEncoder(w)
+	e.SetIndent("", "  ")
+	return e.Encode(result)
+}
