@@ -1,0 +1,86 @@
+// Package goheap makes the Go heap behave like the rest of a budget's memory:
+// what has been credited is really returned, and the runtime's limit follows the budget.
+package goheap
+
+import (
+	"runtime/debug"
+	"runtime/metrics"
+	"sync"
+	"time"
+
+	"github.com/headroom-go/headroom/internal/size"
+)
+
+// usage is the runtime's memory, in bytes.
+type usage struct {
+	heap   int64 // resident heap: objects, live or dead, and free spans not yet returned
+	all    int64 // heap, stacks and the runtime's own: what its soft limit counts
+	allocs int64 // ever allocated
+}
+
+func read() usage {
+	s := [...]metrics.Sample{
+		{Name: "/memory/classes/heap/objects:bytes"},
+		{Name: "/memory/classes/heap/unused:bytes"},
+		{Name: "/memory/classes/heap/free:bytes"},
+		{Name: "/memory/classes/total:bytes"},
+		{Name: "/memory/classes/heap/released:bytes"},
+		{Name: "/gc/heap/allocs:bytes"},
+	}
+	metrics.Read(s[:])
+	v := func(i int) int64 { return int64(s[i].Value.Uint64()) }
+	return usage{heap: v(0) + v(1) + v(2), all: v(3) - v(4), allocs: v(5)}
+}
+
+// Size is the resident size of the heap. No more garbage than this can exist.
+func Size() int64 { return read().heap }
+
+// A Collector returns credited heap memory to the system. A collection costs as much as the
+// program's live pointers, so it is skipped when the credited bytes cannot have been on the heap.
+type Collector struct {
+	mu      sync.Mutex
+	floor   int64 // the smallest that the heap has been
+	suspect int64 // credited since the last collection, and perhaps garbage
+
+	futile    int // collections in a row that found next to nothing
+	allocs    int64
+	restUntil time.Time
+
+	read func() usage
+	free func()
+}
+
+// NewCollector returns a Collector that takes the present heap as the program's own.
+func NewCollector() *Collector {
+	return &Collector{floor: Size(), read: read, free: debug.FreeOSMemory}
+}
+
+// Collect returns once the credited bytes are not resident, give or take a hundredth of total.
+func (c *Collector) Collect(credited, total int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	before := c.read()
+	c.floor = min(c.floor, before.heap)
+	grown := before.heap - c.floor
+	c.suspect = min(c.suspect+min(credited, grown), grown)
+	slack := min(max(total/100, before.all/200, size.MiB), 256*size.MiB)
+	if c.suspect < slack {
+		return
+	}
+	// A program with a large heap of its own and working sets elsewhere would collect at every
+	// release and find nothing. Once that is the pattern, give it a twentieth of the time.
+	start := time.Now()
+	if c.futile >= 3 && start.Before(c.restUntil) && before.allocs-c.allocs < slack {
+		return
+	}
+	c.free()
+	after := c.read()
+	c.suspect, c.allocs = 0, after.allocs
+	c.restUntil = start.Add(20 * time.Since(start))
+	// Running partitions may have allocated meanwhile, which hides what was freed.
+	if freed := before.heap - after.heap + after.allocs - before.allocs; freed < slack {
+		c.futile++
+	} else {
+		c.futile = 0
+	}
+}
