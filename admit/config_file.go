@@ -60,6 +60,9 @@ func readConfig(r io.Reader) (Config, error) {
 }
 
 func parseTOML(source string) (tomlTable, error) {
+	if err := checkNesting(source); err != nil {
+		return nil, err
+	}
 	// TOML wants true and false in lower case; people write True.
 	booleans := regexp.MustCompile(`(?im)^[\w \t.-]+=[ \t]*(true|false)[ \t]*(#.*)?\r?$`)
 	source = booleans.ReplaceAllStringFunc(source, func(line string) string {

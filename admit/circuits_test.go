@@ -1,0 +1,73 @@
+package admit
+
+import (
+	"encoding/json"
+	"errors"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/headroom-go/headroom/budget"
+	"github.com/headroom-go/headroom/internal/size"
+)
+
+func TestBuiltinCircuitsHaveCuzksEstimates(t *testing.T) {
+	const gib = size.GiB
+	circuits := builtinCircuits()
+	for id, want := range map[string]Circuit{
+		"porep-32g":   {"ef7820.params", "pce-porep-32g.bin", 44 * gib, 26 * gib, 14 * gib, 13 * gib, 14 * gib, 10, budget.Normal},
+		"porep-64g":   {"5ddfb2.params", "pce-porep-64g.bin", 44 * gib, 26 * gib, 14 * gib, 13 * gib, 14 * gib, 10, budget.Normal},
+		"snap-32g":    {"599d18.params", "pce-snap-deals-32g.bin", 33 * gib, 17 * gib, 9 * gib, 8 * gib, 14 * gib, 16, budget.Normal},
+		"snap-64g":    {"2f83a7.params", "pce-snap-deals-64g.bin", 33 * gib, 17 * gib, 9 * gib, 8 * gib, 14 * gib, 16, budget.Normal},
+		"wpost-32g":   {"733edc.params", "pce-window-post.bin", 57 * gib, 26 * gib, 14 * gib, 13 * gib, 14 * gib, 1, budget.High},
+		"winning-32g": {"b88d7e.params", "pce-winning-post.bin", 184 * size.MiB, 429496729, gib / 2, gib / 4, 14 * gib, 1, budget.Critical},
+	} {
+		got := circuits[id]
+		got.SRSFile = got.SRSFile[max(len(got.SRSFile)-len(want.SRSFile), 0):]
+		if got != want {
+			t.Errorf("%s:\n got %+v\nwant %+v", id, got, want)
+		}
+	}
+}
+
+func TestBuiltinSRSFilesAreInFilecoinsManifest(t *testing.T) {
+	data, err := os.ReadFile("../../shared/samples/parameters.json")
+	if err != nil {
+		t.Skip(err)
+	}
+	var manifest map[string]struct {
+		SectorSize int64 `json:"sector_size"`
+	}
+	if err := json.Unmarshal(data, &manifest); err != nil {
+		t.Fatal(err)
+	}
+	for id, c := range builtinCircuits() {
+		_, suffix, _ := strings.Cut(id, "-")
+		if want, _ := size.Parse(suffix + "ib"); manifest[c.SRSFile].SectorSize != want {
+			t.Errorf("%s: %s is listed for sectors of %d bytes", id, c.SRSFile, manifest[c.SRSFile].SectorSize)
+		}
+	}
+}
+
+func TestCircuitNamesIgnoreCaseAndSpaces(t *testing.T) {
+	c := DefaultConfig()
+	c.Circuits["Rollup"] = c.Circuits["snap-32g"]
+	for name, want := range map[string]string{"porep-32g": "porep-32g", " PoRep-32G\t": "porep-32g", "rollup": "Rollup"} {
+		if got, err := c.circuit(name); got != want || err != nil {
+			t.Errorf("circuit(%q) = %q, %v; want %q", name, got, err, want)
+		}
+	}
+}
+
+func TestUnknownCircuitSuggestsTheNearest(t *testing.T) {
+	for name, want := range map[string]string{
+		"porep32g":  `unknown circuit "porep32g": did you mean "porep-32g"?`,
+		"wining32g": `did you mean "winning-32g"?`,
+		"\x1b[2J":   `unknown circuit "\x1b[2J": the known ones are ["porep-32g" "porep-64g"`,
+		"":          `unknown circuit ""`,
+	} {
+		if _, err := DefaultConfig().circuit(name); !errors.Is(err, ErrUnknownCircuit) || !strings.Contains(err.Error(), want) {
+			t.Errorf("circuit(%q): got %v, want %s", name, err, want)
+		}
+	}
+}

@@ -1,0 +1,330 @@
+package admit
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/BurntSushi/toml"
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/headroom-go/headroom/budget"
+	"github.com/headroom-go/headroom/internal/size"
+	"github.com/headroom-go/headroom/internal/text"
+)
+
+const configV1Path = "testdata/config-v1.toml"
+
+func configV1() Config {
+	circuits := builtinCircuits()
+	porep := circuits["porep-32g"]
+	porep.WorkingSet, porep.ExtractionSet, porep.Partitions = 18*size.GiB, 0, 126
+	circuits["porep-32g"] = porep
+	circuits["rollup"] = Circuit{
+		SRSFile: "rollup.params", PCEFile: "pce-rollup.bin", SRSSize: 3 * size.GiB, PCESize: 700e6,
+		WorkingSet: 64 * size.MiB, EarlyRelease: 48 * size.MiB, ExtractionSet: 100e6, Partitions: 4, Priority: budget.High,
+	}
+	return Config{
+		TotalBudget: 400 * size.GiB, SafetyMargin: 8 * size.GiB, UrgentReserve: 1536 * size.MiB,
+		EvictionMinIdle: 90 * time.Second, MaxBypass: 90 * time.Minute,
+		PCE: PCEAlways, Adaptive: false, GoMemoryLimit: true, StateFile: "/var/lib/prover/headroom.state",
+		ParamCache: "/srv/params", Manifest: "parameters.json", MaxConcurrentLoads: 3,
+		SynthesisSlots: 12, MaxQueuedJobs: 5000, GPUs: 2, Circuits: circuits,
+	}
+}
+
+func configV1Source(t testing.TB) string {
+	t.Helper()
+	data, err := os.ReadFile(configV1Path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return strings.ReplaceAll(string(data), "\r\n", "\n")
+}
+
+func configFrom(t testing.TB, source string) Config {
+	t.Helper()
+	c, err := readConfig(strings.NewReader(source))
+	if err != nil {
+		t.Fatalf("%.200q: %v", source, err)
+	}
+	return c
+}
+
+func TestVersion1ConfigKeepsItsMeaning(t *testing.T) {
+	if got, err := LoadConfig(configV1Path); err != nil || !reflect.DeepEqual(got, configV1()) {
+		t.Errorf("error %v\n got %+v\nwant %+v", err, got, configV1())
+	}
+}
+
+func TestCuzksExampleConfigLoadsWithoutWarnings(t *testing.T) {
+	got, err := LoadConfig("../../shared/samples/cuzk.example.toml")
+	if errors.Is(err, fs.ErrNotExist) {
+		t.Skip(err)
+	}
+	want := DefaultConfig()
+	want.SafetyMargin = 5 * size.GiB
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("error %v\n got %+v\nwant %+v", err, got, want)
+	}
+}
+
+func TestConfigsThatMeanTheDefaults(t *testing.T) {
+	for _, source := range []string{
+		"", "\ufeff", "# nothing", "[memory]\n[circuits]\n[circuits.PoRep-32G]",
+		"[memory]\ntotal_budget = ' Auto '\nsafety_margin = 'AUTO'\neviction_min_idle = 300",
+		"pipeline.max_parallel_synthesis = 0", "gpus = { devices = [] }",
+	} {
+		if got := configFrom(t, source); !reflect.DeepEqual(got, DefaultConfig()) {
+			t.Errorf("%q: %+v", source, got)
+		}
+	}
+}
+
+func TestUnreadableConfigNamesTheFile(t *testing.T) {
+	dir := t.TempDir()
+	if _, err := LoadConfig(filepath.Join(dir, "gone.toml")); !errors.Is(err, fs.ErrNotExist) || !strings.Contains(err.Error(), "gone.toml") {
+		t.Errorf("missing file: %v", err)
+	}
+	if _, err := LoadConfig(dir); err == nil || !strings.Contains(err.Error(), dir) {
+		t.Errorf("directory: %v", err)
+	}
+}
+
+func TestUntidyConfigGivesTheCleanResult(t *testing.T) {
+	clean := configV1Source(t)
+	crlf := strings.ReplaceAll(clean, "\n", "\r\n")
+	utf16 := func(order unicode.Endianness) string {
+		s, err := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(crlf)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return s
+	}
+	upper := func(pattern string) string {
+		return regexp.MustCompile(pattern).ReplaceAllStringFunc(crlf, strings.ToUpper)
+	}
+	for name, source := range map[string]string{
+		"BOM":              "\ufeff" + clean,
+		"CRLF":             crlf,
+		"UTF-16LE":         utf16(unicode.LittleEndian),
+		"UTF-16BE":         utf16(unicode.BigEndian),
+		"no final newline": strings.TrimSpace(clean),
+		"blank lines":      strings.ReplaceAll(clean, "\n", " \t\n\n  "),
+		"spaces in values": regexp.MustCompile(`"(.*)"`).ReplaceAllString(clean, `" $1 "`),
+		"spaces in tables": regexp.MustCompile(`(?m)^\[(\w+)\]`).ReplaceAllString(clean, `[ " $1 " ]`),
+		"upper-case keys":  upper(`(?m)^\w+|^\[\w+|porep-32g`),
+		"upper-case words": upper(`"\d.*"|always|high|true|false`),
+		"quoted scalars":   regexp.MustCompile(`(?m)= (\d+|true|false)$`).ReplaceAllString(clean, `= "$1"`),
+		"bare integers":    strings.NewReplacer(`"400GiB"`, "429496729600", `"90s"`, "90", `"700MB"`, "7e8").Replace(clean),
+	} {
+		if got := configFrom(t, source); source == clean || !reflect.DeepEqual(got, configV1()) {
+			t.Errorf("%s: %+v", name, got)
+		}
+	}
+}
+
+var badConfigs = map[string]string{
+	`memory.total_budget = "1,5GiB"`:                      `memory.total_budget: size "1,5GiB": a comma`,
+	`memory.total_budget = 400`:                           `memory.total_budget: size "400": ambiguous`,
+	`memory.total_budget = "400"`:                         `memory.total_budget: size "400": ambiguous`,
+	`memory.total_budget = 0`:                             `more than zero`,
+	`memory.total_budget = -1`:                            `memory.total_budget: size "-1": must not be negative`,
+	`memory.total_budget = 1.5`:                           `size "1.5"`,
+	`memory.total_budget = "atuo"`:                        `"atuo" is neither "auto" nor a size`,
+	`memory.total_budget = inf`:                           `memory.total_budget: "+Inf"`,
+	`memory.total_budget = ["400GiB"]`:                    `found an array`,
+	`memory.safety_margin = 5`:                            `memory.safety_margin: size "5": ambiguous`,
+	`memory.eviction_min_idle = "1d"`:                     `memory.eviction_min_idle: duration "1d"`,
+	`memory.max_bypass = 00:10:00`:                        `memory.max_bypass: expected a string, a number, true or false, found a date or time`,
+	`memory.pce = true`:                                   `memory.pce: unknown PCE mode "true"`,
+	`memory.adaptive = "maybe"`:                           `memory.adaptive: "maybe"`,
+	`memory = "400GiB"`:                                   `expected a table [memory], found "400GiB"`,
+	`srs.param_cache = 7`:                                 `srs.param_cache: expected a path in quotes, found 7`,
+	`srs.param_cache = "D:\temp\new"`:                     `single quotes`,
+	`srs.param_cache = "D:\params"`:                       `single quotes`,
+	`srs.max_concurrent_loads = 1.5`:                      `srs.max_concurrent_loads: "1.5" is not a whole number`,
+	`scheduler.max_queued_jobs = 0`:                       `scheduler.max_queued_jobs = 0`,
+	`gpus.devices = 2`:                                    `gpus.devices: expected a list`,
+	`gpus.devices = ["0,1"]`:                              `gpus.devices: "0,1" is not a GPU number`,
+	"[memory]\r\n\r\ntotal_budget = 400GiB\r\n":           `line 3 ("total_budget = 400GiB")`,
+	"[memory]\ntotal_budget = “400GiB”":                   `straight quotes`,
+	"[memory]\npce = 'auto'\npce = 'never'":               `line 3 `,
+	"[memory]\npce = 'auto'\nPCE = 'never'":               `memory.PCE and memory.pce differ only in letter case`,
+	"[memory]\n[Memory]":                                  `Memory and memory differ only`,
+	"[circuits.snap-32g]\n[circuits.SNAP-32G]":            `circuits.SNAP-32G and circuits.snap-32g differ only`,
+	"[[circuits]]\nid = 'x'":                              `expected a table [circuits], found an array`,
+	"[circuits.porep32g]\nworking_set = '16GiB'":          `circuits.porep32g: a new circuit needs srs_file; did you mean porep-32g?`,
+	"[circuits.x]\nsrs_file = 'x'":                        `circuits.x: a new circuit needs working_set`,
+	"[circuits.x]\nsrs_file = 'x'\nworkingset = '1GiB'":   `needs working_set; is "workingset" a slip for it?`,
+	"[circuits.snap-32g]\nworking_set = 9":                `circuits.snap-32g.working_set: size "9": ambiguous`,
+	"[circuits.snap-32g]\nworking_set = 0":                `circuits.snap-32g.working_set = 0B`,
+	"[circuits.snap-32g]\nearly_release = '10GiB'":        `early_release = 10GiB: more than its working_set of 9GiB`,
+	"[circuits.snap-32g]\npriority = 'urgent'":            `circuits.snap-32g.priority: unknown priority "urgent"`,
+	"[circuits.snap-32g]\npartitions = 99999999999999999": `circuits.snap-32g.partitions: "99999999999999999"`,
+}
+
+func TestBadConfigNamesKeyValueAndCause(t *testing.T) {
+	for source, want := range badConfigs {
+		if _, err := readConfig(strings.NewReader(source)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q:\n got %v\nwant %s", source, err, want)
+		}
+	}
+}
+
+func TestDeprecatedAndUnknownKeysOnlyWarn(t *testing.T) {
+	for source, want := range map[string]string{
+		`memory.pinned_budget = "nonsense"`:      "memory.pinned_budget is deprecated",
+		`memory.working_memory_budget = "80GiB"`: "memory.working_memory_budget is deprecated",
+		`srs.preload = ["porep-32g"]`:            "srs.preload is deprecated",
+		`synthesis.partition_workers = 7`:        "synthesis.partition_workers is deprecated",
+		`memory.total_bugdet = "1GiB"`:           "unknown key memory.total_bugdet is ignored; did you mean total_budget?",
+		`total_budget = "1GiB"`:                  "unknown key total_budget is ignored; did you mean total_budget in [memory]?",
+		`memory.param_cache = "/p"`:              "did you mean param_cache in [srs]?",
+		`memroy.total_budget = "1GiB"`:           "unknown table [memroy] is ignored; did you mean memory?",
+		`circuit.x.working_set = "1GiB"`:         "did you mean circuits?",
+		`circuits.snap-32g.partition = 3`:        "unknown key circuits.snap-32g.partition is ignored; did you mean partitions?",
+		`memory."a\nb\u001b" = 1`:                `unknown key memory."a\nb\x1b" is ignored`,
+	} {
+		got := configFrom(t, source)
+		if len(got.Warnings) != 1 || !strings.Contains(got.Warnings[0], want) {
+			t.Errorf("%s:\n got %q\nwant %q", source, got.Warnings, want)
+		}
+		if got.Warnings = nil; !reflect.DeepEqual(got, DefaultConfig()) {
+			t.Errorf("%s changed a setting: %+v", source, got)
+		}
+	}
+}
+
+func TestConfigWarningsAreCapped(t *testing.T) {
+	var source strings.Builder
+	for i := range maxConfigWarnings + 7 {
+		fmt.Fprintf(&source, "k%d = 1\n", i)
+	}
+	if got := configFrom(t, source.String()).Warnings[maxConfigWarnings:]; !slices.Equal(got, []string{"7 more keys are ignored"}) {
+		t.Errorf("last warnings: %q", got)
+	}
+}
+
+func TestNewWorkingSetAdjustsInheritedEstimates(t *testing.T) {
+	const gib, mib = size.GiB, size.MiB
+	for keys, want := range map[string][2]int64{
+		"partitions = 126":                              {13 * gib, 14 * gib},
+		"working_set = '20GiB'":                         {13 * gib, 0},
+		"working_set = '56MiB'":                         {52 * mib, 0},
+		"working_set = '7GiB'":                          {6656 * mib, 0},
+		"working_set = '7GiB'\nearly_release = 0":       {0, 0},
+		"working_set = '7GiB'\nextraction_set = '9GiB'": {6656 * mib, 9 * gib},
+	} {
+		c := configFrom(t, "[circuits.porep-32g]\n"+keys).Circuits["porep-32g"]
+		if got := [2]int64{c.EarlyRelease, c.ExtractionSet}; got != want {
+			t.Errorf("%q: early release and extraction set %d, want %d", keys, got, want)
+		}
+	}
+}
+
+func TestNewCircuitNeedsOnlyItsSRSAndWorkingSet(t *testing.T) {
+	got := configFrom(t, "[circuits.MyCircuit]\nsrs_file = 'My.params'\nworking_set = '1MiB'").Circuits["MyCircuit"]
+	if want := (Circuit{SRSFile: "My.params", WorkingSet: size.MiB, Partitions: 1}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
+type endlessComment struct{}
+
+func (endlessComment) Read(p []byte) (int, error) {
+	for i := range p {
+		p[i] = '#'
+	}
+	return len(p), nil
+}
+
+func TestConfigBeyondItsLimitsIsRefused(t *testing.T) {
+	if _, err := readConfig(endlessComment{}); err == nil || !strings.Contains(err.Error(), "limit of 1 MiB") {
+		t.Errorf("endless file: %v", err)
+	}
+	for _, source := range []string{
+		strings.Repeat("a.", 100_000) + "a = 1",
+		"[" + strings.Repeat("a.", 100_000) + "a]",
+		"[['" + strings.Repeat("a", 100_000) + "']]",
+		"a = " + strings.Repeat("[\n", 100_000),
+		"a = " + strings.Repeat("{ # }\nb = '}', a = ", 10_000),
+		`a = ["""x"""", ` + strings.Repeat("[", 100_000),
+		"[a.b.c.d]\ne.f = [{g.h = 1}]",
+	} {
+		if _, err := readConfig(strings.NewReader(source)); err == nil || !strings.Contains(err.Error(), "limit of 8 levels") {
+			t.Errorf("%.30q: %v", source, err)
+		}
+	}
+}
+
+func TestConfigLimitsSpareStringsAndComments(t *testing.T) {
+	noise := strings.Repeat("[{a.=", 100)
+	source := fmt.Sprintf("# %s\n[logging]\nlevel = [\"\\\"%[1]s\", '%[1]s\\']\nformat = '''\n'%[1]s'\n'''\n[srs]\nparam_cache = '%[1]s'", noise)
+	if got := configFrom(t, source); got.ParamCache != noise {
+		t.Errorf("param_cache = %q", got.ParamCache)
+	}
+}
+
+// FuzzConfig requires that no key slips past the nesting limit, that every
+// message is printable, and that what loads can be used.
+func FuzzConfig(f *testing.F) {
+	f.Add(configV1Source(f))
+	f.Add("a = [{b = \"\"\"\n\\\"\"\"\"\", 'c'.d = [[1]]}] # '\n[[e.f]]\ng = TRUE")
+	for source := range badConfigs {
+		f.Add(source)
+	}
+	f.Fuzz(func(t *testing.T, source string) {
+		if checkNesting(source) == nil {
+			meta, _ := toml.Decode(source, new(tomlTable))
+			for _, key := range meta.Keys() {
+				if len(key) > maxKeyDepth {
+					t.Fatalf("key %q passed the limit", key)
+				}
+			}
+		}
+		c, err := readConfig(strings.NewReader(source))
+		for _, message := range append(c.Warnings, fmt.Sprint(err)) {
+			if text.Show(message) != message {
+				t.Fatalf("unprintable message %q", message)
+			}
+		}
+		if err != nil {
+			return
+		}
+		if total, margin, err := c.total(size.TiB); err == nil && (total <= 0 || margin < 0) {
+			t.Fatalf("total %d, margin %d", total, margin)
+		}
+		for id, circuit := range c.Circuits {
+			if got, err := c.circuit(" " + id + " "); got != id || err != nil {
+				t.Fatalf("circuit %q is found as %q, %v", id, got, err)
+			}
+			if circuit.EarlyRelease < 0 || circuit.EarlyRelease > circuit.WorkingSet || circuit.Partitions < 1 {
+				t.Fatalf("circuit %q: %+v", id, circuit)
+			}
+		}
+	})
+}
+
+func BenchmarkLoadConfig(b *testing.B) {
+	for _, circuits := range []int{100, 1000, 10_000} {
+		var source strings.Builder
+		for i := range circuits {
+			fmt.Fprintf(&source, "[circuits.c%d]\nsrs_file = 'c%[1]d.params'\nworking_set = '64MiB'\npartitions = 4\n", i)
+		}
+		b.Run(fmt.Sprintf("circuits=%d", circuits), func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				configFrom(b, source.String())
+			}
+		})
+	}
+}
