@@ -163,7 +163,7 @@ type mount struct{ root, point string }
 // whose lines are "id parent device root point options [tags] - type source options".
 func parseMounts(content string, v *version) ([]mount, error) {
 	// The kernel writes these characters of a path in octal.
-	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`, `\043`, "#")
+	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
 	var mounts []mount
 	taken := map[string]bool{}
 	for _, line := range slices.Backward(strings.Split(content, "\n")) {

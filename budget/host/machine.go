@@ -17,7 +17,8 @@ func (w *Watcher) readMachine() (Memory, error) {
 	if !w.procfs {
 		return systemMemory()
 	}
-	// gopsutil knows nothing of Hugetlb, and takes a missing file for 0 bytes of RAM.
+	// gopsutil would read this same file, but it omits Hugetlb, takes a missing
+	// file for 0 bytes of RAM and leaves 10 KiB of garbage each time.
 	data, err := w.load(w.meminfo)
 	if err != nil {
 		return Memory{}, err

@@ -12,33 +12,6 @@ import (
 
 func systemMemory() (Memory, error) { return askGopsutil(context.Background()) }
 
-// resident reads status, since the cheaper statm lumps shared memory with mapped files.
-func resident() (int64, error) {
-	const path = "/proc/self/status"
-	var buf [4 * size.KiB]byte
-	status, err := readFile(path, buf[:0])
-	if err != nil {
-		return 0, fileError(path, err)
-	}
-	n, err := parseResident(status)
-	if err != nil {
-		return 0, fileError(path, err)
-	}
-	return n, nil
-}
-
-func parseResident(status []byte) (int64, error) {
-	anon, err := field(status, "RssAnon:")
-	if errors.Is(err, errNoField) {
-		return field(status, "VmRSS:")
-	}
-	if err != nil {
-		return 0, err
-	}
-	shared, err := field(status, "RssShmem:")
-	return anon + shared, err
-}
-
 // readFile appends a file to buf. It goes round package os, which would register
 // each of these files with the poller and so double the system calls.
 func readFile(path string, buf []byte) ([]byte, error) {

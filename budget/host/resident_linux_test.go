@@ -1,9 +1,12 @@
 package host
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -63,16 +66,36 @@ func TestResidentLeavesOutMappedFiles(t *testing.T) {
 	}
 }
 
-func TestResidentIsTheWholeSetOnOldKernels(t *testing.T) {
-	for status, want := range map[string]int64{
-		"VmRSS:\t  7168 kB\nRssAnon:\t  1024 kB\nRssFile:\t  4096 kB\nRssShmem:\t  2048 kB\n": 3 * mib,
-		"VmRSS:\t  7168 kB\n": 7 * mib,
-	} {
-		if got, err := parseResident([]byte(status)); got != want || err != nil {
-			t.Errorf("%q: got %d, %v; want %d", status, got, err, want)
+func TestResidentFollowsBothFiles(t *testing.T) {
+	tr := tree{t, t.TempDir()}
+	synctest.Test(t, func(t *testing.T) {
+		meter := residentMeter{statm: filepath.Join(tr.root, "statm"), status: filepath.Join(tr.root, "status")}
+		pagesPerMiB := mib / os.Getpagesize()
+		for _, step := range []struct {
+			event              string
+			after              time.Duration
+			anon, file, shared int // MiB
+			line               string
+			want               int64
+		}{
+			{"the start", 0, 1, 4, 2, "RssShmem", 3},
+			{"the heap grows", 0, 10, 4, 2, "RssShmem", 12},
+			{"pages are pinned", 0, 10, 4, 20, "RssShmem", 30},
+			{"a file is mapped", 0, 10, 40, 20, "RssShmem", 30},
+			{"pinned pages replace the file's", time.Second, 10, 4, 56, "RssShmem", 66},
+			{"an old kernel does not tell them apart", 0, 1, 4, 2, "Other", 7},
+		} {
+			time.Sleep(step.after)
+			lumped := (step.file + step.shared) * pagesPerMiB
+			tr.write("statm", fmt.Sprintf("99999 %d %d 5 0 123 0\n", step.anon*pagesPerMiB+lumped, lumped))
+			tr.write("status", fmt.Sprintf("Name:\tprover\n%s:\t%8d kB\n", step.line, step.shared*1024))
+			if got, err := meter.read(); got != step.want*mib || err != nil {
+				t.Errorf("%s: got %d, %v; want %d MiB", step.event, got, err, step.want)
+			}
 		}
-	}
-	if _, err := parseResident([]byte("Name:\tprover\n")); err == nil {
-		t.Error("a status with no figures gave an answer")
-	}
+		tr.write("statm", "99999 12\n")
+		if got, err := meter.read(); err == nil {
+			t.Errorf("a short statm gave %d", got)
+		}
+	})
 }
