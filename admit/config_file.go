@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"regexp"
 	"strings"
 
 	"github.com/BurntSushi/toml"
@@ -63,17 +62,26 @@ func parseTOML(source string) (tomlTable, error) {
 	if err := checkNesting(source); err != nil {
 		return nil, err
 	}
-	// TOML wants true and false in lower case; people write True.
-	booleans := regexp.MustCompile(`(?im)^[\w \t.-]+=[ \t]*(true|false)[ \t]*(#.*)?\r?$`)
-	source = booleans.ReplaceAllStringFunc(source, func(line string) string {
-		key, value, _ := strings.Cut(line, "=")
-		return key + "=" + strings.ToLower(value)
-	})
+	source = lowerBooleans(source)
 	var document tomlTable
 	if _, err := toml.Decode(source, &document); err != nil {
 		return nil, syntaxError(source, err)
 	}
 	return document, nil
+}
+
+// lowerBooleans rewrites "key = True", since TOML knows true and false only in lower case.
+func lowerBooleans(source string) string {
+	var out strings.Builder
+	for line := range strings.Lines(source) {
+		key, rest, _ := strings.Cut(line, "=")
+		value, _, _ := strings.Cut(rest, "#")
+		if _, err := parseSwitch(value); err == nil && !strings.ContainsAny(key, `"'`) {
+			line = key + "=" + strings.ToLower(rest)
+		}
+		out.WriteString(line)
+	}
+	return out.String()
 }
 
 // syntaxError shows the line at fault, with the fix for the commonest slips.

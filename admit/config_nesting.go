@@ -5,8 +5,8 @@ import (
 	"strings"
 )
 
-// The TOML parser stores each key's whole path, so a deep or long one costs time
-// and memory out of all proportion: 40 KB of "a.a.a" takes gigabytes.
+// The TOML parser stores each key's whole path, so the time and memory that a
+// key costs grow with the square of its depth.
 const (
 	maxKeyDepth = 8
 	maxKeyBytes = 256
