@@ -72,20 +72,20 @@ func (l *layout) density(image []byte) Density {
 }
 
 func readLayout(c *binfile.Cursor) (layout, error) {
+	const header = "header"
 	var l layout
-	u32 := func(section string) uint32 { return binary.LittleEndian.Uint32(c.Field(section, 4)) }
+	u32 := func() uint32 { return binary.LittleEndian.Uint32(c.Field(header, 4)) }
 	u64 := func(section string) uint64 { return binary.LittleEndian.Uint64(c.Field(section, 8)) }
 	vector := func(section string, width int64) binfile.Array { return c.Array(section, u64(section), width) }
 
-	const header = "header"
 	l.Size = c.Left()
 	start := string(c.Field(header, len(magic)))
 	c.Require(start == magic, header, "starts with %q, not %q; is this another kind of file, or another version?", start, magic)
-	v := u32(header)
+	v := u32()
 	c.Require(v == version, header, "version %d, but only version %d can be read", v, version)
-	l.NumInputs, l.NumAux, l.NumConstraints = int(u32(header)), int(u32(header)), int(u32(header))
+	l.NumInputs, l.NumAux, l.NumConstraints = int(u32()), int(u32()), int(u32())
 	totalNonzeros := u64(header)
-	u32(header) // reserved
+	u32() // reserved
 
 	for i, name := range matrixNames {
 		m := &l.matrices[i]

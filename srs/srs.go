@@ -17,6 +17,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 
 	"github.com/headroom-go/headroom/internal/binfile"
 	"github.com/headroom-go/headroom/internal/offheap"
@@ -55,26 +56,26 @@ func Load(ctx context.Context, path string, opts ...Option) (*SRS, error) {
 		opt(&o)
 	}
 	s := &SRS{region: new(offheap.Region)}
-	if err := binfile.Use(path, func(f binfile.File) error { return s.read(ctx, f, o) }); err != nil {
+	if err := binfile.Use(path, func(f binfile.File) error { return s.read(ctx, f, f.Size, o) }); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }
 
-func (s *SRS) read(ctx context.Context, f binfile.File, o options) (err error) {
+func (s *SRS) read(ctx context.Context, r io.ReaderAt, size int64, o options) (err error) {
 	var want string
 	if o.digest != nil {
 		if want, err = parseDigest(*o.digest); err != nil {
 			return err
 		}
 	}
-	c := binfile.NewCursor(f, f.Size, ErrCorrupt)
+	c := binfile.NewCursor(r, size, ErrCorrupt)
 	if s.layout, err = readLayout(c, true); err != nil {
 		return err
 	}
-	region, err := offheap.Filled(f.Size, func(image []byte) error {
+	region, err := offheap.Filled(size, func(image []byte) error {
 		c.CopyFields(image)
-		if err := binfile.Scan(ctx, f, image, s.layout.tasks()...); err != nil || want == "" {
+		if err := binfile.Scan(ctx, r, image, s.layout.tasks()...); err != nil || want == "" {
 			return err
 		}
 		got, err := Digest(ctx, bytes.NewReader(image))

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -146,7 +145,7 @@ func startsLikePCE(path string) (bool, error) {
 		}
 		return err
 	})
-	return n > 0 && bytes.HasPrefix([]byte("PCE"), start[:n]), err
+	return n > 0 && string(start[:n]) == "PCE"[:n], err
 }
 
 func (in *inspection) readPCE(ctx context.Context, path string) error {

@@ -27,8 +27,8 @@ const (
 	maxWorkers = 8
 )
 
-// ErrChanged means that the file was written to while it was being read.
-var ErrChanged = errors.New("the file changed while it was being read")
+// errChanged means that the file was written to while it was being read.
+var errChanged = errors.New("the file changed while it was being read")
 
 // A File is an open regular file, with its size at the time of opening.
 type File struct {
@@ -37,7 +37,7 @@ type File struct {
 }
 
 // Use opens path and calls read. Its error names the file. If the file was
-// written to meanwhile the error is ErrChanged, whatever read made of the mixture.
+// written to meanwhile the error is errChanged, whatever read made of the mixture.
 func Use(path string, read func(File) error) error {
 	if err := use(path, read); err != nil {
 		return Named(path, err)
@@ -75,7 +75,7 @@ func use(path string, read func(File) error) error {
 		return err
 	}
 	if after.Size() != before.Size() || !after.ModTime().Equal(before.ModTime()) {
-		return ErrChanged
+		return errChanged
 	}
 	return readErr
 }
@@ -176,7 +176,7 @@ func readFull(r io.ReaderAt, b []byte, offset int64) error {
 	case n == len(b):
 		return nil
 	case errors.Is(err, io.EOF):
-		return ErrChanged
+		return errChanged
 	}
 	return err
 }
