@@ -23,6 +23,11 @@ type record interface {
 	fields(c codec)
 }
 
+type recordPointer[R any] interface {
+	*R
+	record
+}
+
 // A codec visits a record's fields. Fields that are not required are left out when zero.
 type codec interface {
 	text(key string, v *string, p presence)
@@ -124,7 +129,7 @@ func (*Job) recordType() string { return "job" }
 func (j *Job) fields(c codec) {
 	c.text("id", &j.ID, usual)
 	c.text("circuit", &j.Circuit, required)
-	c.millis("at_ms", &j.At, usual)
+	c.millis("at_ms", &j.At, required)
 	c.count("partitions", &j.Partitions, optional)
 	c.priority("priority", &j.Priority)
 	c.number("seq", &j.Seq, usual)

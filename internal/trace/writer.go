@@ -140,10 +140,7 @@ func clip(s string) string {
 }
 
 // enqueue takes the record by value so that a nil Writer costs no allocation.
-func enqueue[R any, P interface {
-	*R
-	record
-}](w *Writer, r R) {
+func enqueue[R any, P recordPointer[R]](w *Writer, r R) {
 	if w == nil {
 		return
 	}
