@@ -1,0 +1,169 @@
+package report
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+)
+
+// A clock is the length of a page's tick.
+type clock time.Duration
+
+// clockFor returns the finest tick that counts to end in nine digits.
+func clockFor(end time.Duration) clock {
+	tick := time.Microsecond
+	for end/tick >= 1e9 {
+		tick *= 10
+	}
+	return clock(tick)
+}
+
+func (c clock) ticks(t time.Duration) int64 { return int64(max(t, 0) / time.Duration(c)) }
+
+// differences replaces each value but the first by its step from the one before.
+func differences(s []int64) {
+	for i := len(s) - 1; i > 0; i-- {
+		s[i] -= s[i-1]
+	}
+}
+
+// thinMemory returns about limit of the samples. From each stretch it keeps the highest
+// and the lowest, so no peak is lost, and it keeps every change of the budget.
+func thinMemory(samples []MemorySample, limit int) []MemorySample {
+	if len(samples) <= limit {
+		return samples
+	}
+	var kept []MemorySample
+	budget := int64(-1)
+	for stretch := range slices.Chunk(samples, 2*len(samples)/limit+1) {
+		low, high := 0, 0
+		for i, s := range stretch {
+			if s.used() < stretch[low].used() {
+				low = i
+			}
+			if s.used() > stretch[high].used() {
+				high = i
+			}
+		}
+		for i, s := range stretch {
+			if i == low || i == high || s.Budget != budget {
+				kept, budget = append(kept, s), s.Budget
+			}
+		}
+	}
+	if last := samples[len(samples)-1]; kept[len(kept)-1] != last {
+		kept = append(kept, last)
+	}
+	return kept
+}
+
+// An activity is how many GPUs are busy from one tick until the next activity.
+type activity struct {
+	at   int64
+	busy float64
+}
+
+func gpuActivity(jobs []Job, c clock) []activity {
+	var edges []int64 // twice the tick, plus one for a start
+	for _, j := range jobs {
+		for _, p := range j.Partitions {
+			edges = append(edges, 2*c.ticks(p.GPUStarted)+1, 2*c.ticks(p.Ended))
+		}
+	}
+	slices.Sort(edges)
+	steps := []activity{{}}
+	busy := 0.0
+	for i, edge := range edges {
+		busy += float64(edge%2*2 - 1)
+		if lastOfTick := i+1 == len(edges) || edges[i+1]/2 != edge/2; lastOfTick && busy != steps[len(steps)-1].busy {
+			steps = append(steps, activity{edge / 2, busy})
+		}
+	}
+	return steps
+}
+
+// averageActivity returns about limit steps with the same busy time.
+func averageActivity(steps []activity, limit int) []activity {
+	if len(steps) <= limit {
+		return steps
+	}
+	var out []activity
+	last := len(steps) - 1
+	for from, size := 0, len(steps)/limit+1; from < last; from += size {
+		to, area := min(from+size, last), 0.0
+		for i := from; i < to; i++ {
+			area += steps[i].busy * float64(steps[i+1].at-steps[i].at)
+		}
+		mean := area / float64(max(steps[to].at-steps[from].at, 1))
+		out = append(out, activity{steps[from].at, math.Round(mean*1000) / 1000})
+	}
+	return append(out, steps[last])
+}
+
+// The phases of a partition, in order. run.js lists them too.
+const (
+	waiting = iota
+	loading
+	synthesizing
+	queuedForGPU
+	proving
+	phases
+)
+
+// A barMaker turns a job's partitions into one bar, whose phase at any time is that
+// of the running partition that is furthest along.
+type barMaker struct{ edges []edge }
+
+type edge struct {
+	at    int64
+	phase int64 // the one that a partition leaves; from proving it goes nowhere
+}
+
+// bar returns segments from the job's arrival on, each as ticks*phases + phase.
+func (m *barMaker) bar(j Job, c clock) []int64 {
+	m.edges = m.edges[:0]
+	at := c.ticks(j.Arrived)
+	for _, p := range j.Partitions {
+		floor := at
+		for phase, t := range [phases]time.Duration{p.Admitted, p.Started, p.Synthesized, p.GPUStarted, p.Ended} {
+			floor = max(floor, c.ticks(t))
+			m.edges = append(m.edges, edge{floor, int64(phase)})
+		}
+	}
+	slices.SortFunc(m.edges, func(a, b edge) int { return cmp.Compare(a.at, b.at) })
+
+	bar := []int64{}
+	var inPhase [phases + 1]int
+	for _, e := range m.edges {
+		if e.at > at {
+			phase := int64(proving)
+			for phase > waiting && inPhase[phase] == 0 {
+				phase--
+			}
+			if len(bar) == 0 || bar[len(bar)-1]%phases != phase {
+				bar = append(bar, phase)
+			}
+			bar[len(bar)-1] += (e.at - at) * phases
+			at = e.at
+		}
+		inPhase[e.phase]--
+		inPhase[e.phase+1]++
+	}
+	return bar
+}
+
+// sumPhases returns a bar of the same length with one segment for each phase.
+func sumPhases(bar []int64) []int64 {
+	var total [phases]int64
+	for _, segment := range bar {
+		total[segment%phases] += segment / phases
+	}
+	summed := []int64{}
+	for phase, ticks := range total {
+		if ticks > 0 {
+			summed = append(summed, ticks*phases+int64(phase))
+		}
+	}
+	return summed
+}
