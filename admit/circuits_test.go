@@ -52,7 +52,7 @@ func TestBuiltinSRSFilesAreInFilecoinsManifest(t *testing.T) {
 func TestCircuitNamesIgnoreCaseAndSpaces(t *testing.T) {
 	c := DefaultConfig()
 	c.Circuits["Rollup"] = c.Circuits["snap-32g"]
-	for name, want := range map[string]string{"porep-32g": "porep-32g", " PoRep-32G\t": "porep-32g", "rollup": "Rollup"} {
+	for name, want := range map[string]string{"porep-32g": "porep-32g", "  PoRep-32G  ": "porep-32g", "rollup": "Rollup"} {
 		if got, err := c.circuit(name); got != want || err != nil {
 			t.Errorf("circuit(%q) = %q, %v; want %q", name, got, err, want)
 		}

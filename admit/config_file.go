@@ -59,10 +59,10 @@ func readConfig(r io.Reader) (Config, error) {
 }
 
 func parseTOML(source string) (tomlTable, error) {
+	source = tidyTOML(source)
 	if err := checkNesting(source); err != nil {
 		return nil, err
 	}
-	source = lowerBooleans(source)
 	var document tomlTable
 	if _, err := toml.Decode(source, &document); err != nil {
 		return nil, syntaxError(source, err)
@@ -70,16 +70,25 @@ func parseTOML(source string) (tomlTable, error) {
 	return document, nil
 }
 
-// lowerBooleans rewrites "key = True", since TOML knows true and false only in lower case.
-func lowerBooleans(source string) string {
+// tidyTOML mends two things that people write and TOML forbids: True for true,
+// and the no-break spaces of text copied from a web page. It stays out of quotes.
+func tidyTOML(source string) string {
+	const noBreakSpace = "\u00a0"
 	var out strings.Builder
 	for line := range strings.Lines(source) {
-		key, rest, _ := strings.Cut(line, "=")
-		value, _, _ := strings.Cut(rest, "#")
-		if _, err := parseSwitch(value); err == nil && !strings.ContainsAny(key, `"'`) {
-			line = key + "=" + strings.ToLower(rest)
+		first, last := strings.IndexAny(line, `"'`), strings.LastIndexAny(line, `"'`)+1
+		if first < 0 {
+			first, last = len(line), len(line)
 		}
-		out.WriteString(line)
+		head := strings.ReplaceAll(line[:first], noBreakSpace, " ")
+		key, rest, _ := strings.Cut(head, "=")
+		value, _, _ := strings.Cut(rest, "#")
+		if _, err := parseSwitch(value); err == nil {
+			head = key + "=" + strings.ToLower(rest)
+		}
+		out.WriteString(head)
+		out.WriteString(line[first:last])
+		out.WriteString(strings.ReplaceAll(line[last:], noBreakSpace, " "))
 	}
 	return out.String()
 }

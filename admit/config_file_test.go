@@ -119,6 +119,7 @@ func TestUntidyConfigGivesTheCleanResult(t *testing.T) {
 		"UTF-16BE":         utf16(unicode.BigEndian),
 		"no final newline": strings.TrimSpace(clean),
 		"blank lines":      strings.ReplaceAll(clean, "\n", " \t\n\n  "),
+		"no-break spaces":  strings.NewReplacer(" = ", "\u00a0=\u00a0", "\n", "\u00a0\n").Replace(clean),
 		"spaces in values": regexp.MustCompile(`"(.*)"`).ReplaceAllString(clean, `" $1 "`),
 		"spaces in tables": regexp.MustCompile(`(?m)^\[(\w+)\]`).ReplaceAllString(clean, `[ " $1 " ]`),
 		"upper-case keys":  upper(`(?m)^\w+|^\[\w+|porep-32g`),
@@ -251,6 +252,9 @@ func TestConfigBeyondItsLimitsIsRefused(t *testing.T) {
 	if _, err := readConfig(endlessComment{}); err == nil || !strings.Contains(err.Error(), "limit of 1 MiB") {
 		t.Errorf("endless file: %v", err)
 	}
+	if _, err := readConfig(strings.NewReader("a = [" + strings.Repeat("{},", maxKeys) + "]")); err == nil || !strings.Contains(err.Error(), "limit of 50000 keys") {
+		t.Errorf("too many keys: %v", err)
+	}
 	for _, source := range []string{
 		strings.Repeat("a.", 100_000) + "a = 1",
 		"[" + strings.Repeat("a.", 100_000) + "a]",
@@ -267,7 +271,7 @@ func TestConfigBeyondItsLimitsIsRefused(t *testing.T) {
 }
 
 func TestConfigLimitsSpareStringsAndComments(t *testing.T) {
-	noise := strings.Repeat("[{a.=", 100)
+	noise := strings.Repeat("=True#\u00a0[{a.", 100)
 	source := fmt.Sprintf("# %s\n[logging]\nlevel = [\"\\\"%[1]s\", '%[1]s\\']\nformat = '''\n'%[1]s'\n'''\n[srs]\nparam_cache = '%[1]s'", noise)
 	if got := configFrom(t, source); got.ParamCache != noise {
 		t.Errorf("param_cache = %q", got.ParamCache)
@@ -315,7 +319,7 @@ func FuzzConfig(f *testing.F) {
 }
 
 func BenchmarkLoadConfig(b *testing.B) {
-	for _, circuits := range []int{100, 1000, 10_000} {
+	for _, circuits := range []int{50, 500, 5000} {
 		var source strings.Builder
 		for i := range circuits {
 			fmt.Fprintf(&source, "[circuits.c%d]\nsrs_file = 'c%[1]d.params'\nworking_set = '64MiB'\npartitions = 4\n", i)

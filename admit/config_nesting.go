@@ -10,6 +10,7 @@ import (
 const (
 	maxKeyDepth = 8
 	maxKeyBytes = 256
+	maxKeys     = 50_000 // counting each part of a dotted key, and each array or inline table
 )
 
 // keyExtent measures a dotted key, or one from the top of the file.
@@ -26,6 +27,7 @@ func checkNesting(source string) error {
 		open     = []keyExtent{{}} // the current [table], then each open array or inline table
 		word     keyExtent         // since the last punctuation
 		key      keyExtent         // whose value is being read
+		keys     int
 		inValue  bool
 		inHeader bool
 	)
@@ -44,16 +46,19 @@ func checkNesting(source string) error {
 			continue
 		case c == '=':
 			key, inValue = word.below(open[len(open)-1]), true
+			keys += word.depth + 1
 		case c == '[' && !inValue:
 			inHeader = true
 		case c == ']' && inHeader:
 			key, inHeader = word.below(keyExtent{}), false
 			open[0] = key
+			keys += key.depth
 		case c == '[' || c == '{':
 			if c == '[' {
 				key.depth++
 			}
 			open = append(open, key)
+			keys++
 		case c == ']' || c == '}':
 			open = open[:max(len(open)-1, 1)]
 			key = open[len(open)-1]
@@ -70,6 +75,9 @@ func checkNesting(source string) error {
 		if key.depth > maxKeyDepth || key.bytes > maxKeyBytes || len(open) > 2*maxKeyDepth {
 			return fmt.Errorf("line %d: a key, with its tables, is beyond the limit of %d levels or %d bytes",
 				1+strings.Count(source[:i], "\n"), maxKeyDepth, maxKeyBytes)
+		}
+		if keys > maxKeys {
+			return fmt.Errorf("more than the limit of %d keys", maxKeys)
 		}
 	}
 	return nil
