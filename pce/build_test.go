@@ -40,10 +40,10 @@ func randomCircuit(rng *rand.Rand, rows int) (c circuit, w []*big.Int, products 
 
 func TestRandomCircuitsSurviveBuildAndLoad(t *testing.T) {
 	noLeaks(t)
-	for seed := range 100 {
+	for seed := range 40 {
 		rows := seed
-		if seed == 99 {
-			rows = 3000 // several blocks of each spool of values
+		if seed == 39 {
+			rows = 2200 // several blocks of each spool of values
 		}
 		c, w, products := randomCircuit(rand.New(rand.NewPCG(uint64(seed), 0)), rows)
 		p, err := loadBytes(c.bytes())

@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"runtime"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -144,11 +145,14 @@ func Scan(ctx context.Context, r io.ReaderAt, image []byte, tasks ...Task) error
 	return ctx.Err()
 }
 
+var scratchPool = sync.Pool{New: func() any { return new([stepBytes]byte) }}
+
 func (t Task) run(ctx context.Context, r io.ReaderAt, image []byte) error {
 	n := min(stepBytes/t.array.Width, t.end-t.first)
-	var scratch []byte
+	var scratch *[stepBytes]byte
 	if image == nil {
-		scratch = make([]byte, n*t.array.Width)
+		scratch = scratchPool.Get().(*[stepBytes]byte)
+		defer scratchPool.Put(scratch)
 	}
 	for first := t.first; first < t.end; first += n {
 		if err := ctx.Err(); err != nil {

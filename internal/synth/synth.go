@@ -37,9 +37,9 @@ func (s stream) repeat(pattern []byte, n int64) {
 	}
 }
 
-func (s stream) u32(v int64) { s.put(binary.LittleEndian.AppendUint32(nil, uint32(v))) }
+func (s stream) u32(v int64) { s.put(binary.LittleEndian.AppendUint32(s.AvailableBuffer(), uint32(v))) }
 
-func (s stream) u64(v int64) { s.put(binary.LittleEndian.AppendUint64(nil, uint64(v))) }
+func (s stream) u64(v int64) { s.put(binary.LittleEndian.AppendUint64(s.AvailableBuffer(), uint64(v))) }
 
 // indexes writes a PCE vector of n 32-bit elements.
 func (s stream) indexes(n int64, element func(i int64) int64) {
