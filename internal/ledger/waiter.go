@@ -66,6 +66,7 @@ type Grant struct {
 	Want     bool          // whether the optional entry is pinned
 	Buffers  [2]*Entry     // pooled buffers whose bytes the hold has taken over
 	Admitted time.Duration // when the partition was charged, which is before its loads ended
+	Taken    time.Duration // when it was handed over
 }
 
 func (w *Waiter) urgent() bool { return w.Priority == Critical }
@@ -186,6 +187,9 @@ func (w *Waiter) take() (g Grant, ok bool, err error) {
 	r := w.pending[i]
 	w.pending = slices.Delete(w.pending, i, i+1)
 	g = Grant{Hold: Hold{r, r.gen}, Index: w.taken, Want: r.want != nil, Buffers: r.buffers, Admitted: r.admitted}
+	if w.Class != nil {
+		g.Taken = r.l.rt.Now()
+	}
 	r.taker, r.buffers = nil, [2]*Entry{}
 	w.taken++
 	return g, true, nil

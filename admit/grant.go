@@ -1,0 +1,168 @@
+package admit
+
+import (
+	"sync"
+	"time"
+
+	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/trace"
+	"github.com/headroom-go/headroom/pce"
+	"github.com/headroom-go/headroom/srs"
+)
+
+// A Grant is one admitted partition: its working set, its synthesis slot, and pins that keep its
+// SRS and PCE loaded. It may be handed between goroutines. Each phase may be skipped or repeated.
+type Grant struct {
+	h     *Handle
+	hold  ledger.Hold
+	index int
+
+	mu       sync.Mutex
+	phase    phase
+	srs, pce closer
+	bytes    int64 // the working set that is still held
+	buffers  [2]*bufferSet
+	times    [released]time.Duration // when each phase began, if that is recorded
+	admitted time.Duration
+}
+
+type phase uint8
+
+const (
+	synthesizing phase = iota
+	synthesized
+	proving
+	released
+)
+
+// start makes a Grant of what the ledger has handed over.
+func (h *Handle) start(granted ledger.Grant) *Grant {
+	cc := h.cc
+	g := &h.first
+	if granted.Index > 0 {
+		g = new(Grant)
+	}
+	g.h, g.hold, g.index, g.admitted = h, granted.Hold, granted.Index, granted.Admitted
+	g.bytes, g.srs = cc.WorkingSet, cc.srs.value
+	if granted.Want {
+		g.pce = cc.pce.value
+	}
+	for i, e := range granted.Buffers {
+		if e != nil {
+			g.buffers[i] = e.Owner.(*bufferSet)
+		}
+	}
+	g.times[synthesizing] = granted.Taken
+	if g.index == 0 {
+		cc.counts.waits.observe(granted.Taken - h.waiter.Since())
+	}
+	if cc.estimate.Cautious() {
+		cc.c.watcher.wake()
+	}
+	return g
+}
+
+// Job returns the grant's job, with its circuit's ID and its number of partitions filled in.
+func (g *Grant) Job() Job { return g.h.job }
+
+// Partition returns the partition's number, counting from 0.
+func (g *Grant) Partition() int { return g.index }
+
+// SRS returns the circuit's parameters, which are valid until the grant is released.
+// It returns nil if a [Loader] of another type loads them.
+func (g *Grant) SRS() *srs.SRS { return valueOf[*srs.SRS](g.values()[0]) }
+
+// PCE returns the circuit's matrices, as SRS does, or nil if the partition runs without them.
+func (g *Grant) PCE() *pce.PCE { return valueOf[*pce.PCE](g.values()[1]) }
+
+func (g *Grant) values() [2]closer {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return [2]closer{g.srs, g.pce}
+}
+
+// TryGrow adds n bytes to the working set if they are free now. They are held until Release.
+func (g *Grant) TryGrow(n int64) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.grow(n)
+}
+
+func (g *Grant) grow(n int64) bool {
+	ok := g.hold.TryGrow(n)
+	if ok {
+		g.bytes += n
+	}
+	return ok
+}
+
+// enter moves on to phase p, unless the grant is there or past it. If it returns true, the grant is locked.
+func (g *Grant) enter(p phase) bool {
+	g.h.cc.estimate.Observe()
+	g.mu.Lock()
+	if g.phase >= p {
+		g.mu.Unlock()
+		return false
+	}
+	g.phase = p
+	if c := g.h.cc.c; p < released && c.trace.Load() != nil {
+		g.times[p] = c.sched.Now()
+	}
+	return true
+}
+
+// Synthesized frees the synthesis slot for another partition.
+func (g *Grant) Synthesized() {
+	if g.enter(synthesized) {
+		defer g.mu.Unlock()
+		g.hold.EndSynthesis(0)
+	}
+}
+
+// ProveStarted frees the early part of the working set, and the synthesis slot if that is still
+// held. Stop using that memory first: the buffers of [Grant.EarlyBuffer] go with it.
+func (g *Grant) ProveStarted() {
+	if !g.enter(proving) {
+		return
+	}
+	defer g.mu.Unlock()
+	early := max(g.h.cc.spec.EarlyRelease-g.pool(earlyBuffers), 0)
+	early = min(early, g.bytes-g.buffers[lateBuffers].size())
+	g.bytes -= early
+	g.hold.EndSynthesis(early)
+}
+
+// Release frees all that is left. It never waits for a load or an eviction. [Controller.Run] calls it itself.
+func (g *Grant) Release() { g.release(nil) }
+
+func (g *Grant) release(err error) {
+	if !g.enter(released) {
+		return
+	}
+	h, withPCE := g.h, g.pce != nil
+	g.pool(earlyBuffers)
+	g.pool(lateBuffers)
+	g.srs, g.pce = nil, nil
+	g.mu.Unlock()
+
+	c := h.cc.c
+	started, now := g.times[synthesizing], c.sched.Now()
+	if err == nil {
+		h.cc.estimate.Ended(started, now)
+	}
+	g.hold.Release()
+
+	if w := c.trace.Load(); w != nil {
+		w.Partition(trace.Partition{
+			Seq: h.seq, Index: g.index, Admitted: g.admitted, Started: started, Synthesized: g.times[synthesized],
+			ProveStarted: g.times[proving], Ended: now, WithPCE: withPCE, Err: errorText(err),
+		})
+	}
+	if took := int64(now - started); took > c.longest.Load() {
+		c.longest.Store(took)
+	}
+	if err == nil && c.keeper.Healthy() {
+		c.recover()
+	}
+	h.settle(func() { h.released++ })
+}

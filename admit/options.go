@@ -1,0 +1,82 @@
+package admit
+
+import (
+	"context"
+	"io"
+	"log/slog"
+
+	"github.com/headroom-go/headroom/internal/monitor"
+)
+
+// An Option changes how [Open] sets up a controller.
+type Option func(*options)
+
+type options struct {
+	log        *slog.Logger
+	trace      io.Writer
+	allocate   Allocator
+	srs, pce   []forCircuits[loader]
+	extractors []forCircuits[Extractor]
+	probes     monitor.Probes // tests stand in for the host
+}
+
+// forCircuits is a choice made for some circuits, or for all if it names none.
+type forCircuits[T any] struct {
+	value    T
+	circuits []string
+}
+
+// assign applies choices to the circuits of cfg. Later ones win.
+func assign[T any](cfg Config, choices []forCircuits[T]) (map[string]T, error) {
+	chosen := map[string]T{}
+	for _, choice := range choices {
+		if len(choice.circuits) == 0 {
+			for id := range cfg.Circuits {
+				chosen[id] = choice.value
+			}
+		}
+		for _, name := range choice.circuits {
+			id, err := cfg.circuit(name)
+			if err != nil {
+				return nil, err
+			}
+			chosen[id] = choice.value
+		}
+	}
+	return chosen, nil
+}
+
+// WithLogger sends the controller's log to l, in place of [slog.Default].
+func WithLogger(l *slog.Logger) Option { return func(o *options) { o.log = l } }
+
+// WithTrace records the run to w as JSON Lines, for "headroom simulate" to replay. A slow or
+// failing w never delays admission: records are dropped, and counted. Close w after the controller.
+func WithTrace(w io.Writer) Option { return func(o *options) { o.trace = w } }
+
+// WithSRSLoader loads the SRS of the given circuits, or of all if none is given, with l.
+func WithSRSLoader[T any](l *Loader[T], circuits ...string) Option {
+	return func(o *options) { o.srs = append(o.srs, forCircuits[loader]{l, circuits}) }
+}
+
+// WithPCELoader loads the PCE of the given circuits, or of all if none is given, with l.
+func WithPCELoader[T any](l *Loader[T], circuits ...string) Option {
+	return func(o *options) { o.pce = append(o.pce, forCircuits[loader]{l, circuits}) }
+}
+
+// An Extractor makes a circuit's PCE and writes it to w, in the form that the circuit's PCE loader
+// reads. For the built-in loader, use [pce.Build]. Its context ends when the controller is closed.
+type Extractor func(ctx context.Context, circuit string, w io.Writer) error
+
+// WithExtractor has extract make the missing PCE files of the given circuits, or of all if none is
+// given. It runs once, in the background, charged the circuit's PCESize and ExtractionSet, while
+// jobs go on without the PCE. The file appears whole or not at all.
+func WithExtractor(extract Extractor, circuits ...string) Option {
+	return func(o *options) { o.extractors = append(o.extractors, forCircuits[Extractor]{extract, circuits}) }
+}
+
+// An Allocator returns n zeroed bytes from outside the Go heap, and the function that frees them.
+type Allocator func(n int64) (buf []byte, free func(), err error)
+
+// WithAllocator gets the buffers of [Grant.Buffer] from allocate, such as memory pinned
+// for a GPU, in place of anonymous mappings.
+func WithAllocator(allocate Allocator) Option { return func(o *options) { o.allocate = allocate } }

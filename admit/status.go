@@ -1,0 +1,242 @@
+package admit
+
+import (
+	"encoding/json"
+	"net/http"
+
+	"github.com/headroom-go/headroom/budget"
+	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/sched"
+)
+
+// Status is a controller at one moment. As JSON, its memory, allocations and uptime_secs are cuzk's.
+type Status struct {
+	UptimeSecs  float64         `json:"uptime_secs"`
+	Memory      MemoryStatus    `json:"memory"`
+	Allocations Allocations     `json:"allocations"`
+	Queue       QueueStatus     `json:"queue"`
+	Holders     []Holder        `json:"holders"`  // largest first, 100 at most
+	Circuits    []CircuitStatus `json:"circuits"` // by ID
+
+	TryLockMisses       int64 `json:"try_lock_misses"`
+	TraceRecordsDropped int64 `json:"trace_records_dropped"`
+}
+
+// MemoryStatus is the budget's bytes. These are charges, not resident memory.
+type MemoryStatus struct {
+	TotalBytes     int64 `json:"total_bytes"`
+	UsedBytes      int64 `json:"used_bytes"`
+	AvailableBytes int64 `json:"available_bytes"` // total less used
+	PeakBytes      int64 `json:"peak_bytes"`
+	UsableBytes    int64 `json:"usable_bytes"` // the total, or less while the host has no room for it
+	ReserveBytes   int64 `json:"urgent_reserve_bytes"`
+
+	// These five add up to UsedBytes.
+	SRSBytes        int64 `json:"srs_bytes"`
+	PCEBytes        int64 `json:"pce_bytes"` // with the memory of extractions
+	WorkingSetBytes int64 `json:"working_set_bytes"`
+	PooledBytes     int64 `json:"pooled_bytes"`
+	OtherBytes      int64 `json:"other_bytes"` // taken through Controller.Budget
+
+	UnexplainedBytes int64 `json:"unexplained_bytes"` // resident, but charged to no one
+	// MaxPartitionsInBudget is cuzk's figure, the total over one PoRep working set.
+	// CircuitStatus has how many really fit.
+	MaxPartitionsInBudget int64 `json:"max_partitions_in_budget"`
+}
+
+// Allocations lists what is loaded or loading.
+type Allocations struct {
+	SRS []Allocation `json:"srs"`
+	PCE []Allocation `json:"pce"`
+}
+
+// An Allocation is one SRS or PCE in memory.
+type Allocation struct {
+	CircuitID       string  `json:"circuit_id"`
+	Bytes           int64   `json:"bytes"`
+	LastUsedSecsAgo float64 `json:"last_used_secs_ago"`
+	Evictable       bool    `json:"evictable"` // not in use, however briefly
+	Loading         bool    `json:"loading"`
+}
+
+// QueueStatus is who waits and who runs.
+type QueueStatus struct {
+	Jobs         int   `json:"jobs"`     // with partitions still to admit
+	Requests     int   `json:"requests"` // waiting through Controller.Budget
+	Running      int   `json:"running_partitions"`
+	Synthesizing int   `json:"synthesizing_partitions"`
+	Head         *Head `json:"head"` // nil if no one waits
+}
+
+// Head is the first in the queue.
+type Head struct {
+	Label      string          `json:"label"`      // a job's ID or a request's label
+	Circuit    string          `json:"circuit_id"` // empty unless it is a job
+	Priority   budget.Priority `json:"priority"`
+	Bytes      int64           `json:"bytes"` // what admitting it would charge
+	WaitedSecs float64         `json:"waited_secs"`
+	// Reason is "memory", "slot", "eviction", "spared", "host", "collection" or "passed".
+	Reason string `json:"reason"`
+	Why    string `json:"why"` // the same for people
+}
+
+// A Holder is a job's partitions, an SRS, a PCE, a circuit's pooled buffers, or the reservations of one label.
+type Holder struct {
+	Label   string `json:"label"`
+	Circuit string `json:"circuit_id,omitempty"` // set for a job
+	Bytes   int64  `json:"bytes"`
+}
+
+// CircuitStatus is how a circuit fits, and what it has done.
+type CircuitStatus struct {
+	ID  string     `json:"circuit_id"`
+	SRS FileStatus `json:"srs"`
+	PCE FileStatus `json:"pce"`
+
+	WorkingSetBytes int64 `json:"working_set_bytes"` // the estimate
+	MeasuredBytes   int64 `json:"measured_bytes"`    // what a partition was seen to use; 0 unless above the estimate
+	ChargedBytes    int64 `json:"charged_bytes"`     // what the next partition is charged
+
+	// How many partitions fit if the circuit has the budget to itself.
+	PartitionsWithPCE    int64 `json:"partitions_with_pce"`
+	PartitionsWithoutPCE int64 `json:"partitions_without_pce"`
+	UsesPCE              bool  `json:"uses_pce"`
+
+	Jobs        JobCounts `json:"jobs"`
+	Waits       Histogram `json:"waits"` // from a job's arrival to the start of its first partition
+	Extractions int64     `json:"extractions"`
+}
+
+// FileStatus is a circuit's SRS or PCE.
+type FileStatus struct {
+	Path         string    `json:"path"`
+	Usable       bool      `json:"usable"` // the file was there when last looked for, and has not failed
+	Bytes        int64     `json:"bytes"`  // in memory; an estimate if there is no file
+	Loads        Histogram `json:"loads"`
+	LoadFailures int64     `json:"load_failures"`
+	Evictions    int64     `json:"evictions"`
+}
+
+// JobCounts counts jobs by how they ended.
+type JobCounts struct {
+	Done      int64 `json:"done"`
+	Failed    int64 `json:"failed"`
+	Cancelled int64 `json:"cancelled"`
+	TooLarge  int64 `json:"too_large"`
+	QueueFull int64 `json:"queue_full"`
+}
+
+const maxHolders = 100
+
+// Status describes the controller. It never waits for a load.
+func (c *Controller) Status() Status {
+	var entries []*ledger.Entry
+	for _, cc := range c.sorted {
+		entries = append(entries, &cc.SRS, &cc.PCE)
+	}
+	s := c.sched.Snapshot(entries...)
+	status := Status{
+		UptimeSecs: c.sched.Now().Seconds(),
+		Memory: MemoryStatus{
+			TotalBytes: s.Total, UsedBytes: s.Used, AvailableBytes: max(s.Total-s.Used, 0), PeakBytes: s.Peak,
+			UsableBytes: s.Limit, ReserveBytes: s.Reserve, PooledBytes: s.Pooled,
+			UnexplainedBytes: c.unexplained(), MaxPartitionsInBudget: c.maxPartitions(s.Total),
+		},
+		Allocations:   Allocations{SRS: []Allocation{}, PCE: []Allocation{}},
+		Queue:         QueueStatus{Jobs: s.Jobs, Requests: s.Waiting - s.Jobs, Running: s.Partitions, Synthesizing: s.Synthesizing},
+		Holders:       []Holder{},
+		TryLockMisses: s.Misses, TraceRecordsDropped: c.trace.Load().Dropped(),
+	}
+	if s.Waiting > 0 {
+		status.Queue.Head = describeHead(s)
+	}
+	m, a := &status.Memory, &status.Allocations
+	for i, cc := range c.sorted {
+		srs, pce := s.Entries[2*i], s.Entries[2*i+1]
+		a.SRS, a.PCE = appendAllocation(a.SRS, cc.ID, srs), appendAllocation(a.PCE, cc.ID, pce)
+		m.SRSBytes, m.PCEBytes = m.SRSBytes+srs.Bytes, m.PCEBytes+pce.Bytes
+		status.Circuits = append(status.Circuits, cc.status())
+	}
+	for _, h := range ledger.Group(s.Holders) {
+		holder := Holder{Label: h.Label, Bytes: h.Bytes}
+		if h.Class != nil {
+			holder.Circuit = h.Class.Name
+			m.WorkingSetBytes += h.Bytes
+		}
+		if len(status.Holders) < maxHolders {
+			status.Holders = append(status.Holders, holder)
+		}
+	}
+	m.OtherBytes = s.Used - m.SRSBytes - m.PCEBytes - m.WorkingSetBytes - m.PooledBytes
+	return status
+}
+
+func appendAllocation(list []Allocation, id string, e ledger.EntryInfo) []Allocation {
+	if e.State == ledger.Absent {
+		return list
+	}
+	return append(list, Allocation{
+		CircuitID: id, Bytes: e.Bytes, LastUsedSecsAgo: e.Idle.Seconds(), Evictable: !e.InUse, Loading: e.State == ledger.Loading,
+	})
+}
+
+var reasons = map[ledger.Reason][2]string{
+	ledger.Memory:     {"memory", "the holders must release memory"},
+	ledger.Slot:       {"slot", "every synthesis slot is taken"},
+	ledger.Eviction:   {"eviction", "idle memory is being evicted for it"},
+	ledger.Spared:     {"spared", "running partitions will free enough, so a recently used SRS or PCE is not evicted"},
+	ledger.Squeezed:   {"host", "it fits the budget, but the host has no room or memory is in use that is charged to no one"},
+	ledger.Collection: {"collection", "released Go memory is being returned to the system"},
+}
+
+func describeHead(s ledger.Snapshot) *Head {
+	reason := reasons[s.Blocked]
+	if s.Head.Passed {
+		reason = [2]string{"passed", "there is no room for its SRS, so jobs whose SRS is loaded go first, for at most max_bypass"}
+	}
+	head := &Head{
+		Label: s.Head.Label, Priority: budget.Priority(s.Head.Priority), Bytes: s.Head.Bytes,
+		WaitedSecs: s.Head.Waited.Seconds(), Reason: reason[0], Why: reason[1],
+	}
+	if s.Head.Class != nil {
+		head.Circuit = s.Head.Class.Name
+	}
+	return head
+}
+
+func (cc *served) status() CircuitStatus {
+	fit, n := cc.c.sched.Fit(cc.Circuit), &cc.counts
+	s := CircuitStatus{
+		ID: cc.ID, SRS: cc.srs.status(fit.HasSRS, fit.SRSBytes), PCE: cc.pce.status(fit.PCE == sched.File, fit.PCEBytes),
+		WorkingSetBytes: cc.WorkingSet, ChargedBytes: cc.WorkingSet + fit.Extra,
+		PartitionsWithPCE: fit.With, PartitionsWithoutPCE: fit.Without, UsesPCE: fit.UsesPCE,
+		Jobs:  JobCounts{n.done.Load(), n.failed.Load(), n.cancelled.Load(), n.tooLarge.Load(), n.queueFull.Load()},
+		Waits: n.waits.read(), Extractions: n.extractions.Load(),
+	}
+	if fit.Measured > 0 {
+		s.MeasuredBytes = cc.WorkingSet + fit.Measured
+	}
+	return s
+}
+
+func (r *resident) status(usable bool, bytes int64) FileStatus {
+	return FileStatus{
+		Path: r.path, Usable: usable, Bytes: bytes,
+		Loads: r.counts.loads.read(), LoadFailures: r.counts.failures.Load(), Evictions: r.counts.evictions.Load(),
+	}
+}
+
+// StatusHandler serves [Controller.Status] as JSON. It shows job IDs and paths to whoever can reach it.
+func (c *Controller) StatusHandler() http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method != http.MethodGet && r.Method != http.MethodHead {
+			w.Header().Set("Allow", "GET, HEAD")
+			http.Error(w, "use GET", http.StatusMethodNotAllowed)
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		w.Header().Set("Cache-Control", "no-store")
+		_ = json.NewEncoder(w).Encode(c.Status()) // it fails only if the client has gone
+	})
+}

@@ -1,0 +1,288 @@
+// Package recovery remembers, in a small file, what a daemon must know after it was killed:
+// that it died with work running, and how much memory its circuits really took.
+package recovery
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log/slog"
+	"maps"
+	"math"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/headroom-go/headroom/internal/atomicfile"
+	"github.com/headroom-go/headroom/internal/monitor"
+	"github.com/headroom-go/headroom/internal/size"
+	"github.com/headroom-go/headroom/internal/text"
+)
+
+const (
+	version = 1
+	// Stretch is how many partitions must end well for one death to be forgiven.
+	Stretch = 100
+	// maxDeaths leaves a hundredth of the budget, and bounds the climb back.
+	maxDeaths = 44
+	// linger keeps a run of short jobs from syncing the file twice for each.
+	linger = 200 * time.Millisecond
+	// patience bounds every wait for the disk: a stuck one must not stop work.
+	patience = 2 * time.Second
+)
+
+type state struct {
+	Version  int                    `json:"version"`
+	Working  bool                   `json:"working"`
+	Deaths   int                    `json:"deaths"`
+	Circuits map[string]monitor.Use `json:"circuits"`
+}
+
+// A Keeper keeps the file up to date from a goroutine of its own. A nil *Keeper remembers nothing.
+type Keeper struct {
+	path  string
+	log   *slog.Logger
+	kick  chan struct{}
+	ended chan struct{}
+
+	mu      sync.Mutex
+	state   state
+	jobs    int
+	healthy int
+	marked  chan struct{} // closed once the file says "working"; nil while that is not asked for
+	idle    *time.Timer
+	closed  bool
+}
+
+var errNewer = errors.New("it was written by a newer release")
+
+// Open reads the file, counts a death if the last run left it marked, and checks that it can be written.
+// A file from a newer release is left alone, and gives a nil Keeper.
+func Open(path string, log *slog.Logger) (*Keeper, error) {
+	s, err := read(path)
+	var unreadable *fs.PathError
+	switch {
+	case errors.Is(err, errNewer):
+		log.Warn("state file is not used", "path", path, "error", err)
+		return nil, nil
+	case errors.Is(err, fs.ErrNotExist):
+		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+			return nil, err
+		}
+	case errors.As(err, &unreadable):
+		return nil, err
+	case err != nil:
+		// The path may name some other file by mistake, so it is kept.
+		log.Warn("state file is damaged; starting afresh", "path", path, "error", err, "kept_as", path+".damaged")
+		if err := os.Rename(path, path+".damaged"); err != nil {
+			return nil, err
+		}
+	}
+	if s.Working {
+		s.Deaths++
+	}
+	k := &Keeper{
+		path: path, log: log, kick: make(chan struct{}, 1), ended: make(chan struct{}),
+		state: state{Version: version, Deaths: min(s.Deaths, maxDeaths), Circuits: map[string]monitor.Use{}},
+	}
+	maps.Copy(k.state.Circuits, s.Circuits)
+	if err := k.write(k.state); err != nil {
+		log.Warn("cannot write the state file", "error", err)
+	}
+	go k.run()
+	return k, nil
+}
+
+func read(path string) (state, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return state{}, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(text.Decode(io.LimitReader(f, 16*size.MiB)))
+	if err != nil {
+		return state{}, err
+	}
+	var head struct{ Version int }
+	if err := json.Unmarshal(data, &head); err != nil {
+		return state{}, err
+	}
+	if head.Version > version {
+		return state{}, fmt.Errorf("version %d: %w", head.Version, errNewer)
+	}
+	var s state
+	if err := json.Unmarshal(data, &s); err != nil {
+		return state{}, err
+	}
+	if s.Version != version || s.Deaths < 0 || s.Deaths > maxDeaths {
+		return state{}, fmt.Errorf("version %d with %d deaths is no state of Headroom's", s.Version, s.Deaths)
+	}
+	for id, use := range s.Circuits {
+		if use.WorkingSet <= 0 || use.Measured < use.WorkingSet || use.Measured > 1<<60 {
+			return state{}, fmt.Errorf("circuit %q has impossible sizes", id)
+		}
+	}
+	return s, nil
+}
+
+func (k *Keeper) write(s state) error {
+	return atomicfile.Write(k.path, func(w io.Writer) error { return json.NewEncoder(w).Encode(s) })
+}
+
+func (k *Keeper) run() {
+	defer close(k.ended)
+	warned := false
+	for range k.kick {
+		k.mu.Lock()
+		s, closed := k.state, k.closed
+		s.Circuits = maps.Clone(s.Circuits)
+		if s.Working = k.jobs > 0 && !closed; !s.Working {
+			k.release()
+			k.marked = nil
+		}
+		k.mu.Unlock()
+
+		if err := k.write(s); err != nil && !warned {
+			warned = true
+			k.log.Warn("cannot write the state file", "error", err)
+		}
+		if closed {
+			return
+		}
+		if s.Working {
+			k.mu.Lock()
+			k.release()
+			k.mu.Unlock()
+		}
+	}
+}
+
+// release lets go those who wait for the mark.
+func (k *Keeper) release() {
+	select {
+	case <-k.marked:
+	default:
+		if k.marked != nil {
+			close(k.marked)
+		}
+	}
+}
+
+func (k *Keeper) save() {
+	select {
+	case k.kick <- struct{}{}:
+	default:
+	}
+}
+
+// Begin notes a job. If wait is set it returns once the file says so, since the job may be the death of the process.
+func (k *Keeper) Begin(wait bool) {
+	if k == nil {
+		return
+	}
+	k.mu.Lock()
+	k.jobs++
+	if k.marked == nil && !k.closed {
+		k.marked = make(chan struct{})
+		k.save()
+	}
+	marked := k.marked
+	k.mu.Unlock()
+	if wait && marked != nil {
+		select {
+		case <-marked:
+		case <-time.After(patience):
+			k.mu.Lock()
+			k.release()
+			k.mu.Unlock()
+		}
+	}
+}
+
+// End notes that a job has ended.
+func (k *Keeper) End() {
+	if k == nil {
+		return
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.jobs--; k.jobs > 0 || k.closed {
+		return
+	}
+	if k.idle != nil {
+		k.idle.Stop()
+	}
+	k.idle = time.AfterFunc(linger, k.save)
+}
+
+// Healthy counts a partition that ended well, and reports whether that forgave a death.
+func (k *Keeper) Healthy() bool {
+	if k == nil {
+		return false
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.healthy++; k.state.Deaths == 0 || k.healthy < Stretch {
+		return false
+	}
+	k.healthy = 0
+	k.state.Deaths--
+	k.save()
+	return true
+}
+
+// Budget is total less a tenth for each death that is not yet forgiven, and their number.
+func (k *Keeper) Budget(total int64) (reduced int64, deaths int) {
+	if k == nil {
+		return total, 0
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.state.Deaths == 0 {
+		return total, 0
+	}
+	return max(int64(float64(total)*math.Pow(0.9, float64(k.state.Deaths))), 1), k.state.Deaths
+}
+
+// Use is what was remembered of a circuit.
+func (k *Keeper) Use(id string) monitor.Use {
+	if k == nil {
+		return monitor.Use{}
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.state.Circuits[id]
+}
+
+// Remember saves what is known of a circuit.
+func (k *Keeper) Remember(id string, use monitor.Use) {
+	if k == nil {
+		return
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.state.Circuits[id] = use
+	k.save()
+}
+
+// Close records a clean exit.
+func (k *Keeper) Close() {
+	if k == nil {
+		return
+	}
+	k.mu.Lock()
+	k.closed = true
+	if k.idle != nil {
+		k.idle.Stop()
+	}
+	k.save()
+	k.mu.Unlock()
+	select {
+	case <-k.ended:
+	case <-time.After(patience):
+		k.log.Warn("gave up waiting for the state file to be written", "path", k.path)
+	}
+}
