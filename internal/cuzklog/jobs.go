@@ -37,7 +37,8 @@ type assembler struct {
 	onGPU    []*job                   // synthesized unsplit jobs whose end has not been reported
 }
 
-func (p *Parser) assemble(c *capture) Run {
+// assemble gives up as soon as it has more jobs than there is room for.
+func (p *Parser) assemble(c *capture, room int) (Run, bool) {
 	c.joinClocks()
 	a := assembler{Parser: p, lineages: map[int32]*lineage{}}
 	a.run = Run{Budget: c.budget, Slots: c.slots, GPUs: c.gpus}
@@ -60,11 +61,17 @@ func (p *Parser) assemble(c *capture) Run {
 		default:
 			a.announce(e)
 		}
+		if len(a.jobs) > room {
+			return Run{}, false
+		}
 	}
 	sortByTime(work)
 	for _, e := range work {
-		a.advance(e)
+		if a.advance(e); len(a.jobs) > room {
+			return Run{}, false
+		}
 	}
+	c.stdout, c.stderr = nil, nil // most of the memory, and no longer needed
 
 	a.shareGPUs(c)
 	a.run.Jobs = make([]Job, 0, len(a.jobs))
@@ -72,7 +79,7 @@ func (p *Parser) assemble(c *capture) Run {
 		a.run.Jobs = append(a.run.Jobs, a.finish(j))
 	}
 	slices.SortStableFunc(a.run.Jobs, func(x, y Job) int { return cmp.Compare(x.Arrived, y.Arrived) })
-	return a.run
+	return a.run, true
 }
 
 func (a *assembler) lineage(name int32) *lineage {

@@ -80,8 +80,8 @@ type Eviction struct {
 }
 
 const (
-	// MaxEvents bounds the lines that a Parser keeps, of which a partition has about eight.
-	MaxEvents = 8_000_000
+	// maxEvents bounds the lines that a Parser keeps, of which a partition has about eight.
+	maxEvents = 8_000_000
 	// maxNameBytes bounds the distinct job and circuit IDs, each counted with its overhead.
 	maxNameBytes = 128 << 20
 	// restartFall is how far TIMELINE's clock must go back to mean a restart.
@@ -130,8 +130,8 @@ func (p *Parser) Line(n int, line []byte) (bool, error) {
 			p.firstDamaged = n
 		}
 	}
-	if p.events > MaxEvents {
-		return true, fmt.Errorf("more than %d events, the limit for a log: take a shorter stretch of it", MaxEvents)
+	if p.events > maxEvents {
+		return true, fmt.Errorf("more than %d events, the limit for a log: take a shorter stretch of it", maxEvents)
 	}
 	if p.nameBytes > maxNameBytes {
 		return true, fmt.Errorf("more than %d MiB of job IDs, the limit for a log: take a shorter stretch of it", maxNameBytes>>20)
@@ -139,21 +139,26 @@ func (p *Parser) Line(n int, line []byte) (bool, error) {
 	return true, nil
 }
 
-// Finish returns the log. The Parser is of no further use.
-func (p *Parser) Finish() Log {
+// Finish returns the log, unless it has more than maxJobs. The Parser is of no further use.
+func (p *Parser) Finish(maxJobs int) (Log, error) {
 	var log Log
+	room := maxJobs
 	if p.damaged > 0 {
 		p.note(fmt.Sprintf("skipped %d cut or garbled line(s), the first at line %d", p.damaged, p.firstDamaged))
 	}
 	p.rejoinStreams()
 	for i, c := range p.runs {
-		if run := p.assemble(c); len(run.Jobs) > 0 {
+		run, ok := p.assemble(c, room)
+		if !ok {
+			return Log{}, fmt.Errorf("more than %d jobs, the limit for a log: take a shorter stretch of it", maxJobs)
+		}
+		if room -= len(run.Jobs); len(run.Jobs) > 0 {
 			log.Runs = append(log.Runs, run)
 		}
 		p.runs[i] = nil
 	}
 	log.Warnings = p.notes
-	return log
+	return log, nil
 }
 
 func (p *Parser) note(s string) {

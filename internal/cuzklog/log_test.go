@@ -20,7 +20,11 @@ func parse(t testing.TB, lines ...string) Log {
 			t.Fatal(err)
 		}
 	}
-	return p.Finish()
+	log, err := p.Finish(len(lines))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return log
 }
 
 func sample(t testing.TB, name string) []string {
@@ -341,9 +345,21 @@ func TestGarbledLinesAreSkippedWithAWarning(t *testing.T) {
 }
 
 func TestTooManyEventsAreRefused(t *testing.T) {
-	p := Parser{events: MaxEvents}
+	p := Parser{events: maxEvents}
 	if _, err := p.Line(1, []byte(partition(0, "a", 0, 0)[0])); err == nil || !strings.Contains(err.Error(), "limit") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestTooManyJobsAreRefused(t *testing.T) {
+	for _, line := range []string{enqueue(0, "a", "porep-c2"), partition(0, "a", 1, 0)[0]} {
+		var p Parser
+		for n, line := range []string{line, line, started[0], line} {
+			_, _ = p.Line(n+1, []byte(line))
+		}
+		if _, err := p.Finish(2); err == nil || !strings.Contains(err.Error(), "more than 2 jobs") {
+			t.Errorf("%s: got %v", line, err)
+		}
 	}
 }
 

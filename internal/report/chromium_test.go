@@ -166,8 +166,10 @@ func (b *browser) hover(chart string, x, y float64) string {
 	return eval[string](b, `byId("tip").hidden ? "" : byId("tip").innerText.replaceAll("\n", " ")`)
 }
 
-func (b *browser) drag(selector string, from, to, y float64) {
+// drag goes right from an element's middle, and is a click if it goes nowhere.
+func (b *browser) drag(selector string, by, y float64) {
 	b.t.Helper()
+	from, to := 0.5, 0.5+by
 	b.mouse("mouseMoved", selector, from, y)
 	b.mouse("mousePressed", selector, from, y)
 	b.mouse("mouseMoved", selector, to, y)

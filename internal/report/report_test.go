@@ -228,18 +228,18 @@ func TestPagesInABrowser(t *testing.T) {
 		b.wantPainted("jobs", "waiting", "gpu")
 		b.screenshot("long")
 		for range 2 {
-			b.drag("#memory .u-over", 0.5, 0.53, 0.5)
+			b.drag("#memory .u-over", 0.03, 0.5)
 		}
 		wantParts(t, shown(), " of 10,000; ", "more wait throughout")
 		wantParts(t, b.hover("jobs", 0.5, 0.2), "sector-51")
 		b.screenshot("zoomed")
-		b.drag("#reset", 0.5, 0.5, 0.5)
+		b.drag("#reset", 0, 0.5)
 		if got := shown(); got != "10,000" {
 			t.Errorf("after the reset, %q are shown", got)
 		}
-		b.drag("#jobs .u-over", 0.5, 0.5, 0.75)
+		b.drag("#jobs .u-over", 0, 0.75)
 		wantParts(t, eval[string](b, "marked.id"), "sector-7")
-		b.drag("#find", 0.5, 0.5, 0.5)
+		b.drag("#find", 0, 0.5)
 		b.do("Input.insertText", params{"text": "sector-4321"})
 		wantParts(t, eval[string](b, `rows.length < 20 && rows.includes(marked) ? marked.id : ""`), "sector-4321")
 	})

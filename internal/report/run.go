@@ -35,7 +35,7 @@ type Job struct {
 	Partitions []Partition // those that ran, in any order
 }
 
-// A Partition's instants never fall from one to the next.
+// A Partition is five instants, which never fall from one to the next.
 type Partition struct {
 	Admitted    time.Duration // it stopped waiting for memory or a slot
 	Started     time.Duration // its loads were done
@@ -46,7 +46,7 @@ type Partition struct {
 
 // Past these, a page is thinned to stay a few megabytes.
 const (
-	maxSamples  = 200_000 // of memory, and of GPU activity
+	maxSamples  = 400_000 // of memory, and of GPU activity
 	maxSegments = 400_000 // of all jobs' bars
 	maxIDLength = 120
 )

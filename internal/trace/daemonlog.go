@@ -6,7 +6,11 @@ import (
 	"github.com/headroom-go/headroom/internal/cuzklog"
 )
 
-func fromLog(log cuzklog.Log) (*builder, error) {
+func fromLog(p *cuzklog.Parser) (*builder, error) {
+	log, err := p.Finish(MaxJobs)
+	if err != nil {
+		return nil, err
+	}
 	b := newBuilder(DaemonLog)
 	b.Warnings = log.Warnings
 	for i, run := range log.Runs {

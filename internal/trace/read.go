@@ -16,12 +16,12 @@ import (
 // ErrNoJobs is wrapped by the error for an input that is readable but has no job in it.
 var ErrNoJobs = errors.New("no jobs")
 
-// The limits on a gzip file. Traces and logs pack about twenty to one, so the ratio
-// stops a bomb long before the size would.
+// The limits on a gzip file. Real traces and logs pack far less well than the ratio,
+// which stops a bomb long before the size would.
 const (
 	MaxUnpackedBytes = 4 << 30
 	maxRatio         = 200
-	ratioAppliesFrom = 128 << 20
+	ratioAppliesFrom = 64 << 20
 )
 
 // Read reads a Headroom trace, hand-written job lines or a cuzk daemon log, plain or
@@ -67,10 +67,10 @@ func read(r io.Reader) (*builder, error) {
 		return nil, err
 	}
 	var s sniffer
-	lines := bufio.NewReaderSize(text.Decode(src), MaxLineBytes+len("\r\n"))
+	lines := bufio.NewReaderSize(text.Decode(src), bufferSize)
 	for n := 1; ; n++ {
-		line, err := lines.ReadSlice('\n')
-		if errors.Is(err, bufio.ErrBufferFull) {
+		line, err := readLine(lines)
+		if len(line) > MaxLineBytes {
 			return nil, atLine(n, fmt.Errorf("the line is longer than the limit of %d MiB", MaxLineBytes>>20))
 		}
 		if err != nil && err != io.EOF {
@@ -90,6 +90,23 @@ func read(r io.Reader) (*builder, error) {
 		b.warn("the gzip data is cut short; what came before the cut is used")
 	}
 	return b, err
+}
+
+const bufferSize = 16 << 10
+
+// readLine stops once the line is too long. Its result is good until the next call.
+func readLine(r *bufio.Reader) ([]byte, error) {
+	var long []byte
+	for {
+		piece, err := r.ReadSlice('\n')
+		more := errors.Is(err, bufio.ErrBufferFull)
+		if !more && long == nil {
+			return piece, err
+		}
+		if long = append(long, piece...); !more || len(long) > MaxLineBytes {
+			return long, err
+		}
+	}
 }
 
 // trim also drops the zeros that a power cut leaves at the end of a file, and the
@@ -136,7 +153,7 @@ func (s *sniffer) close() (*builder, error) {
 	case s.jsonl != nil:
 		return s.jsonl.close()
 	case s.isLog:
-		return fromLog(s.log.Finish())
+		return fromLog(&s.log)
 	case s.strange != nil:
 		return nil, fmt.Errorf("%w; %w were read", s.strange, ErrNoJobs)
 	}
@@ -164,7 +181,7 @@ func (c *counter) Read(p []byte) (int, error) {
 
 func open(r io.Reader) (*source, error) {
 	raw := &counter{Reader: r}
-	in := bufio.NewReaderSize(raw, 64<<10)
+	in := bufio.NewReaderSize(raw, bufferSize)
 	magic, err := in.Peek(2)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
