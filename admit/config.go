@@ -193,6 +193,13 @@ func (c Config) path(file string) string {
 	return filepath.Join(c.ParamCache, file)
 }
 
+// Budget returns the total that [Open] would use where the process may take limit bytes,
+// which package host finds. It is TotalBudget unless that is Auto.
+func (c Config) Budget(limit int64) (int64, error) {
+	total, _, err := c.total(limit)
+	return total, err
+}
+
 // total returns the budget on a host that allows limit bytes, and the margin to keep free there.
 func (c Config) total(limit int64) (total, margin int64, err error) {
 	limit = max(limit, 0)
