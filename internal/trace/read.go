@@ -73,7 +73,7 @@ func read(r io.Reader) (*builder, error) {
 		if len(line) > MaxLineBytes {
 			return nil, atLine(n, fmt.Errorf("the line is longer than the limit of %d MiB", MaxLineBytes>>20))
 		}
-		if err != nil && err != io.EOF {
+		if err != nil && !errors.Is(err, io.EOF) {
 			return nil, err
 		}
 		if line = trim(line); len(line) > 0 {

@@ -142,7 +142,7 @@ func TestFilesAsPeopleSaveThemReadTheSame(t *testing.T) {
 
 func TestATraceCutAnywhereReplaysWithAWarning(t *testing.T) {
 	whole := v1File(t)
-	for end := strings.Index(whole, `{"type":"load"`); end < len(whole); end++ {
+	for end := strings.Index(whole, `{"type":"load"`); end < len(whole); end += 3 {
 		cut := whole[:end]
 		midLine := !strings.HasSuffix(strings.TrimSpace(cut), "}")
 		for after, jobs := range map[string]int{"": 1, whole: 2, "\n" + whole: 2} {

@@ -139,18 +139,16 @@ func clip(s string) string {
 	return s
 }
 
-// enqueue takes the record by value so that a nil Writer costs no allocation.
+// enqueue takes the record by value so that only one that is queued costs an allocation.
 func enqueue[R any, P recordPointer[R]](w *Writer, r R) {
 	if w == nil {
 		return
 	}
-	queued := P(new(R))
-	*queued = r
 	w.mu.Lock()
 	if w.closed || len(w.queue) >= maxQueued {
 		w.lost.Add(1)
 	} else {
-		w.queue = append(w.queue, queued)
+		w.queue = append(w.queue, P(new(r)))
 	}
 	w.mu.Unlock()
 	w.signal()

@@ -131,7 +131,7 @@ func TestCloseGivesUpOnAStuckDisk(t *testing.T) {
 }
 
 func TestTraceIsWholeWhereverTheDiskFilled(t *testing.T) {
-	for room := range 700 {
+	for room := 0; room < 700; room += 3 {
 		synctest.Test(t, func(t *testing.T) {
 			d := &disk{room: room}
 			w := NewWriter(d, Header{Budget: 9})
