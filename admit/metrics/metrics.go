@@ -1,0 +1,155 @@
+// Package metrics shows an [admit.Controller] to Prometheus.
+//
+// The collector holds no state: each scrape is one call of [admit.Controller.Status], so admission
+// pays nothing for being watched. Labels are circuit IDs and fixed words, never job IDs, so the
+// config bounds the number of series. Every series is there from the first scrape.
+//
+// To collect from two controllers, or to change the "headroom_" prefix, register through
+// [prometheus.WrapRegistererWith] or [prometheus.WrapRegistererWithPrefix].
+package metrics
+
+import (
+	"strconv"
+	"unicode/utf8"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/headroom-go/headroom/admit"
+)
+
+// NewCollector returns a collector of c's metrics.
+func NewCollector(c *admit.Controller) prometheus.Collector { return collector{c} }
+
+type collector struct{ c *admit.Controller }
+
+// descs is every metric that describe has made.
+var descs []*prometheus.Desc
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	d := prometheus.NewDesc("headroom_"+name, help, labels, nil)
+	descs = append(descs, d)
+	return d
+}
+
+var (
+	total       = describe("budget_bytes", "All that may be charged.")
+	usable      = describe("usable_bytes", "The budget, or less while the host has no room for it.")
+	reserve     = describe("urgent_reserve_bytes", "The part of the budget kept for critical work.")
+	used        = describe("used_bytes", "Bytes charged, by kind.", "kind")
+	peak        = describe("peak_bytes", "The most that has been charged at once.")
+	unexplained = describe("unexplained_bytes", "Resident memory that is charged to no one.")
+
+	queuedJobs     = describe("queued_jobs", "Jobs with partitions still to admit.")
+	queuedRequests = describe("queued_requests", "Requests waiting on the budget directly.")
+	headWait       = describe("queue_head_wait_seconds", "How long the first in the queue has waited; 0 if no one waits.")
+	running        = describe("running_partitions", "Partitions that hold a grant.")
+	synthesizing   = describe("synthesizing_partitions", "Partitions that hold a synthesis slot.")
+	misses         = describe("try_lock_misses_total", "Evictions put off because the memory's lock was held.")
+	dropped        = describe("trace_records_dropped_total", "Trace records that could not be written.")
+
+	charged     = describe("partition_charge_bytes", "What the circuit's next partition is charged.", "circuit")
+	ended       = describe("jobs_total", "Accepted jobs that have ended, by outcome.", "circuit", "outcome")
+	refusals    = describe("refusals_total", "Jobs refused, by reason.", "circuit", "reason")
+	waits       = describe("job_wait_seconds", "Time from a job's arrival to the start of its first partition.", "circuit")
+	extractions = describe("extractions_total", "PCEs extracted.", "circuit")
+
+	resident     = describe("loaded_bytes", "Bytes charged for the circuit's SRS or PCE, loaded or loading.", "circuit", "kind")
+	loads        = describe("loads_total", "Loads that succeeded.", "circuit", "kind")
+	loadTimes    = describe("load_duration_seconds", "Time taken by loads that succeeded.", "circuit", "kind")
+	loadFailures = describe("load_failures_total", "Loads and extractions that failed.", "circuit", "kind")
+	evictions    = describe("evictions_total", "Evictions.", "circuit", "kind")
+)
+
+func (collector) Describe(ch chan<- *prometheus.Desc) {
+	for _, d := range descs {
+		ch <- d
+	}
+}
+
+func (c collector) Collect(ch chan<- prometheus.Metric) {
+	out, s := scrape(ch), c.c.Status()
+
+	m := s.Memory
+	out.gauge(total, m.TotalBytes)
+	out.gauge(usable, m.UsableBytes)
+	out.gauge(reserve, m.ReserveBytes)
+	out.gauge(peak, m.PeakBytes)
+	out.gauge(unexplained, m.UnexplainedBytes)
+	out.gauge(used, m.SRSBytes, "srs")
+	out.gauge(used, m.PCEBytes, "pce")
+	out.gauge(used, m.WorkingSetBytes, "working_set")
+	out.gauge(used, m.PooledBytes, "pooled")
+	out.gauge(used, m.OtherBytes, "other")
+
+	q := s.Queue
+	out.gauge(queuedJobs, int64(q.Jobs))
+	out.gauge(queuedRequests, int64(q.Requests))
+	out.gauge(running, int64(q.Running))
+	out.gauge(synthesizing, int64(q.Synthesizing))
+	var waited float64
+	if q.Head != nil {
+		waited = q.Head.WaitedSecs
+	}
+	out <- prometheus.MustNewConstMetric(headWait, prometheus.GaugeValue, waited)
+	out.counter(misses, s.TryLockMisses)
+	out.counter(dropped, s.TraceRecordsDropped)
+
+	srsBytes, pceBytes := byCircuit(s.Allocations.SRS), byCircuit(s.Allocations.PCE)
+	for _, cs := range s.Circuits {
+		id := label(cs.ID)
+		out.gauge(charged, cs.ChargedBytes, id)
+		out.counter(ended, cs.Jobs.Done, id, "done")
+		out.counter(ended, cs.Jobs.Failed, id, "failed")
+		out.counter(ended, cs.Jobs.Cancelled, id, "cancelled")
+		out.counter(refusals, cs.Jobs.TooLarge, id, "too_large")
+		out.counter(refusals, cs.Jobs.QueueFull, id, "queue_full")
+		out.histogram(waits, cs.Waits, id)
+		out.counter(extractions, cs.Extractions, id)
+		out.file(cs.SRS, srsBytes[cs.ID], id, "srs")
+		out.file(cs.PCE, pceBytes[cs.ID], id, "pce")
+	}
+}
+
+func byCircuit(list []admit.Allocation) map[string]int64 {
+	bytes := make(map[string]int64, len(list))
+	for _, a := range list {
+		bytes[a.CircuitID] = a.Bytes
+	}
+	return bytes
+}
+
+// label quotes an ID that is not UTF-8, which Prometheus refuses. An ID that begins with a quote
+// is quoted too, so that no two IDs share a label: one duplicate fails the whole scrape.
+func label(id string) string {
+	if !utf8.ValidString(id) || id != "" && id[0] == '"' {
+		return strconv.Quote(id)
+	}
+	return id
+}
+
+// A scrape is where one collection's metrics go.
+type scrape chan<- prometheus.Metric
+
+func (out scrape) gauge(d *prometheus.Desc, n int64, labels ...string) {
+	out <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, float64(n), labels...)
+}
+
+func (out scrape) counter(d *prometheus.Desc, n int64, labels ...string) {
+	out <- prometheus.MustNewConstMetric(d, prometheus.CounterValue, float64(n), labels...)
+}
+
+func (out scrape) histogram(d *prometheus.Desc, h admit.Histogram, labels ...string) {
+	buckets := make(map[float64]uint64, len(h.Buckets))
+	for _, b := range h.Buckets {
+		buckets[b.Secs] = uint64(b.Count)
+	}
+	out <- prometheus.MustNewConstHistogram(d, uint64(h.Count), h.SumSecs, buckets, labels...)
+}
+
+func (out scrape) file(f admit.FileStatus, bytes int64, labels ...string) {
+	out.gauge(resident, bytes, labels...)
+	out.counter(loads, f.Loads.Count, labels...)
+	out.histogram(loadTimes, f.Loads, labels...)
+	out.counter(loadFailures, f.LoadFailures, labels...)
+	out.counter(evictions, f.Evictions, labels...)
+}
