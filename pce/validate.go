@@ -29,15 +29,15 @@ func (l *layout) validate(ctx context.Context, r io.ReaderAt, image []byte, seen
 	// One worker reads all of a matrix's columns, so the bitmaps need no locks. Those
 	// long tasks start first, and the values, most of the file, even out the load.
 	var tasks []binfile.Task
+	var checkers [3]matrixChecker
 	for i, t := range seen.trackers(l.NumInputs) {
-		cols := l.matrices[i].cols
-		tasks = append(tasks, cols.InOrder(checkCols(cols, uint64(l.NumInputs)+uint64(l.NumAux), t)))
+		checkers[i] = matrixChecker{matrixLayout: l.matrices[i], variables: uint64(l.NumInputs) + uint64(l.NumAux), seen: t}
+		tasks = append(tasks, checkers[i].cols.InOrder(checkers[i].checkCols))
 	}
-	for _, m := range l.matrices {
-		tasks = append(tasks, m.rowPtrs.InOrder(checkRowPtrs(m.rowPtrs, m.cols.Len)))
-	}
-	for _, m := range l.matrices {
-		tasks = append(tasks, m.vals.InParts(checkVals(m.vals))...)
+	for i := range checkers {
+		m := &checkers[i]
+		tasks = append(tasks, m.rowPtrs.InOrder(m.checkRowPtrs))
+		tasks = append(tasks, m.vals.InParts(m.checkVals)...)
 	}
 	if err := binfile.Scan(ctx, r, image, tasks...); err != nil {
 		return err
@@ -59,50 +59,53 @@ func corruptf(a binfile.Array, format string, args ...any) error {
 	return binfile.Corruptf(ErrCorrupt, a.Name, format, args...)
 }
 
-func checkRowPtrs(a binfile.Array, nonzeros int64) binfile.Check {
-	var last uint32
-	return func(i int64, b []byte) error {
-		if start := binary.LittleEndian.Uint32(b); i == 0 && start != 0 {
-			return corruptf(a, "starts at %d, not 0", start)
-		}
-		prev := last
-		for ; len(b) >= indexBytes; i, b = i+1, b[indexBytes:] {
-			ptr := binary.LittleEndian.Uint32(b)
-			if ptr < prev {
-				return corruptf(a, "entry %d falls from %d to %d", i, prev, ptr)
-			}
-			prev = ptr
-		}
-		if last = prev; i == a.Len && int64(last) != nonzeros {
-			return corruptf(a, "ends at %d, but the matrix has %d nonzeros", last, nonzeros)
-		}
-		return nil
-	}
+// A matrixChecker's checks are methods because the compiler does not inline the
+// calls within a closure whose maker was inlined, and these loops are the hot ones.
+type matrixChecker struct {
+	matrixLayout
+	variables uint64
+	seen      tracker
+	lastPtr   uint32 // where the previous piece of rowPtrs ended
 }
 
-func checkCols(a binfile.Array, variables uint64, t tracker) binfile.Check {
-	return func(i int64, b []byte) error {
-		for ; len(b) >= indexBytes; i, b = i+1, b[indexBytes:] {
-			col := binary.LittleEndian.Uint32(b)
-			if uint64(col) >= variables {
-				return corruptf(a, "entry %d is column %d, but there are %d variables", i, col, variables)
-			}
-			t.mark(col)
-		}
-		return nil
+func (m *matrixChecker) checkRowPtrs(i int64, b []byte) error {
+	if start := binary.LittleEndian.Uint32(b); i == 0 && start != 0 {
+		return corruptf(m.rowPtrs, "starts at %d, not 0", start)
 	}
+	prev := m.lastPtr
+	for ; len(b) >= indexBytes; i, b = i+1, b[indexBytes:] {
+		ptr := binary.LittleEndian.Uint32(b)
+		if ptr < prev {
+			return corruptf(m.rowPtrs, "entry %d falls from %d to %d", i, prev, ptr)
+		}
+		prev = ptr
+	}
+	if i == m.rowPtrs.Len && int64(prev) != m.cols.Len {
+		return corruptf(m.rowPtrs, "ends at %d, but the matrix has %d nonzeros", prev, m.cols.Len)
+	}
+	m.lastPtr = prev
+	return nil
 }
 
-func checkVals(a binfile.Array) binfile.Check {
-	return func(i int64, b []byte) error {
-		for ; len(b) >= scalarBytes; i, b = i+1, b[scalarBytes:] {
-			// The top limb decides for all but one value in 2⁶³.
-			if binary.LittleEndian.Uint64(b[scalarBytes-8:]) >= r3 && !(*Scalar)(b).reduced() {
-				return corruptf(a, "value %d is not below the order of the field", i)
-			}
+func (m *matrixChecker) checkCols(i int64, b []byte) error {
+	for ; len(b) >= indexBytes; i, b = i+1, b[indexBytes:] {
+		col := binary.LittleEndian.Uint32(b)
+		if uint64(col) >= m.variables {
+			return corruptf(m.cols, "entry %d is column %d, but there are %d variables", i, col, m.variables)
 		}
-		return nil
+		m.seen.mark(col)
 	}
+	return nil
+}
+
+func (m *matrixChecker) checkVals(i int64, b []byte) error {
+	for ; len(b) >= scalarBytes; i, b = i+1, b[scalarBytes:] {
+		// The top limb decides for all but one value in 2⁶³.
+		if binary.LittleEndian.Uint64(b[scalarBytes-8:]) >= r3 && !(*Scalar)(b).reduced() {
+			return corruptf(m.vals, "value %d is not below the order of the field", i)
+		}
+	}
+	return nil
 }
 
 func checkBitmap(l bitmapLayout, want Bitmap) binfile.Check {
