@@ -1,0 +1,165 @@
+package sim
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/headroom-go/headroom/admit"
+	"github.com/headroom-go/headroom/budget/host"
+	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/sched"
+	"github.com/headroom-go/headroom/internal/size"
+	"github.com/headroom-go/headroom/internal/trace"
+)
+
+// DefaultBudget is the budget when nothing names one. It is not this machine's, so that a
+// command gives the same result everywhere.
+const DefaultBudget = 256 * size.GiB
+
+// Flags are the settings that win over the config's and the trace's. Zero means not given.
+type Flags struct {
+	Budget      int64
+	Slots, GPUs int
+	Mode        sched.Mode
+	Warm        bool // caches start loaded
+	Extract     bool // no PCE file exists yet
+}
+
+// Build makes the scenario that replays t. Each setting comes from the flags, or else from
+// cfg, which may be nil, or else from the trace, or else is the daemon's default.
+func Build(t *trace.Trace, cfg *ConfigFile, flags Flags) (*Scenario, error) {
+	b := builder{Scenario: new(Scenario), trace: t, cfg: cfg, flags: flags}
+	if cfg == nil {
+		b.cfg = &ConfigFile{Config: admit.DefaultConfig()}
+	}
+	if err := b.addJobs(); err != nil {
+		return nil, err
+	}
+	b.addReserved()
+	gpus := b.measure()
+	if err := b.settle(gpus); err != nil {
+		return nil, err
+	}
+	return b.Scenario, nil
+}
+
+type builder struct {
+	*Scenario
+	trace *trace.Trace
+	cfg   *ConfigFile
+	flags Flags
+	index map[string]int // in Circuits, by folded name
+}
+
+func (b *builder) warn(format string, args ...any) {
+	b.Warnings = append(b.Warnings, fmt.Sprintf(format, args...))
+}
+
+// A choice is a setting's value as one source has it, if it does.
+type choice[T any] struct {
+	value T
+	given bool
+}
+
+func ifSet[T comparable](v T) choice[T] {
+	var zero T
+	return choice[T]{v, v != zero}
+}
+
+func ifKnown[T int64 | time.Duration](v T) choice[T] { return choice[T]{v, v != trace.Unknown} }
+
+// choose applies the order of precedence. A config that does not give the value has the default.
+func choose[T any](flag, config, recorded choice[T]) (T, Origin) {
+	switch {
+	case flag.given:
+		return flag.value, Flag
+	case config.given:
+		return config.value, Config
+	case recorded.given:
+		return recorded.value, Recorded
+	}
+	return config.value, Default
+}
+
+func key[T any](cfg *ConfigFile, value T, path ...string) choice[T] {
+	return choice[T]{value, cfg.gives(path...)}
+}
+
+// noFlag is choose for a setting that has no flag.
+func noFlag[T any](config, recorded choice[T]) T {
+	v, _ := choose(choice[T]{}, config, recorded)
+	return v
+}
+
+func (b *builder) settle(recordedGPUs int) error {
+	cfg, rec, from := b.cfg, b.trace.Settings, &b.From
+	b.Slots, from.Slots = choose(ifSet(b.flags.Slots), key(cfg, cfg.SynthesisSlots, "pipeline", "max_parallel_synthesis"), ifSet(rec.Slots))
+	b.GPUs, from.GPUs = choose(ifSet(b.flags.GPUs), choice[int]{max(cfg.GPUs, 1), cfg.GPUs > 0}, ifSet(recordedGPUs))
+	b.Mode, from.Mode = choose(ifSet(b.flags.Mode), key(cfg, sched.Mode(cfg.PCE), "memory", "pce"), ifSet(sched.Mode(rec.PCEMode)))
+	b.Reserve = noFlag(key(cfg, cfg.UrgentReserve, "memory", "urgent_reserve"), ifKnown(rec.Reserve))
+	b.MinIdle = noFlag(key(cfg, cfg.EvictionMinIdle, "memory", "eviction_min_idle"), ifKnown(rec.MinIdle))
+	b.MaxBypass = noFlag(key(cfg, cfg.MaxBypass, "memory", "max_bypass"), ifKnown(rec.MaxBypass))
+	b.Loads = noFlag(key(cfg, cfg.MaxConcurrentLoads, "srs", "max_concurrent_loads"), ifSet(rec.ConcurrentLoads))
+	b.MaxJobs, b.Restarts = cfg.MaxQueuedJobs, b.trace.Restarts
+
+	b.Budget, from.Budget = choose(ifSet(b.flags.Budget), key(cfg, cfg.TotalBudget, "memory", "total_budget"), ifSet(rec.Budget))
+	if from.Budget == Recorded {
+		b.Resizes = b.trace.Resizes
+	} else if n := len(b.trace.Resizes); n > 0 {
+		b.warn("the trace's %d resize(s) are left out, since its budget is not the one simulated", n)
+	}
+	if b.Budget != admit.Auto {
+		return nil
+	}
+	if !cfg.loaded {
+		b.Budget = DefaultBudget
+		return nil
+	}
+	from.Budget = Host
+	mem, err := host.Read()
+	if err == nil {
+		b.Budget, err = cfg.Budget(mem.Limit)
+	}
+	if err != nil {
+		return fmt.Errorf(`the config's budget is "auto": %w; give one with --budget`, err)
+	}
+	return nil
+}
+
+func (b *builder) addJobs() error {
+	b.index = map[string]int{}
+	b.Jobs = make([]Job, len(b.trace.Jobs))
+	partitions := 0
+	for i := range b.trace.Jobs {
+		a := &b.trace.Jobs[i]
+		index, err := b.circuit(a.Circuit)
+		if err != nil && a.Line > 0 {
+			return fmt.Errorf("line %d: %w", a.Line, err)
+		} else if err != nil {
+			return err
+		}
+		c := &b.Circuits[index]
+		j := Job{ID: a.ID, Circuit: index, At: a.At, Partitions: cmp.Or(a.Partitions, c.Partitions), Priority: c.Priority}
+		if a.HasPriority {
+			j.Priority = ledger.Priority(a.Priority)
+		}
+		// Why a job stopped is beyond the model, so it stops where it did.
+		if j.Abandoned = a.Outcome == trace.Failed || a.Outcome == trace.Cancelled; j.Abandoned {
+			j.Partitions = measuredPartitions(a)
+		}
+		if partitions += j.Partitions; partitions > trace.MaxPartitions {
+			return fmt.Errorf("more than %d partitions, the limit for a simulation", trace.MaxPartitions)
+		}
+		b.Jobs[i] = j
+	}
+	return nil
+}
+
+// measuredPartitions counts a's partitions up to the last that has times.
+func measuredPartitions(a *trace.Arrival) int {
+	if n := len(a.Timings); n > 0 {
+		return int(a.Timings[n-1].Index) + 1
+	}
+	return 0
+}

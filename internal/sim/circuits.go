@@ -1,0 +1,175 @@
+package sim
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/headroom-go/headroom/admit"
+	"github.com/headroom-go/headroom/budget"
+	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/sched"
+	"github.com/headroom-go/headroom/internal/size"
+	"github.com/headroom-go/headroom/internal/text"
+	"github.com/headroom-go/headroom/internal/trace"
+)
+
+// PoRep is the circuit that was measured best, so others are scaled from it.
+const (
+	porepWorkingSet = 14 * size.GiB
+	porepPCE        = 26 * size.GiB
+	porepExtraction = 47 * time.Second
+)
+
+var (
+	porepWork = Work{Synthesis: 29 * time.Second, Proving: 3600 * time.Millisecond}
+	snapWork  = Work{Synthesis: 18 * time.Second, Proving: 2200 * time.Millisecond}
+
+	builtinWork = map[string]Work{
+		"porep-32g": porepWork, "porep-64g": porepWork,
+		"snap-32g": snapWork, "snap-64g": snapWork,
+		"wpost-32g":   {Synthesis: 28 * time.Second, Proving: 3500 * time.Millisecond},
+		"winning-32g": {Synthesis: 50 * time.Millisecond, Proving: 670 * time.Millisecond},
+	}
+)
+
+func scale(d time.Duration, n, per int64) time.Duration {
+	return clamp(float64(d) * float64(n) / float64(per))
+}
+
+// circuit returns the index of the named circuit, which it adds at its first use.
+func (b *builder) circuit(name string) (int, error) {
+	folded := fold(name)
+	if i, ok := b.index[folded]; ok {
+		return i, nil
+	}
+	var c Circuit
+	known := slices.Sorted(maps.Keys(b.cfg.Circuits))
+	configured := slices.IndexFunc(known, func(id string) bool { return fold(id) == folded })
+	recorded := slices.IndexFunc(b.trace.Circuits, func(c trace.Circuit) bool { return fold(c.ID) == folded })
+	switch {
+	case recorded >= 0 && configured >= 0:
+		c = b.recordedCircuit(b.trace.Circuits[recorded], b.cfg.Circuits[known[configured]], b.cfg)
+	case recorded >= 0:
+		c = b.recordedCircuit(b.trace.Circuits[recorded], admit.Circuit{}, &ConfigFile{})
+	case configured >= 0:
+		c = b.configuredCircuit(known[configured])
+	default:
+		for _, c := range b.trace.Circuits {
+			known = append(known, c.ID)
+		}
+		return 0, unknownCircuit(name, known)
+	}
+	if c.WorkingSet == 0 {
+		return 0, fmt.Errorf("circuit %q has a working set of 0 bytes", c.ID)
+	}
+
+	c.HasSRS, c.Warm, c.Speedup = true, b.flags.Warm, sched.Speedup
+	if b.flags.Extract && c.PCE == sched.File {
+		c.PCE = sched.Extractor
+	}
+	c.Extraction = scale(porepExtraction, c.PCEBytes, porepPCE)
+	c.Typical, c.TimesFrom = builtinWork[folded], Default
+	if c.Typical == (Work{}) {
+		c.TimesFrom = Scaled
+		c.Typical.Synthesis = scale(porepWork.Synthesis, c.WorkingSet, porepWorkingSet)
+		c.Typical.Proving = scale(porepWork.Proving, c.WorkingSet, porepWorkingSet)
+	}
+	b.index[folded], b.Circuits = len(b.Circuits), append(b.Circuits, c)
+	return b.index[folded], nil
+}
+
+func unknownCircuit(name string, known []string) error {
+	if nearest, ok := text.Nearest(name, known); ok {
+		return fmt.Errorf("%w %q: did you mean %q?", admit.ErrUnknownCircuit, name, nearest)
+	}
+	const shown = 12
+	return fmt.Errorf("%w %q: use one of %q, or define it in a --config", admit.ErrUnknownCircuit, name, known[:min(len(known), shown)])
+}
+
+func (b *builder) configuredCircuit(id string) Circuit {
+	spec := b.cfg.Circuits[id]
+	c := Circuit{
+		Spec:         sched.Spec{ID: id, WorkingSet: spec.WorkingSet, ExtractionSet: spec.ExtractionSet, Priority: ledger.Priority(spec.Priority)},
+		Files:        sched.Files{SRSBytes: spec.SRSSize, PCEBytes: spec.PCESize},
+		EarlyRelease: spec.EarlyRelease, Partitions: spec.Partitions,
+	}
+	if n, ok := b.fileSize(spec.SRSFile); ok {
+		c.SRSBytes = n
+	} else if c.SRSBytes == 0 {
+		b.warn("circuit %q has no SRS file here and no srs_size, so its SRS counts as 0 bytes", id)
+	}
+	if n, ok := b.fileSize(spec.PCEFile); ok {
+		c.PCEBytes = n
+	}
+	if spec.PCEFile != "" && c.PCEBytes > 0 {
+		c.PCE = sched.File
+	} else if spec.PCEFile != "" {
+		b.warn("circuit %q has no PCE file here and no pce_size, so it runs without a PCE", id)
+	}
+	return c
+}
+
+// fileSize looks at the disk only if there is a config.
+func (b *builder) fileSize(name string) (int64, bool) {
+	if !b.cfg.loaded || name == "" {
+		return 0, false
+	}
+	if !filepath.IsAbs(name) {
+		name = filepath.Join(b.cfg.ParamCache, name)
+	}
+	info, err := os.Stat(name)
+	if err != nil || !info.Mode().IsRegular() {
+		return 0, false
+	}
+	return info.Size(), true
+}
+
+// recordedCircuit is rec with the keys that cfg gives for it. Files are not looked at:
+// the recorded size is that of the loaded value, which may not be its file's.
+func (b *builder) recordedCircuit(rec trace.Circuit, spec admit.Circuit, cfg *ConfigFile) Circuit {
+	gives := func(name string) bool { return cfg.gives("circuits", rec.ID, name) }
+	bytes := func(name string, configured, recorded int64) int64 {
+		if gives(name) {
+			return configured
+		}
+		return recorded
+	}
+	if gives("partitions") {
+		rec.Partitions = spec.Partitions
+	}
+	if gives("priority") {
+		rec.Priority = spec.Priority
+	}
+	c := Circuit{
+		Spec: sched.Spec{
+			ID: rec.ID, Priority: ledger.Priority(rec.Priority),
+			WorkingSet:    bytes("working_set", spec.WorkingSet, rec.WorkingSet),
+			ExtractionSet: bytes("extraction_set", spec.ExtractionSet, rec.ExtractionSet),
+		},
+		Files:        sched.Files{SRSBytes: bytes("srs_size", spec.SRSSize, rec.SRSBytes), PCEBytes: bytes("pce_size", spec.PCESize, rec.PCEBytes)},
+		EarlyRelease: bytes("early_release", spec.EarlyRelease, rec.EarlyRelease), Partitions: rec.Partitions,
+	}
+	switch {
+	case rec.PCEFile, b.trace.Source == trace.JobLines && !rec.Extractor && c.PCEBytes > 0:
+		c.PCE = sched.File
+	case rec.Extractor:
+		c.PCE = sched.Extractor
+	}
+	return c
+}
+
+// addReserved adds the critical circuits that have no jobs, but that a daemon with the config
+// would keep a reserve for.
+func (b *builder) addReserved() {
+	for _, id := range slices.Sorted(maps.Keys(b.cfg.Circuits)) {
+		if spec := b.cfg.Circuits[id]; spec.Priority == budget.Critical {
+			if _, ok := b.fileSize(spec.SRSFile); ok {
+				_, _ = b.circuit(id) // it is known
+			}
+		}
+	}
+}

@@ -1,0 +1,220 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"github.com/headroom-go/headroom/internal/sched"
+	"github.com/headroom-go/headroom/internal/trace"
+)
+
+// A sample is one measured partition. Its durations may be trace.Unknown.
+type sample struct {
+	Work
+	job, index int32
+	withPCE    bool
+	whole      bool // it ran to its end, so it says what is typical
+}
+
+// measure replaces the built-in times by the trace's, and returns how many GPUs that shows, or 0.
+func (b *builder) measure() (gpus int) {
+	samples, syntheses, proofs := b.samples()
+	b.Contention, b.From.Contention = sched.Contention, Default
+	// cuzk runs on the kind of machine that the default was fitted to. Any program may link admit.
+	if b.trace.Source != trace.DaemonLog {
+		b.fit(samples, syntheses)
+		b.measureLoads()
+	}
+	for i, t := range timesAlone(edgesOf(syntheses), len(syntheses), b.Contention) {
+		if samples[i].Synthesis != trace.Unknown {
+			samples[i].Synthesis = clamp(t)
+		}
+	}
+	b.measureSpeedups(samples)
+	b.measureTypical(samples)
+	b.assign(samples)
+
+	for _, c := range b.Circuits {
+		switch {
+		case c.TimesFrom == Scaled:
+			b.warn("circuit %q has no measured times, so PoRep's are scaled to its working set: replay a recording for real ones", c.ID)
+		case c.Typical.NoGPU:
+			b.warn("circuit %q was recorded without Grant.ProveStarted, so any wait for a GPU is replayed as work", c.ID)
+		case c.Typical.KeepsSlot:
+			b.warn("circuit %q was recorded without Grant.Synthesized, so any wait for a GPU is replayed as synthesis", c.ID)
+		}
+	}
+	if b.trace.Source == trace.DaemonLog {
+		return b.trace.GPUs
+	}
+	return devices(proofs)
+}
+
+// samples returns the measured partitions, the synthesis of each, and the times spent on GPUs.
+func (b *builder) samples() (samples []sample, syntheses, proofs []span) {
+	for i := range b.trace.Jobs {
+		for _, t := range b.trace.Jobs[i].Timings {
+			s := sample{job: int32(i), index: t.Index, withPCE: t.WithPCE, whole: !t.Failed && t.Ended != trace.Unknown}
+			synthesized, proving := t.Synthesized, t.ProveStarted
+			// In a log a missing instant was lost. In a recording, the daemon never marked it.
+			if b.trace.Source != trace.DaemonLog {
+				s.Shape = Shape{KeepsSlot: synthesized == trace.Unknown, NoGPU: proving == trace.Unknown}
+				switch {
+				case s.KeepsSlot && s.NoGPU:
+					synthesized, proving = t.Ended, t.Ended
+				case s.KeepsSlot:
+					synthesized = proving
+				case s.NoGPU:
+					proving = synthesized
+				}
+			}
+			var synthesis span
+			s.Synthesis, s.Proving = trace.Unknown, trace.Unknown
+			if synthesized != trace.Unknown {
+				s.Synthesis, synthesis = synthesized-t.Started, span{t.Started, synthesized}
+			}
+			if proving != trace.Unknown && t.Ended != trace.Unknown {
+				if s.Proving = t.Ended - proving; !s.NoGPU {
+					proofs = append(proofs, span{proving, t.Ended})
+				}
+			}
+			samples, syntheses = append(samples, s), append(syntheses, synthesis)
+		}
+	}
+	return samples, syntheses, proofs
+}
+
+func (b *builder) fit(samples []sample, syntheses []span) {
+	groups := make([]int, len(samples))
+	for i, s := range samples {
+		groups[i] = 2 * b.Jobs[s.job].Circuit
+		if !s.whole {
+			groups[i] = -1
+		} else if s.withPCE {
+			groups[i]++
+		}
+	}
+	if c, ok := fitContention(syntheses, groups, sched.Contention); ok {
+		b.Contention, b.From.Contention = c, Recorded
+	}
+}
+
+// measureSpeedups finds what the PCE gains where a circuit ran both ways, and makes every
+// synthesis a time with the PCE.
+func (b *builder) measureSpeedups(samples []sample) {
+	const fewest = 3
+	with, without := make([]Durations, len(b.Circuits)), make([]Durations, len(b.Circuits))
+	for _, s := range samples {
+		switch c := b.Jobs[s.job].Circuit; {
+		case !s.whole || s.Synthesis <= 0:
+		case s.withPCE:
+			with[c].add(s.Synthesis)
+		default:
+			without[c].add(s.Synthesis)
+		}
+	}
+	for i := range b.Circuits {
+		if min(with[i].count, without[i].count) >= fewest {
+			b.Circuits[i].Speedup = float64(without[i].Mean()) / float64(with[i].Mean())
+		}
+	}
+	for i, s := range samples {
+		if !s.withPCE && s.Synthesis > 0 {
+			samples[i].Synthesis = clamp(float64(s.Synthesis) / b.Circuits[b.Jobs[s.job].Circuit].Speedup)
+		}
+	}
+}
+
+func (b *builder) measureTypical(samples []sample) {
+	synthesis, proving := make([]Durations, len(b.Circuits)), make([]Durations, len(b.Circuits))
+	for _, s := range samples {
+		i := b.Jobs[s.job].Circuit
+		if !s.whole {
+			continue
+		}
+		b.Circuits[i].Typical.Shape = s.Shape
+		if s.Synthesis != trace.Unknown {
+			synthesis[i].add(s.Synthesis)
+		}
+		if s.Proving != trace.Unknown {
+			proving[i].add(s.Proving)
+		}
+	}
+	for i := range b.Circuits {
+		c := &b.Circuits[i]
+		if synthesis[i].count > 0 {
+			c.Typical.Synthesis, c.TimesFrom = synthesis[i].Mean(), Recorded
+		}
+		if proving[i].count > 0 {
+			c.Typical.Proving = proving[i].Mean()
+		}
+	}
+}
+
+// assign gives each job its measured work, with typical times in the gaps.
+func (b *builder) assign(samples []sample) {
+	for _, s := range samples {
+		j := &b.Jobs[s.job]
+		typical := b.Circuits[j.Circuit].Typical
+		if j.Work == nil {
+			j.Work = slices.Repeat([]Work{typical}, min(measuredPartitions(&b.trace.Jobs[s.job]), j.Partitions))
+		}
+		if s.Synthesis == trace.Unknown {
+			s.Synthesis = typical.Synthesis
+		}
+		if s.Proving == trace.Unknown {
+			s.Proving = typical.Proving
+		}
+		if int(s.index) < len(j.Work) {
+			j.Work[s.index] = s.Work
+		}
+	}
+}
+
+// measureLoads takes a recording's loads and extractions.
+func (b *builder) measureLoads() {
+	loads := b.trace.Loads
+	spans := make([]span, len(loads))
+	for i, l := range loads {
+		if !l.Extraction {
+			spans[i] = span{l.Start, l.Start + l.Duration}
+		}
+	}
+	alone := timesAlone(edgesOf(spans), len(spans), 1)
+	failed, worked := make([]bool, len(b.Circuits)), make([]bool, len(b.Circuits))
+	for i, l := range loads {
+		index, ok := b.index[fold(l.Circuit)]
+		if !ok {
+			continue
+		}
+		if l.Kind == trace.PCE {
+			failed[index], worked[index] = failed[index] || l.Err != "", worked[index] || l.Err == ""
+		}
+		if l.Err == "" {
+			b.addLoad(&b.Circuits[index], l, clamp(alone[i]))
+		}
+	}
+	for i := range b.Circuits {
+		switch c := &b.Circuits[i]; {
+		case failed[i] && !worked[i]:
+			c.PCE = sched.Nowhere
+			b.warn("the PCE of %q never loaded when recorded, so it is replayed without one", c.ID)
+		case worked[i] && c.PCE == sched.Nowhere:
+			c.PCE = sched.File // it appeared while the daemon ran
+		}
+	}
+}
+
+func (b *builder) addLoad(c *Circuit, l trace.Load, alone time.Duration) {
+	switch {
+	case l.Extraction:
+		c.Extraction = l.Duration
+	case l.Kind == trace.PCE:
+		c.PCELoads = append(c.PCELoads, alone)
+	default:
+		c.SRSLoads = append(c.SRSLoads, alone)
+		if l.Start+l.Duration < b.Jobs[0].At && !b.flags.Extract {
+			c.Warm = true // the daemon called Preload
+		}
+	}
+}

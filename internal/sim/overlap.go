@@ -1,0 +1,135 @@
+package sim
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+)
+
+// A span is a measured stretch of work that others may have run beside.
+type span struct{ from, to time.Duration }
+
+// An edge is where a span begins or ends.
+type edge struct {
+	at    time.Duration
+	span  int32
+	delta int32 // in the number of spans that are open
+}
+
+// edgesOf returns the edges in order of time. At one instant, ends go first.
+func edgesOf(spans []span) []edge {
+	edges := make([]edge, 0, 2*len(spans))
+	for i, s := range spans {
+		if s.to > s.from {
+			edges = append(edges, edge{s.from, int32(i), 1}, edge{s.to, int32(i), -1})
+		}
+	}
+	slices.SortFunc(edges, func(a, b edge) int {
+		if a.at != b.at {
+			return cmp.Compare(a.at, b.at)
+		}
+		return int(a.delta - b.delta)
+	})
+	return edges
+}
+
+// timesAlone returns the nanoseconds that each of n spans would have taken alone. It undoes a [share].
+func timesAlone(edges []edge, n int, contention float64) []float64 {
+	alone := make([]float64, n)
+	var done float64
+	open := 0
+	for i, e := range edges {
+		if open == 0 {
+			done = 0
+		} else {
+			done += float64(e.at-edges[i-1].at) / slowdown(contention, open)
+		}
+		open += int(e.delta)
+		alone[e.span] -= float64(float64(e.delta) * done)
+	}
+	return alone
+}
+
+// fitContention returns the contention, from 0 to 1, under which spans of one group would have
+// taken most nearly the same time alone. It reports whether that is clearly better than prior.
+// Spans of a negative group only slow the others.
+func fitContention(spans []span, groups []int, prior float64) (float64, bool) {
+	const (
+		enough = 20_000 // spans to look at
+		fewest = 8      // degrees of freedom
+		noise  = 1e-3   // differences smaller than this fraction mean nothing
+		// A likelihood ratio that chance reaches less than once in a thousand times.
+		clear = 12
+	)
+	spans = spans[:min(len(spans), enough)]
+	edges := edgesOf(spans)
+	freedom := 0
+	scatter := func(contention float64) (sum float64) {
+		type running struct{ n, mean float64 }
+		means := map[int]running{}
+		freedom = 0
+		for i, t := range timesAlone(edges, len(spans), contention) {
+			if groups[i] < 0 || t <= 0 {
+				continue
+			}
+			m := means[groups[i]]
+			off := math.Log(t) - m.mean
+			sum += off * off * m.n / (m.n + 1)
+			freedom += int(min(m.n, 1))
+			means[groups[i]] = running{m.n + 1, m.mean + off/(m.n+1)}
+		}
+		return sum + noise*noise*float64(freedom)
+	}
+
+	atPrior := scatter(prior)
+	if freedom < fewest {
+		return prior, false
+	}
+	// In thousandths, from coarse to fine.
+	best, least := 0, math.Inf(1)
+	for low, high, step := 0, 1000, 100; step > 0; low, high, step = max(best-step, 0), min(best+step, 1000), step/10 {
+		for c := low; c <= high; c += step {
+			if s := scatter(float64(c) / 1000); s < least {
+				best, least = c, s
+			}
+		}
+	}
+	if float64(freedom)*math.Log(atPrior/least) < clear {
+		return prior, false
+	}
+	return float64(best) / 1000, true
+}
+
+// devices returns how many GPUs the spans show, or 0 if there are no spans.
+//
+// A daemon hands its GPU on just before it releases the grant, so spans on one device overlap
+// a little. The end of each span is therefore ignored, and so is a very rare overlap.
+func devices(spans []span) int {
+	const tail, rare = 10, 0.01
+	trimmed := make([]span, len(spans))
+	for i, s := range spans {
+		trimmed[i] = span{s.from, s.to - (s.to-s.from)/tail}
+	}
+	edges := edgesOf(trimmed)
+	var exactly []float64 // how long that many were open
+	open := 0
+	for i, e := range edges {
+		if open > 0 {
+			exactly[open-1] += float64(e.at - edges[i-1].at)
+		}
+		if open += int(e.delta); open > len(exactly) {
+			exactly = append(exactly, 0)
+		}
+	}
+	var busy, above float64
+	for _, t := range exactly {
+		busy += t
+	}
+	for n := len(exactly); n > 0; n-- {
+		if above += exactly[n-1]; above > rare*busy {
+			return n
+		}
+	}
+	return 0
+}

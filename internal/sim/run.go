@@ -1,0 +1,245 @@
+package sim
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/report"
+	"github.com/headroom-go/headroom/internal/sched"
+	"github.com/headroom-go/headroom/internal/trace"
+	"github.com/headroom-go/headroom/internal/vtime"
+)
+
+// Watch asks a run for more than its result. Each field may be nil.
+type Watch struct {
+	Page     *report.Run           // gets the data of its charts
+	Progress func(done, total int) // is called as jobs end
+}
+
+// Run simulates s.
+func Run(s *Scenario, watch Watch) (*Result, error) {
+	r := &run{s: s, Watch: watch, start: s.Jobs[0].At, end: s.Jobs[0].At}
+	r.Budget, r.Circuits = s.Budget, make([]CircuitResult, len(s.Circuits))
+	r.extracted = make([]bool, len(s.Circuits))
+	if r.Page != nil {
+		r.Page.GPUs, r.Page.Jobs = s.GPUs, make([]report.Job, len(s.Jobs))
+	}
+
+	// A restart waits for the jobs before it, and all that follows is later by that wait.
+	var begins, late time.Duration
+	next, resizes := 0, s.Resizes
+	for i := 0; next < len(s.Jobs); i++ {
+		until := unarmed
+		if i < len(s.Restarts) {
+			until = s.Restarts[i]
+		}
+		late = max(late, r.end-begins)
+		if i == 0 {
+			late = 0
+		} else if r.Page != nil {
+			r.Page.Restarts = append(r.Page.Restarts, begins+late)
+		}
+		m := &machine{run: r, late: late, next: next, last: next}
+		for m.last < len(s.Jobs) && s.Jobs[m.last].At < until {
+			m.last++
+		}
+		n := 0
+		for n < len(resizes) && resizes[n].At < until {
+			n++
+		}
+		if err := m.live(begins+late, resizes[:n]); err != nil {
+			return nil, err
+		}
+		begins, next, resizes = until, m.last, resizes[n:]
+	}
+
+	r.Makespan = r.end - r.start
+	if r.Makespan > 0 {
+		r.GPUBusy = min(r.proving/float64(s.GPUs)/float64(r.Makespan), 1)
+	}
+	r.Limit, r.LimitShare = r.spent.limit()
+	return &r.Result, nil
+}
+
+// A run is what outlasts a restart.
+type run struct {
+	Result
+	Watch
+	s          *Scenario
+	start, end time.Duration
+	proving    float64 // nanoseconds, over all GPUs
+	spent      account
+	extracted  []bool // by circuit
+}
+
+// A machine is one life of the daemon.
+type machine struct {
+	*run
+	clock    vtime.Clock
+	sched    *sched.Scheduler
+	circuits []*circuit
+	cpu      *share
+	disk     disk
+	gpuQueue queue[*partition]
+	gpusBusy int
+	spare    []*partition
+
+	late       time.Duration // how much later than in the scenario everything happens
+	next, last int           // the jobs that have yet to arrive
+	active     int           // jobs that have arrived and not ended
+	underWay   bool          // a synthesis has ended
+}
+
+func (m *machine) live(begins time.Duration, resizes []trace.Resize) error {
+	m.clock.Advance(begins)
+	if err := m.boot(); err != nil {
+		return err
+	}
+	var failed error
+	for _, resize := range resizes {
+		m.clock.At(resize.At+m.late, func() {
+			if err := m.sched.Resize(resize.Budget); err != nil {
+				failed = fmt.Errorf("the resize at %v: %w", resize.At, err)
+			}
+		})
+	}
+	m.arrive()
+	for m.active > 0 || m.next < m.last {
+		at, ok := m.clock.Next()
+		switch {
+		case failed != nil:
+			return failed
+		case !ok:
+			return fmt.Errorf("%d jobs wait for ever at %v, which is a bug in Headroom", m.active, m.clock.Now())
+		case at > horizon:
+			return errors.New("the run would last more than 100 years, the limit for a simulation")
+		case at > m.clock.Now():
+			m.observe(at - m.clock.Now())
+		}
+		m.clock.Step()
+	}
+	m.observe(0)
+	m.Peak = max(m.Peak, m.sched.Stats().Peak)
+	return nil
+}
+
+func (m *machine) boot() (err error) {
+	s := m.s
+	m.cpu, m.disk.share = newShare(&m.clock, s.Contention), newShare(&m.clock, 1)
+	m.sched, err = sched.New(sched.Settings{
+		Total: s.Budget, Reserve: s.Reserve, Mode: s.Mode, Slots: s.Slots, MaxJobs: s.MaxJobs,
+		MinIdle: s.MinIdle, MaxBypass: s.MaxBypass, Runtime: &m.clock,
+	})
+	if err != nil {
+		return err
+	}
+	for i := range s.Circuits {
+		m.addCircuit(i)
+	}
+	if m.next == 0 {
+		m.Reserve = m.sched.Stats().Reserve
+		for i, c := range m.circuits {
+			m.Circuits[i].Fit = m.sched.Fit(c.served)
+		}
+		m.warm()
+	}
+	return nil
+}
+
+// arrive submits the jobs that are due. Scheduling one arrival at a time keeps the event heap small.
+func (m *machine) arrive() {
+	for ; m.next < m.last; m.next++ {
+		if at := m.s.Jobs[m.next].At + m.late; at > m.clock.Now() {
+			m.clock.At(at, m.arrive)
+			return
+		}
+		m.submit(m.next)
+	}
+}
+
+// observe notes the state that holds for the next d.
+func (m *machine) observe(d time.Duration) {
+	stats := m.sched.Stats()
+	if m.underWay {
+		busy := float64(float64(d) * float64(m.gpusBusy) / float64(m.s.GPUs))
+		m.spent[GPU] += busy
+		m.spent[m.whyIdle(stats.Blocked)] += float64(d) - busy
+	}
+	if m.Page == nil {
+		return
+	}
+	sample := report.MemorySample{At: m.clock.Now(), Budget: stats.Total}
+	for _, c := range m.circuits {
+		sample.SRS += c.srs.charged
+		sample.PCE += c.pce.charged
+	}
+	sample.Working = stats.Used - sample.SRS - sample.PCE
+	if n := len(m.Page.Memory); n > 0 && d > 0 {
+		last := m.Page.Memory[n-1]
+		if last.At = sample.At; last == sample {
+			return
+		}
+	}
+	m.Page.Memory = append(m.Page.Memory, sample)
+}
+
+// whyIdle says what a GPU that is idle now is waiting for.
+func (m *machine) whyIdle(blocked ledger.Reason) Limit {
+	switch {
+	case m.disk.reloading > 0:
+		return Reloading
+	case blocked == ledger.None:
+		return Arrivals
+	case blocked == ledger.Slot:
+		return Slots
+	}
+	return Memory
+}
+
+// A Limit is what keeps a run from going faster.
+type Limit uint8
+
+// The limits.
+const (
+	Arrivals Limit = iota // nothing: every partition had been admitted
+	Memory
+	Slots
+	Reloading
+	GPU
+)
+
+func (l Limit) String() string {
+	return [...]string{"arrivals", "memory", "slots", "reloading", "gpu"}[l]
+}
+
+// An account splits the GPUs' time into the part that they worked, and what they waited for.
+// It leaves out the start, when they wait for the first synthesis whatever the machine.
+type account [GPU + 1]float64
+
+func (a account) limit() (Limit, float64) {
+	const (
+		saturated = 0.9
+		// A reload also drains the pipeline before it and refills it after, which is booked
+		// to memory. So reloading is to blame well before it is the largest part.
+		thrashing = 0.1
+	)
+	var total float64
+	worst := Arrivals
+	for l, t := range a {
+		total += t
+		if Limit(l) != GPU && t > a[worst] {
+			worst = Limit(l)
+		}
+	}
+	switch {
+	case total == 0:
+		return Arrivals, 0
+	case a[GPU] >= saturated*total:
+		worst = GPU
+	case worst == Memory && a[Reloading] >= thrashing*total:
+		worst = Reloading
+	}
+	return worst, a[worst] / total
+}

@@ -1,0 +1,148 @@
+// Package sim replays a workload through the real scheduler and ledger in virtual time.
+//
+// It holds no rule of admission. It plays the machine and the daemon around them: it submits
+// jobs, takes their grants, lets loads, syntheses and GPUs take time, and releases.
+//
+// [Build] makes a [Scenario] from a trace, a config and flags. [Run] simulates it once, and [Plan]
+// at many budgets. The same scenario always gives the same result. docs/simulator.md has the model.
+package sim
+
+import (
+	"time"
+
+	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/sched"
+	"github.com/headroom-go/headroom/internal/trace"
+)
+
+// A Scenario is a machine and a workload, with nothing left to decide. Run does not change it.
+type Scenario struct {
+	Budget, Reserve    int64 // Reserve may be sched.AutoReserve
+	Slots, GPUs        int
+	Loads, MaxJobs     int // files that may load at once, and jobs that may queue
+	Mode               sched.Mode
+	MinIdle, MaxBypass time.Duration
+	Contention         float64 // as sched.Contention, for this machine
+
+	Circuits []Circuit // those with jobs come first, in order of first use
+	Jobs     []Job     // in order of arrival
+	Restarts []time.Duration
+	Resizes  []trace.Resize
+
+	From     Origins
+	Warnings []string
+}
+
+// An Origin says where a setting came from.
+type Origin string
+
+// The origins.
+const (
+	Flag     Origin = "flag"
+	Config   Origin = "config"
+	Host     Origin = "auto, on this machine"
+	Recorded Origin = "trace"
+	Default  Origin = "default"
+	Scaled   Origin = "scaled from its working set"
+)
+
+// Origins are those of a scenario's settings.
+type Origins struct{ Budget, Slots, GPUs, Mode, Contention Origin }
+
+// A Circuit is a kind of proof and how long its steps take.
+type Circuit struct {
+	sched.Spec
+	sched.Files
+	EarlyRelease int64
+	Partitions   int
+	Warm         bool // its SRS and PCE start loaded, as far as there is room
+
+	Typical    Work // of a partition that was not measured
+	TimesFrom  Origin
+	Speedup    float64 // of synthesis, by the PCE
+	Extraction time.Duration
+	// Measured loads in their order, as if each had had the disk to itself.
+	SRSLoads, PCELoads []time.Duration
+}
+
+// Work is how long one partition takes.
+type Work struct {
+	Synthesis time.Duration // alone, and with the PCE
+	Proving   time.Duration
+	Shape
+}
+
+// A Shape says which phases a daemon did not mark.
+type Shape struct {
+	KeepsSlot bool // it holds its slot until proving starts
+	NoGPU     bool // it holds its whole working set to the end, and proving is a plain delay
+}
+
+// A Job is one proof.
+type Job struct {
+	ID         string
+	Circuit    int // index in Scenario.Circuits
+	At         time.Duration
+	Partitions int
+	Priority   ledger.Priority
+	Work       []Work // of its first partitions; the others are typical
+	// Abandoned says that it failed or was cancelled when recorded. Partitions is then how many it ran.
+	Abandoned bool
+}
+
+// Partitions counts the partitions of all jobs.
+func (s *Scenario) Partitions() (n int) {
+	for i := range s.Jobs {
+		n += s.Jobs[i].Partitions
+	}
+	return n
+}
+
+// A Result is what one run measured.
+type Result struct {
+	Budget, Reserve, Peak int64
+	// Every job is one of these three.
+	Completed, Rejected, Abandoned int
+	Partitions                     int           // that ran
+	Makespan                       time.Duration // from the first arrival to the last end
+	GPUBusy                        float64       // from 0 to 1
+	SRSLoads, PCELoads             int
+	Reloads                        int // the loads that followed an eviction
+	Extractions, Evictions         int
+	Circuits                       []CircuitResult // as in Scenario.Circuits
+	Limit                          Limit
+	LimitShare                     float64 // of the GPUs' time, once under way, that went to Limit
+}
+
+// PerProof is the makespan over the completed jobs, or zero if there are none.
+func (r *Result) PerProof() time.Duration {
+	if r.Completed == 0 {
+		return 0
+	}
+	return r.Makespan / time.Duration(r.Completed)
+}
+
+// A CircuitResult is what happened to one circuit's jobs.
+type CircuitResult struct {
+	Jobs, Rejected int
+	Refusal        error     // why the first rejected job was
+	Fit            sched.Fit // at the start
+	Wait           Durations // from arrival until the first partition is admitted
+	Latency        Durations // from arrival until the job is complete
+}
+
+// Durations sums up a series.
+type Durations struct {
+	Max   time.Duration
+	count int
+	sum   float64 // a million long waits would overflow a Duration
+}
+
+func (d *Durations) add(t time.Duration) {
+	d.Max = max(d.Max, t)
+	d.count++
+	d.sum += float64(t)
+}
+
+// Mean is zero for an empty series.
+func (d Durations) Mean() time.Duration { return time.Duration(d.sum / float64(max(d.count, 1))) }
