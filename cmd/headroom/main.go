@@ -22,6 +22,7 @@ import (
 // prints only through the cobra.Command's streams.
 var commands = []func() *cobra.Command{
 	newSimulateCommand,
+	newPlanCommand,
 	newInspectCommand,
 	newDoctorCommand,
 }

@@ -24,6 +24,7 @@ type Flags struct {
 	Mode        sched.Mode
 	Warm        bool // caches start loaded
 	Extract     bool // no PCE file exists yet
+	Sweep       bool // the scenario is for Plan, and needs no budget
 }
 
 // Build makes the scenario that replays t. Each setting comes from the flags, or else from
@@ -102,6 +103,9 @@ func (b *builder) settle(recordedGPUs int) error {
 	b.MaxBypass = noFlag(key(cfg, cfg.MaxBypass, "memory", "max_bypass"), ifKnown(rec.MaxBypass))
 	b.Loads = noFlag(key(cfg, cfg.MaxConcurrentLoads, "srs", "max_concurrent_loads"), ifSet(rec.ConcurrentLoads))
 	b.MaxJobs, b.Restarts = cfg.MaxQueuedJobs, b.trace.Restarts
+	if b.flags.Sweep {
+		return nil
+	}
 
 	b.Budget, from.Budget = choose(ifSet(b.flags.Budget), key(cfg, cfg.TotalBudget, "memory", "total_budget"), ifSet(rec.Budget))
 	if from.Budget == Recorded {

@@ -1,0 +1,242 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/headroom-go/headroom/admit"
+	"github.com/headroom-go/headroom/internal/report"
+	"github.com/headroom-go/headroom/internal/sched"
+	"github.com/headroom-go/headroom/internal/sim"
+	"github.com/headroom-go/headroom/internal/size"
+)
+
+func newPlanCommand() *cobra.Command {
+	var (
+		flags  simFlags
+		target time.Duration
+	)
+	cmd := &cobra.Command{
+		Use:   "plan [TRACE]",
+		Short: "Find the budget that a workload needs",
+		Long: `Find the budget that a workload needs, by simulating it at many.
+
+It names the budget past which more memory buys nothing or, with --target, the
+smallest that meets the target. The exit status is 1 if there is none. TRACE and
+the other settings are as for simulate.`,
+		Example: `  headroom plan --workload porep-32g:20 --target 45s
+  headroom plan cuzk.log --budget 512GiB --html plan.html`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			flags.Sweep = true
+			in, err := flags.load(cmd, args)
+			if err != nil {
+				return err
+			}
+			meter := newSimProgress(cmd.ErrOrStderr(), "budgets")
+			sweep, err := sim.Plan(in.Scenario, flags.Budget, target, meter.show)
+			meter.erase()
+			if err != nil {
+				return err
+			}
+			p := budgetPlan{in, sweep, target}
+			if flags.html != "" {
+				if err := writePage(flags.html, func(w io.Writer) error { return report.WritePlan(w, p.page()) }); err != nil {
+					return err
+				}
+			}
+			if flags.asJSON {
+				err = printJSON(cmd.OutOrStdout(), p.json())
+			} else {
+				err = p.print(cmd.OutOrStdout())
+			}
+			if err == nil && p.Chosen == nil {
+				return errors.New(p.shortfall())
+			}
+			return err
+		},
+	}
+	cmd.Flags().Func("target", "find the smallest budget that takes at most this `DURATION` a proof", func(s string) (err error) {
+		if target, err = size.ParseDuration(s); err == nil && target <= 0 {
+			return errors.New("it must be more than 0")
+		}
+		return err
+	})
+	flags.register(cmd, "the largest `SIZE` to try (default: as far as memory is of use)")
+	return cmd
+}
+
+// A budgetPlan is a sweep and its input.
+type budgetPlan struct {
+	in simInput
+	*sim.Sweep
+	target time.Duration
+}
+
+type planJSON struct {
+	Budget   int64       `json:"budget_bytes"` // 0 if none will do
+	PerProof float64     `json:"s_per_proof"`
+	Target   float64     `json:"target_s,omitempty"`
+	Found    bool        `json:"found"`
+	Verdict  string      `json:"verdict"`
+	Config   string      `json:"config,omitempty"`
+	Sweep    []pointJSON `json:"sweep"`
+}
+
+type pointJSON struct {
+	Budget    int64   `json:"budget_bytes"`
+	PerProof  float64 `json:"s_per_proof"`
+	Makespan  float64 `json:"makespan_s"`
+	MaxWait   float64 `json:"max_wait_s"`
+	Completed int     `json:"completed"`
+	Rejected  int     `json:"rejected"`
+	Peak      int64   `json:"peak_bytes"`
+	GPUBusy   float64 `json:"gpu_busy"`
+	SRSLoads  int     `json:"srs_loads"`
+	PCELoads  int     `json:"pce_loads"`
+	Evictions int     `json:"evictions"`
+	Limit     string  `json:"limit"`
+}
+
+func (p budgetPlan) json() planJSON {
+	out := planJSON{Target: seconds(p.target), Verdict: p.verdict(), Config: p.config()}
+	if p.Chosen != nil {
+		out.Budget, out.PerProof, out.Found = p.Chosen.Budget, seconds(p.Chosen.PerProof()), true
+	}
+	for _, r := range p.Points {
+		out.Sweep = append(out.Sweep, pointJSON{
+			Budget: r.Budget, PerProof: seconds(r.PerProof()), Makespan: seconds(r.Makespan), MaxWait: seconds(maxWait(r)),
+			Completed: r.Completed, Rejected: r.Rejected, Peak: r.Peak, GPUBusy: fraction(r.GPUBusy),
+			SRSLoads: r.SRSLoads, PCELoads: r.PCELoads, Evictions: r.Evictions, Limit: r.Limit.String(),
+		})
+	}
+	return out
+}
+
+func maxWait(r *sim.Result) (longest time.Duration) {
+	for _, c := range r.Circuits {
+		longest = max(longest, c.Wait.Max)
+	}
+	return longest
+}
+
+func (p budgetPlan) top() *sim.Result { return p.Points[len(p.Points)-1] }
+
+func (p budgetPlan) settings() [][]string { return p.in.settingsTable(p.top()).Rows[1:] }
+
+func (p budgetPlan) print(w io.Writer) error {
+	var out sheet
+	out.line("Simulated %s", p.in.describe())
+	out.pairs(p.settings())
+	t := report.Table{Head: []string{"Budget", "Per proof", "Max wait", "GPU busy", "Loads", "Evictions", "Limited by", ""}}
+	for _, r := range p.Points {
+		perProof, mark := "-", ""
+		if r.Completed > 0 {
+			perProof = duration(r.PerProof())
+		}
+		if r == p.Chosen {
+			mark = "<-"
+		} else if r.Rejected > 0 {
+			mark = fmt.Sprintf("%d rejected", r.Rejected)
+		}
+		t.Rows = append(t.Rows, []string{
+			size.Format(r.Budget), perProof, duration(maxWait(r)), percent(r.GPUBusy),
+			strconv.Itoa(r.SRSLoads + r.PCELoads), strconv.Itoa(r.Evictions), r.Limit.String(), mark,
+		})
+	}
+	out.table(t)
+	out.paragraph(p.verdict())
+	if config := p.config(); config != "" {
+		out.paragraph(strings.TrimSuffix(config, "\n"))
+	}
+	return out.writeTo(w)
+}
+
+func (p budgetPlan) page() report.Plan {
+	page := report.Plan{
+		Summary: report.Summary{Subject: p.in.subject, Verdict: p.verdict(), Warnings: p.in.warnings},
+		Target:  p.target, Config: p.config(),
+	}
+	if r := p.Chosen; r != nil {
+		page.Chosen = r.Budget
+		page.Figures = []report.Figure{{Label: "Budget", Value: size.Format(r.Budget)}, {Label: "Time per proof", Value: duration(r.PerProof())}}
+	}
+	for _, row := range p.settings()[:3] {
+		page.Figures = append(page.Figures, report.Figure{Label: row[0], Value: row[1], Note: row[2]})
+	}
+	for _, r := range p.Points {
+		page.Points = append(page.Points, report.Point{
+			Budget: r.Budget, PerProof: r.PerProof(), Rejected: r.Rejected, Peak: r.Peak, GPUBusy: r.GPUBusy,
+			Loads: r.SRSLoads + r.PCELoads, Evictions: r.Evictions, Limit: r.Limit.String(),
+		})
+	}
+	return page
+}
+
+// shortfall says why no budget was chosen.
+func (p budgetPlan) shortfall() string {
+	if p.Fastest == nil && p.top().Rejected == 0 {
+		return "no budget can be chosen: every job in the trace failed or was cancelled"
+	}
+	if p.Fastest == nil {
+		return "no budget up to " + size.Format(p.top().Budget) + " runs every job"
+	}
+	if p.Capped {
+		return "no budget up to " + size.Format(p.top().Budget) + " meets the target of " + duration(p.target) + " a proof"
+	}
+	return "no budget meets the target of " + duration(p.target) + " a proof"
+}
+
+func (p budgetPlan) verdict() string {
+	top := simulation{p.in, p.top()}
+	if p.Chosen == nil {
+		sentences := []string{"N" + p.shortfall()[1:] + "."}
+		if r := p.Fastest; r != nil {
+			sentences = append(sentences, fmt.Sprintf("The fastest is %s at %s.", duration(r.PerProof()), size.Format(r.Budget)), top.verdict())
+		}
+		return strings.Join(append(sentences, top.refusals()...), " ")
+	}
+	budget, perProof := size.Format(p.Chosen.Budget), duration(p.Chosen.PerProof())
+	switch {
+	case p.target > 0:
+		return fmt.Sprintf("%s is the smallest budget that meets the target of %s: a proof takes %s.", budget, duration(p.target), perProof)
+	case p.Capped:
+		return fmt.Sprintf("Up to %s the budget to take is %s, at %s a proof. A larger --budget would be faster.", size.Format(top.Budget), budget, perProof)
+	}
+	verdict := fmt.Sprintf("Past %s more memory buys nothing: a proof takes %s, within %s of the fastest.", budget, perProof, percent(sim.Tolerance))
+	if top.Limit == sim.Arrivals && maxWait(p.Chosen) > maxWait(top.Result) {
+		verdict += " That is as fast as the jobs arrive; more memory would only shorten their waits."
+	}
+	return verdict
+}
+
+// config is the TOML for the chosen budget, with the simulated settings that are not the defaults.
+func (p budgetPlan) config() string {
+	if p.Chosen == nil {
+		return ""
+	}
+	var out sheet
+	defaults := admit.DefaultConfig()
+	out.line("[memory]")
+	out.line("# The machine needs room beyond this for the system and the rest of the daemon.")
+	const winning = "winning-32g"
+	filecoin := slices.ContainsFunc(p.in.Circuits, func(c sim.Circuit) bool { _, ok := defaults.Circuits[c.ID]; return ok })
+	if w := defaults.Circuits[winning]; filecoin && p.Chosen.Reserve == 0 && p.in.Reserve == sched.AutoReserve {
+		out.line("# Add %s if the daemon also serves WinningPoSt.", size.Format(w.SRSSize+w.PCESize+w.WorkingSet))
+	}
+	out.line("total_budget = %q", size.Exact(p.Chosen.Budget))
+	if p.in.Mode != sched.Mode(defaults.PCE) || p.in.From.Mode == sim.Flag {
+		out.line("pce = %q", p.in.Mode)
+	}
+	if p.in.Slots != defaults.SynthesisSlots || p.in.From.Slots == sim.Flag {
+		out.line("\n[pipeline]\nmax_parallel_synthesis = %d", p.in.Slots)
+	}
+	return out.String()
+}

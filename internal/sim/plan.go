@@ -1,0 +1,192 @@
+package sim
+
+import (
+	"maps"
+	"math/bits"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/size"
+)
+
+// Tolerance is how much slower than the fastest a budget may be and still count as enough.
+const Tolerance = 0.01
+
+const (
+	unlimited = 1 << 61
+	// Time per proof does not always fall as the budget rises, so every budget is tried where that
+	// is cheap. A large workload gets fewer, and a bisection between the last two.
+	sweepPartitions      = 4_000_000
+	fewestRuns, mostRuns = 12, 1024
+	shownRuns            = 16
+)
+
+// A Sweep is one workload at many budgets.
+type Sweep struct {
+	Points  []*Result // a selection, by budget, that includes the next two
+	Fastest *Result   // nil if jobs are rejected at every budget
+	Chosen  *Result   // the smallest budget that is enough, or nil
+	Capped  bool      // a budget above the upper end would be faster
+}
+
+// Plan looks for the smallest budget that runs every job of s at target a proof or, if target is
+// zero, within Tolerance of the fastest. If most is zero it looks as far as memory is of use.
+// It ignores the budget of s. progress may be nil.
+func Plan(s *Scenario, most int64, target time.Duration, progress func(done, total int)) (*Sweep, error) {
+	p := planner{s: s, results: map[int64]*Result{}, progress: progress}
+	free, err := p.simulate(unlimited)
+	if err != nil {
+		return nil, err
+	}
+	low, high := bounds(s, free)
+	unit := min(int64(1)<<max(bits.Len64(uint64(low))-6, 0), size.GiB)
+	low, high = roundUp(low, unit), roundUp(high, unit)
+	// Bursts and mixes can make use of more than the slots alone can.
+	for most == 0 || high < most {
+		if err := p.try(high); err != nil {
+			return nil, err
+		}
+		if high >= unlimited/2 || p.results[high].Rejected <= free.Rejected && p.results[high].PerProof() <= within(free) {
+			break
+		}
+		high = roundUp(high+high/2+1, unit)
+	}
+	if most > 0 {
+		low, high = min(low, most), min(high, most)
+	}
+
+	runs := min(max(sweepPartitions/max(s.Partitions(), 1), fewestRuns), mostRuns)
+	shown := append(ladder(low, high, unit, min(shownRuns, runs)), max(high, most))
+	if err := p.try(append(ladder(low, high, unit, runs), shown...)...); err != nil {
+		return nil, err
+	}
+
+	sweep := &Sweep{Fastest: p.fastest()}
+	if sweep.Fastest != nil {
+		sweep.Capped = most > 0 && sweep.Fastest.PerProof() > within(free)
+		if target == 0 {
+			target = within(sweep.Fastest)
+		}
+		if sweep.Chosen, err = p.smallest(target, unit); err != nil {
+			return nil, err
+		}
+		if sweep.Chosen != nil {
+			shown = append(shown, sweep.Chosen.Budget)
+		}
+		sweep.Fastest = p.fastest()
+		shown = append(shown, sweep.Fastest.Budget)
+	}
+	slices.Sort(shown)
+	for _, budget := range slices.Compact(shown) {
+		sweep.Points = append(sweep.Points, p.results[budget])
+	}
+	return sweep, nil
+}
+
+func within(r *Result) time.Duration { return clamp(float64(r.PerProof()) * (1 + Tolerance)) }
+
+// bounds returns the least budget that fits every circuit, and one that fills every slot and GPU.
+func bounds(s *Scenario, free *Result) (low, high int64) {
+	var files, largest int64
+	for i, c := range free.Circuits {
+		if c.Jobs > 0 {
+			low, largest = max(low, c.Fit.Least), max(largest, s.Circuits[i].WorkingSet)
+			files = ledger.Sum(files, c.Fit.SRSBytes, c.Fit.PCEBytes)
+		}
+	}
+	low = min(low, unlimited)
+	full := float64(files) + float64(free.Reserve) + float64(float64(largest)*(float64(s.Slots)+float64(s.GPUs)))
+	return low, max(low, int64(min(full, float64(free.Peak))))
+}
+
+func roundUp(n, unit int64) int64 { return (n + unit - 1) / unit * unit }
+
+// ladder returns low, high and at most n round budgets between them.
+func ladder(low, high, unit int64, n int) []int64 {
+	step := unit
+	for (high-low)/step > int64(n) {
+		step *= 2
+	}
+	budgets := []int64{low}
+	for b := roundUp(low+1, step); b < high; b += step {
+		budgets = append(budgets, b)
+	}
+	return append(budgets, high)
+}
+
+type planner struct {
+	s        *Scenario
+	results  map[int64]*Result
+	progress func(done, total int)
+}
+
+func (p *planner) simulate(budget int64) (*Result, error) {
+	s := *p.s
+	s.Budget, s.Resizes = budget, nil
+	return Run(&s, Watch{})
+}
+
+// try simulates the budgets that have no result yet.
+func (p *planner) try(budgets ...int64) error {
+	slices.Sort(budgets)
+	budgets = slices.DeleteFunc(slices.Compact(budgets), func(b int64) bool { return p.results[b] != nil })
+	total := len(p.results) + len(budgets)
+	var (
+		group errgroup.Group
+		mu    sync.Mutex
+	)
+	group.SetLimit(min(runtime.GOMAXPROCS(0), 4)) // each run holds its own queue in memory
+	for _, budget := range budgets {
+		group.Go(func() error {
+			r, err := p.simulate(budget)
+			mu.Lock()
+			defer mu.Unlock()
+			if p.results[budget] = r; p.progress != nil {
+				p.progress(len(p.results), total)
+			}
+			return err
+		})
+	}
+	return group.Wait()
+}
+
+func (p *planner) fastest() (best *Result) {
+	for _, budget := range slices.Sorted(maps.Keys(p.results)) {
+		if r := p.results[budget]; r.runsAll() && (best == nil || r.PerProof() < best.PerProof()) {
+			best = r
+		}
+	}
+	return best
+}
+
+func (r *Result) runsAll() bool { return r.Rejected == 0 && r.Completed > 0 }
+
+// smallest returns the first result that meets target, after bisecting down to unit below it.
+func (p *planner) smallest(target time.Duration, unit int64) (*Result, error) {
+	meets := func(budget int64) bool { return p.results[budget].runsAll() && p.results[budget].PerProof() <= target }
+	budgets := slices.Sorted(maps.Keys(p.results))
+	i := slices.IndexFunc(budgets, meets)
+	if i < 0 {
+		return nil, nil
+	}
+	misses, enough := budgets[max(i-1, 0)], budgets[i]
+	for {
+		middle := roundUp(misses+(enough-misses)/2, unit)
+		if middle <= misses || middle >= enough {
+			return p.results[enough], nil
+		}
+		if err := p.try(middle); err != nil {
+			return nil, err
+		}
+		if meets(middle) {
+			enough = middle
+		} else {
+			misses = middle
+		}
+	}
+}
