@@ -1,0 +1,127 @@
+package admit_test
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+
+	"github.com/headroom-go/headroom/admit"
+	lt "github.com/headroom-go/headroom/internal/ledgertest"
+)
+
+const tiny = "tiny"
+
+// openTiny opens a budget of total bytes for a circuit with an SRS of 100, and a working set of 100 that frees 60 early.
+func (r *rig) openTiny(total int64, opts ...admit.Option) {
+	r.cfg.TotalBudget = total
+	r.cfg.Circuits[tiny] = admit.Circuit{SRSFile: "tiny.params", SRSSize: 100, WorkingSet: 100, EarlyRelease: 60, Partitions: 1}
+	r.withSRS(tiny).open(opts...)
+}
+
+func (r *rig) countingAllocator() admit.Option {
+	return admit.WithAllocator(func(n int64) ([]byte, func(), error) {
+		r.note(fmt.Sprint("alloc ", n))
+		return make([]byte, n), func() { r.note(fmt.Sprint("free ", n)) }, nil
+	})
+}
+
+// fill requires a zeroed buffer of n bytes, and dirties it.
+func (r *rig) fill(get func(int64) ([]byte, error), n int64) {
+	r.t.Helper()
+	buf, err := get(n)
+	lt.Is(r.t, err, nil)
+	lt.Equal(r.t, "contents", string(buf), string(make([]byte, n)))
+	for i := range buf {
+		buf[i] = 0xff
+	}
+}
+
+func TestBuffersArePaidFromTheWorkingSetThenFromWhatIsFree(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, r *rig) {
+		r.openTiny(210)
+		g := r.grant(tiny)
+		r.fill(g.EarlyBuffer, 60)
+		r.fill(g.Buffer, 40)
+		r.uses(200)
+		r.fill(g.Buffer, 10)
+		r.uses(210)
+		_, err := g.Buffer(1)
+		lt.Mentions(t, err, "no more free")
+		_, err = g.Buffer(0)
+		lt.Mentions(t, err, "positive")
+
+		g.ProveStarted()
+		_, err = g.EarlyBuffer(1)
+		lt.Mentions(t, err, "given that memory back")
+		lt.Equal(t, "pooled", r.Status().Memory.PooledBytes, 60)
+		g.Release()
+		_, err = g.Buffer(1)
+		lt.Mentions(t, err, "given that memory back")
+		lt.Equal(t, "pooled", r.Status().Memory.PooledBytes, 110)
+	})
+}
+
+func TestPooledBuffersAreReusedZeroedUnderATightBudget(t *testing.T) {
+	bubble(t, 1, func(_ *testing.T, r *rig) {
+		r.openTiny(200, r.countingAllocator())
+		h := r.submit(tiny, 5)
+		for range 5 {
+			g := r.next(h).Value()
+			r.fill(g.EarlyBuffer, 60)
+			r.fill(g.Buffer, 40)
+			g.ProveStarted()
+			g.Release()
+		}
+		r.saw(2, "alloc")
+		r.saw(0, "free")
+		r.uses(200)
+	})
+}
+
+func TestPooledBufferOfAnotherSizeIsFreedFirst(t *testing.T) {
+	bubble(t, 1, func(_ *testing.T, r *rig) {
+		r.openTiny(200, r.countingAllocator())
+		g := r.grant(tiny)
+		r.fill(g.EarlyBuffer, 60)
+		g.Release()
+		g = r.grant(tiny)
+		r.fill(g.Buffer, 90)
+		g.Release()
+		r.saw(1, "free 60\nalloc 90")
+		r.uses(190)
+	})
+}
+
+func TestPooledBuffersAreEvictedBeforeAnOlderSRS(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, r *rig) {
+		r.cfg.Circuits["older"] = admit.Circuit{SRSFile: "tiny.params", SRSSize: 100, WorkingSet: 1, Partitions: 1}
+		r.openTiny(300, r.countingAllocator())
+		r.grant("older").Release()
+		g := r.grant(tiny)
+		r.fill(g.Buffer, 100)
+		g.Release()
+		r.hold(100).Value().Release()
+		r.saw(1, "free 100")
+		r.saw(0, "-")
+		lt.Equal(t, "pooled", r.Status().Memory.PooledBytes, 0)
+	})
+}
+
+func TestFailingAllocatorCostsNoneOfTheWorkingSet(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, r *rig) {
+		fault := errors.New("out of pinned memory")
+		r.openTiny(200, admit.WithAllocator(func(n int64) ([]byte, func(), error) {
+			if n == 99 {
+				return nil, nil, fault
+			}
+			return make([]byte, 90), nil, nil
+		}))
+		g := r.grant(tiny)
+		defer g.Release()
+		_, err := g.Buffer(99)
+		lt.Is(t, err, fault)
+		_, err = g.Buffer(100)
+		lt.Mentions(t, err, "returned 90 bytes")
+		r.fill(g.Buffer, 80)
+	})
+}
