@@ -1,0 +1,145 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/headroom-go/headroom/admit"
+	"github.com/headroom-go/headroom/admit/metrics"
+	"github.com/headroom-go/headroom/budget"
+)
+
+const maxRequest = 4 << 10
+
+// serve answers on l until ctx ends, and then until it has finished every job that it accepted.
+func (p prover) serve(ctx context.Context, l net.Listener) error {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(metrics.NewCollector(p.Controller), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST /prove", p.handleProve)
+	mux.HandleFunc("GET /readyz", p.handleReady)
+	mux.Handle("GET /status", p.StatusHandler())
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+
+	// ReadTimeout stops counting once a body has been read, so it does not limit a job.
+	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, MaxHeaderBytes: 16 << 10}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(l) }()
+	slog.Info("listening", "address", l.Addr())
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+		slog.Info("draining; a second signal ends the process at once")
+		return server.Shutdown(context.WithoutCancel(ctx))
+	}
+}
+
+func (p prover) handleProve(w http.ResponseWriter, r *http.Request) {
+	// net/http notices a client leaving, and ends r's context, only once the body has been read to its end.
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequest))
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		refuse(w, http.StatusRequestEntityTooLarge, fmt.Errorf("the request is longer than %d bytes", maxRequest))
+		return
+	}
+	var req request
+	if err == nil {
+		req, err = parseRequest(body)
+	}
+	if err != nil {
+		refuse(w, http.StatusBadRequest, fmt.Errorf("malformed request: %w", err))
+		return
+	}
+	proofs, err := p.prove(r.Context(), req)
+	if err != nil {
+		p.fail(w, err)
+		return
+	}
+	reply(w, http.StatusOK, map[string][]proof{"proofs": proofs})
+}
+
+func parseRequest(body []byte) (req request, err error) {
+	d := json.NewDecoder(bytes.NewReader(body))
+	d.DisallowUnknownFields()
+	switch err := d.Decode(&req); {
+	case errors.Is(err, io.EOF):
+		return req, errors.New("the body is empty")
+	case err != nil:
+		return req, err
+	case len(bytes.TrimSpace(body[d.InputOffset():])) > 0:
+		return req, errors.New("text follows the JSON object")
+	case req.Circuit == "" || req.Secret == "":
+		return req, errors.New(`"circuit" and "secret" are required`)
+	}
+	return req, nil
+}
+
+// handleReady says whether a job of the circuit named in the query could start now. With none named,
+// any circuit will do but a critical one, which has its reserve on the fullest machine.
+func (p prover) handleReady(w http.ResponseWriter, r *http.Request) {
+	asked := r.URL.Query()["circuit"]
+	ids := asked
+	if asked == nil {
+		ids = circuitIDs()
+	}
+	code, capacities := http.StatusServiceUnavailable, map[string]admit.Capacity{}
+	for _, id := range ids {
+		capacity, err := p.Capacity(id)
+		if err != nil && asked != nil {
+			p.fail(w, err)
+			return
+		}
+		capacities[id] = capacity
+		if capacity.Jobs > 0 && (asked != nil || circuits[id].priority != budget.Critical) {
+			code = http.StatusOK
+		}
+	}
+	reply(w, code, capacities)
+}
+
+// fail answers with the status that suits one of Headroom's errors.
+func (p prover) fail(w http.ResponseWriter, err error) {
+	switch {
+	case errors.Is(err, admit.ErrUnknownCircuit):
+		refuse(w, http.StatusBadRequest, err)
+	case errors.Is(err, budget.ErrTooLarge):
+		refuse(w, http.StatusUnprocessableEntity, err)
+	case errors.Is(err, admit.ErrQueueFull):
+		// The longer the queue's head has waited, the slower the queue moves.
+		seconds := 1
+		if head := p.Status().Queue.Head; head != nil {
+			seconds = min(1+int(head.WaitedSecs), 60)
+		}
+		w.Header().Set("Retry-After", strconv.Itoa(seconds))
+		refuse(w, http.StatusTooManyRequests, err)
+	case errors.Is(err, context.Canceled):
+		refuse(w, http.StatusServiceUnavailable, err) // read only by a client that closed just its sending half
+	default:
+		slog.Error("request failed", "error", err)
+		refuse(w, http.StatusInternalServerError, err)
+	}
+}
+
+func refuse(w http.ResponseWriter, code int, err error) {
+	reply(w, code, map[string]string{"error": err.Error()})
+}
+
+func reply[T any](w http.ResponseWriter, code int, body T) {
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(code)
+	_ = json.NewEncoder(w).Encode(body) // it fails only if the client has gone
+}

@@ -1,0 +1,190 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/consensys/gnark/backend/groth16"
+	"github.com/consensys/gnark/frontend"
+
+	"github.com/headroom-go/headroom/admit"
+)
+
+// A daemon is a prover serving on loopback, with room for one waiting job.
+type daemon struct {
+	prover
+	t        *testing.T
+	dir, url string
+}
+
+func copyKeys(t *testing.T) string {
+	t.Helper()
+	dir := t.TempDir()
+	must(t, os.CopyFS(dir, os.DirFS(keyDir)))
+	return dir
+}
+
+func startDaemon(t *testing.T, total int64) daemon {
+	t.Helper()
+	cfg := admit.DefaultConfig()
+	cfg.TotalBudget, cfg.MaxQueuedJobs, cfg.ParamCache, cfg.Circuits = total, 1, copyKeys(t), describeCircuits("")
+	cfg.Adaptive = false // the race detector's memory would be blamed on the partitions
+	p, err := openProver(cfg, "")
+	must(t, err)
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	served := make(chan error, 1)
+	go func() { served <- p.serve(t.Context(), l) }()
+	t.Cleanup(func() {
+		must(t, <-served)
+		must(t, p.Close())
+	})
+	return daemon{p, t, cfg.ParamCache, "http://" + l.Addr().String()}
+}
+
+type answer struct {
+	code   int
+	header http.Header
+	body   string
+}
+
+// send makes a request such as "GET /status". One that gets no answer has code 0.
+func (d daemon) send(ctx context.Context, route, body string) answer {
+	method, path, _ := strings.Cut(route, " ")
+	req, err := http.NewRequestWithContext(ctx, method, d.url+path, strings.NewReader(body))
+	if err != nil {
+		return answer{body: err.Error()}
+	}
+	req.Close = true
+	resp, err := http.DefaultClient.Do(req)
+	if err != nil {
+		return answer{body: err.Error()}
+	}
+	defer resp.Body.Close()
+	text, _ := io.ReadAll(resp.Body)
+	return answer{resp.StatusCode, resp.Header, string(text)}
+}
+
+func (d daemon) expect(route, body string, code int, text string) answer {
+	d.t.Helper()
+	a := d.send(d.t.Context(), route, body)
+	if a.code != code || !strings.Contains(a.body, text) {
+		d.t.Fatalf("%s %.60q: %d %s; want %d with %q", route, body, a.code, a.body, code, text)
+	}
+	return a
+}
+
+func (d daemon) await(done func(admit.Status) bool) {
+	for !done(d.Status()) {
+		runtime.Gosched()
+	}
+}
+
+// verify checks an answer's proofs as a client would, from the verifying key alone.
+func (d daemon) verify(id string, a answer) {
+	t := d.t
+	t.Helper()
+	key := groth16.NewVerifyingKey(curve)
+	must(t, read(filepath.Join(d.dir, circuits[id].file(id, "key")), key.ReadFrom))
+	var got struct{ Proofs []proof }
+	must(t, json.Unmarshal([]byte(a.body), &got))
+	if len(got.Proofs) != circuits[id].partitions {
+		t.Fatalf("%d proofs, want %d: %s", len(got.Proofs), circuits[id].partitions, a.body)
+	}
+	for i, p := range got.Proofs {
+		decoded := groth16.NewProof(curve)
+		_, err := decoded.ReadFrom(bytes.NewReader(p.Proof))
+		must(t, err)
+		for j, statement := range got.Proofs {
+			public, err := frontend.NewWitness(&chain{Digest: statement.Digest}, curve.ScalarField(), frontend.PublicOnly())
+			must(t, err)
+			if err := groth16.Verify(decoded, key, public); (err == nil) != (i == j) {
+				t.Errorf("proof %d against digest %d: %v", i, j, err)
+			}
+		}
+	}
+}
+
+const (
+	splitJob  = `{"id":"j","circuit":"split","secret":"s"}`
+	urgentJob = `{"circuit":"urgent","secret":"s"}`
+)
+
+func TestProofsVerifyWithoutThePCEWithItAndWithACorruptOne(t *testing.T) {
+	d := startDaemon(t, 64*mib)
+	d.verify("split", d.expect("POST /prove", splitJob, http.StatusOK, ""))
+	must(t, d.Preload(t.Context(), "split"))
+	d.verify("split", d.expect("POST /prove", splitJob, http.StatusOK, ""))
+	d.expect("GET /status", "", http.StatusOK, `"pce":[{"circuit_id":"split"`)
+	d.expect("GET /metrics", "", http.StatusOK, `headroom_extractions_total{circuit="split"} 1`)
+
+	must(t, d.Evict("split"))
+	must(t, os.Truncate(filepath.Join(d.dir, circuits["split"].file("split", "r1cs")), 100))
+	d.verify("split", d.expect("POST /prove", splitJob, http.StatusOK, ""))
+	d.expect("GET /metrics", "", http.StatusOK, `headroom_load_failures_total{circuit="split",kind="pce"} 1`)
+}
+
+func TestAFullDaemonTurnsAwayAllButCriticalWork(t *testing.T) {
+	d := startDaemon(t, 64*mib)
+	d.expect("GET /readyz", "", http.StatusOK, `"srs_resident":false`)
+	all, err := d.Budget().Acquire(t.Context(), 64*mib-d.Status().Memory.ReserveBytes)
+	must(t, err)
+	defer all.Release()
+	d.expect("GET /readyz", "", http.StatusServiceUnavailable, `"split":{"jobs":0`)
+	d.expect("GET /readyz?circuit=urgent", "", http.StatusOK, `"urgent":{"jobs":1`)
+
+	waiting := make(chan answer, 1)
+	go func() { waiting <- d.send(t.Context(), "POST /prove", splitJob) }()
+	d.await(func(s admit.Status) bool { return s.Queue.Jobs == 1 })
+	if a := d.expect("POST /prove", splitJob, http.StatusTooManyRequests, "queue is full"); a.header.Get("Retry-After") == "" {
+		t.Error("429 without Retry-After")
+	}
+	d.verify("urgent", d.expect("POST /prove", urgentJob, http.StatusOK, ""))
+
+	all.Release()
+	d.verify("split", <-waiting)
+	d.expect("GET /readyz?circuit=split", "", http.StatusOK, `"srs_resident":true`)
+}
+
+func TestAClientThatLeavesCancelsItsJob(t *testing.T) {
+	d := startDaemon(t, 64*mib)
+	all, err := d.Budget().Acquire(t.Context(), 64*mib-d.Status().Memory.ReserveBytes)
+	must(t, err)
+	defer all.Release()
+	ctx, leave := context.WithCancel(t.Context())
+	go d.send(ctx, "POST /prove", splitJob)
+	d.await(func(s admit.Status) bool { return s.Queue.Jobs == 1 })
+	leave()
+	d.await(func(s admit.Status) bool { return s.Circuits[0].Jobs.Cancelled == 1 })
+	if s := d.Status(); s.Queue.Jobs != 0 || s.Memory.UsedBytes != all.Bytes() {
+		t.Errorf("the job left something behind: %+v, %+v", s.Queue, s.Memory)
+	}
+}
+
+func TestBadRequestsGetAReason(t *testing.T) {
+	d := startDaemon(t, 10*mib)
+	for body, reason := range map[string]string{
+		``:                                  "empty",
+		`{"circuit":"split"`:                "unexpected EOF",
+		`{"circuit":"split"}`:               "are required",
+		`{"circuit":7}`:                     "cannot unmarshal number",
+		`{"circut":"split"}`:                "unknown field",
+		splitJob + splitJob:                 "text follows",
+		`{"circuit":"splitt","secret":"s"}`: "did you mean",
+	} {
+		d.expect("POST /prove", body, http.StatusBadRequest, reason)
+	}
+	d.expect("POST /prove", strings.Repeat(" ", maxRequest)+splitJob, http.StatusRequestEntityTooLarge, "longer than 4096 bytes")
+	d.expect("POST /prove", splitJob, http.StatusUnprocessableEntity, "the smallest budget that would do")
+	d.expect("GET /prove", "", http.StatusMethodNotAllowed, "")
+	d.expect("GET /readyz?circuit=huge", "", http.StatusBadRequest, "unknown circuit")
+}
