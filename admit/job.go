@@ -161,23 +161,29 @@ func (h *Handle) Next(ctx context.Context) (*Grant, error) {
 
 // Cancel withdraws the partitions that Next has not returned; it then fails with
 // [context.Canceled]. Grants that it has returned must still be released.
-func (h *Handle) Cancel() { h.withdraw(context.Canceled, false) }
-
-// stop ends the job because of err.
-func (h *Handle) stop(err error) { h.withdraw(err, true) }
-
-func (h *Handle) withdraw(err error, failed bool) {
+func (h *Handle) Cancel() {
 	taken := h.cc.c.sched.Cancel(&h.waiter, context.Canceled)
 	h.settle(func() {
 		// Cancelling a job that has had all its grants changes nothing.
-		if h.err == nil && (failed || taken < h.last) {
-			h.err = err
+		if h.err == nil && taken < h.last {
+			h.err = context.Canceled
 		}
 		h.last = taken
 	})
 	if h.interrupt != nil {
 		h.interrupt()
 	}
+}
+
+// stop ends the job because of err. It notes err before withdrawing, which
+// wakes a Next that would otherwise report the cancellation first.
+func (h *Handle) stop(err error) {
+	h.settle(func() {
+		if h.err == nil {
+			h.err = err
+		}
+	})
+	h.Cancel()
 }
 
 // settle applies change, and ends the job if it has nothing left to release or wait for.

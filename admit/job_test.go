@@ -2,6 +2,7 @@ package admit_test
 
 import (
 	"context"
+	"errors"
 	"io"
 	"testing"
 	"time"
@@ -190,5 +191,18 @@ func TestReleaseWaitsForNoLoadOrUnmap(t *testing.T) {
 		urgent.Waits()
 		close(gate)
 		urgent.Value().Release()
+	})
+}
+
+func TestRunReturnsThePartitionsErrorNotTheCancellationItCauses(t *testing.T) {
+	bubble(t, 60, func(t *testing.T, r *rig) {
+		r.withSRS(porep).open()
+		fault := errors.New("bad witness")
+		for range 5000 {
+			lt.Is(t, r.Run(t.Context(), admit.Job{Circuit: porep}, func(context.Context, *admit.Grant) error {
+				<-time.After(time.Second)
+				return fault
+			}), fault)
+		}
 	})
 }
