@@ -206,3 +206,15 @@ func TestRunReturnsThePartitionsErrorNotTheCancellationItCauses(t *testing.T) {
 		}
 	})
 }
+
+func TestJobWhoseLoadCloseInterruptsGetsErrClosed(t *testing.T) {
+	for range 200 {
+		bubble(t, 60, func(t *testing.T, r *rig) {
+			r.onLoad = func(ctx context.Context, _ string) error { <-ctx.Done(); return ctx.Err() }
+			r.withSRS(porep).open()
+			job := r.start("a", porep)
+			lt.Is(t, r.Close(), nil)
+			lt.Is(t, job.Err(), budget.ErrClosed)
+		})
+	}
+}

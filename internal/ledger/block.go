@@ -121,13 +121,13 @@ func (l *Ledger) gaveUp(ctx context.Context, w *Waiter) error {
 // Close refuses the waiters, evicts what is idle and waits for background work.
 // Entries in use are evicted once released. The error names whatever is still held.
 func (l *Ledger) Close() error {
-	l.cancel()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed {
 		return nil
 	}
 	l.closed = true
+	l.cancel() // under the lock, so that no waiter hears of its interrupted load before it hears ErrClosed
 	for l.queue.count > 0 {
 		l.withdraw(l.queue.head(), ErrClosed)
 	}
