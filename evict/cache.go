@@ -160,19 +160,19 @@ func (c *Cache[K, V]) Remove(key K) {
 	}
 }
 
-// Close closes the idle values and waits for that, so the Loader must not call it. Leased values
-// are closed once released. A Get that has yet to load fails with [budget.ErrClosed].
+// Close ends the loads, closes the idle values and waits for both, so the Loader must not call it.
+// Leased values are closed once released. A Get that is waiting fails with [budget.ErrClosed].
 func (c *Cache[K, V]) Close() {
 	c.mu.Lock()
 	items := c.items
 	c.items = nil
 	c.mu.Unlock()
-	c.cancel()
 	entries := make([]*ledger.Entry, 0, len(items))
 	for _, it := range items {
 		entries = append(entries, &it.entry)
 	}
 	c.ledger.Retire(entries, errClosed)
+	c.cancel()
 	for _, e := range entries {
 		c.ledger.AwaitDoom(e)
 	}

@@ -341,3 +341,13 @@ func TestCloseFreesIdleValuesNowAndLeasedOnesLater(t *testing.T) {
 		c.Close()
 	})
 }
+
+func TestCloseEndsALoadInFlightWithErrClosed(t *testing.T) {
+	bubble(t, func(t *testing.T, b *rig) {
+		c := b.cache(hooks{Load: gated(nil)})
+		loading := b.get(c, "a6")
+		c.Close()
+		lt.Equal(t, "used as Close returns", b.Stats().Used, 0)
+		lt.Is(t, loading.Err(), budget.ErrClosed)
+	})
+}

@@ -216,13 +216,16 @@ func (l *Ledger) Doom(e *Entry) {
 	l.doom(e)
 }
 
-// Retire dooms entries, and refuses with err those who queue for them now or later.
+// Retire dooms entries, and refuses with err those who wait for them now or later.
 func (l *Ledger) Retire(entries []*Entry, err error) {
 	l.mu.Lock()
 	defer l.unlock()
 	for _, e := range entries {
 		e.retired = err
 		l.doom(e)
+		for _, w := range e.awaited {
+			l.withdraw(w, err)
+		}
 	}
 	l.refuseHopeless()
 }
