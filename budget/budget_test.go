@@ -324,3 +324,15 @@ func TestPriorityNamesRoundTrip(t *testing.T) {
 	}
 	lt.Mentions(t, new(budget.Priority).UnmarshalText([]byte("urgent")), `"urgent"`)
 }
+
+func TestCloseAsksAgainAnEvictorThatWasLockedLongAgo(t *testing.T) {
+	bubble(t, func(t *testing.T, b rig) {
+		mu := b.locked(4)
+		b.idle(4)
+		waiter := b.ask(5)
+		lt.Pass(time.Hour)
+		waiter.Value().Release()
+		mu.Unlock()
+		lt.Is(t, b.Close(), nil)
+	})
+}

@@ -351,3 +351,18 @@ func TestCloseEndsALoadInFlightWithErrClosed(t *testing.T) {
 		lt.Is(t, loading.Err(), budget.ErrClosed)
 	})
 }
+
+func TestCloseWaitsForAValueWhoseEvictorMissedLongAgo(t *testing.T) {
+	bubble(t, func(t *testing.T, b *rig) {
+		c, other := b.cache(hooks{Close: func(string) { <-time.After(time.Second) }}), b.cache(hooks{})
+		b.touch(c, "a4")
+		b.touch(other, "b4")
+		c.mu.Lock()
+		waiter := b.ask(5)
+		lt.Pass(time.Hour)
+		waiter.Value().Release()
+		c.mu.Unlock()
+		c.Close()
+		lt.Equal(t, "used as Close returns", b.Stats().Used, 0)
+	})
+}

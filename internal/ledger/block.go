@@ -136,6 +136,9 @@ func (l *Ledger) Close() error {
 			l.withdraw(r.taker, ErrClosed)
 		}
 	}
+	for e := range l.listed {
+		e.misses = 0 // a lock that was taken long ago may be free now
+	}
 	l.settle()
 	for l.tasks > 0 || l.anyWilling() {
 		l.taskEnded.Wait()

@@ -235,7 +235,7 @@ func (l *Ledger) doom(e *Entry) {
 	if listed {
 		l.listOf(e).remove(e)
 	}
-	e.doomed = true
+	e.doomed, e.misses = true, 0
 	if listed {
 		l.doomed.push(e)
 	}
