@@ -254,3 +254,12 @@ func TestCapacitySaysWhatWouldStartNow(t *testing.T) {
 		lt.Is(t, err, budget.ErrTooLarge)
 	})
 }
+
+func TestCapacityCountsAllThatTheFirstEvictionFrees(t *testing.T) {
+	bubble(t, 70, func(_ *testing.T, r *rig) {
+		r.withSRS(porep, snap).open()
+		r.grant(porep).Release()
+		r.capacity(snap, admit.Capacity{Jobs: 1, Partitions: 4})
+		releaseAll(r.take(r.submit(snap, 4), 4))
+	})
+}

@@ -197,11 +197,12 @@ func (l *Ledger) Vacancies(c *Class, p Priority, most int) int {
 	each := max(Sum(a.Bytes, a.Extra), 1)
 	// The first is priced like a real head; the rest have it running beside them.
 	short := l.shortfall(&a) - l.leaving
+	l.victims = l.victims[:0]
 	if short > 0 && (!l.choose(&a, short, willing) || l.spares(&a, short)) {
 		return 0
 	}
 	left := l.room(w.urgent()) + l.leaving - a.cost + l.evictable(&a, func(e *Entry) bool {
-		return p >= High || l.aged(e, l.rt.Now())
+		return p >= High || l.aged(e, l.rt.Now()) || slices.Contains(l.victims, e)
 	})
 	return int(min(int64(most), 1+max(left, 0)/each))
 }
