@@ -263,3 +263,20 @@ func TestCapacityCountsAllThatTheFirstEvictionFrees(t *testing.T) {
 		releaseAll(r.take(r.submit(snap, 4), 4))
 	})
 }
+
+func TestExtractionForACriticalCircuitLeavesItsReserveAlone(t *testing.T) {
+	bubble(t, 100, func(t *testing.T, r *rig) {
+		r.withSRS(winning).open(admit.WithExtractor(func(context.Context, string, io.Writer) error {
+			<-time.After(time.Minute)
+			return nil
+		}))
+		r.grant(winning).Release()
+		for n := int64(64 * gib); n > 0; n /= 2 {
+			filler, _ := r.Budget().TryAcquire(n)
+			defer filler.Release()
+		}
+		lt.Equal(t, "extracting", r.Status().Memory.PCEBytes > 14*gib, true)
+		r.grant(winning).Release()
+		lt.Pass(time.Minute)
+	})
+}

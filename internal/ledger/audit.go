@@ -44,7 +44,7 @@ func (l *Ledger) Audit() error {
 		check("the pin count of "+e.Label, int64(e.pins), pins[e])
 		check("the pin count of unloaded "+e.Label, when(!e.resident(), pins[e]), 0)
 		cached += e.charged
-		urgent += when(e.Urgent, e.charged)
+		urgent += when(e.reserved(), e.charged)
 		idle += when(e.isIdle(), e.charged)
 		spare += when(e.isIdle() && e.pool != nil, e.charged)
 		leaving += when(e.state == Leaving, e.charged)

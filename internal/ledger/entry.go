@@ -64,6 +64,10 @@ func (e *Entry) resident() bool  { return e.state == Loading || e.state == Ready
 func (e *Entry) isIdle() bool    { return e.state == Ready && e.pins == 0 }
 func (e *Entry) isLeaving() bool { return e != nil && e.state == Leaving }
 
+// reserved reports whether the entry's charge draws on the reserve. A build's does not:
+// it would use up the whole reserve, and ordinary work would then take the room.
+func (e *Entry) reserved() bool { return e.Urgent && !e.building }
+
 // bytes is what the entry takes, or would take if loaded.
 func (e *Entry) bytes() int64 {
 	switch {
@@ -85,7 +89,7 @@ func (e *Entry) toLoad() int64 {
 
 // recharge makes e's charge n.
 func (l *Ledger) recharge(e *Entry, n int64) {
-	l.charge(n-e.charged, e.Urgent)
+	l.charge(n-e.charged, e.reserved())
 	l.cached += n - e.charged
 	e.charged = n
 }
@@ -220,6 +224,9 @@ func (l *Ledger) abandon(e *Entry, unpin func(*Waiter)) {
 }
 
 func (l *Ledger) endLoad(e *Entry) (awaited []*Waiter) {
+	if e.building && e.Urgent {
+		l.urgent += e.charged
+	}
 	awaited, e.awaited, e.building = e.awaited, nil, false
 	l.loading = slices.DeleteFunc(l.loading, func(other *Entry) bool { return other == e })
 	l.endTask()
