@@ -1,0 +1,162 @@
+package admit
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/headroom-go/headroom/internal/recovery"
+	"github.com/headroom-go/headroom/internal/size"
+)
+
+func newRememberingHost(t *testing.T) *pretendHost {
+	p := newPretendHost(t)
+	p.cfg.StateFile = filepath.Join(t.TempDir(), "new folder", "state.json")
+	return p
+}
+
+func (p *pretendHost) readState() []byte {
+	data, err := os.ReadFile(p.cfg.StateFile)
+	if err != nil {
+		p.t.Error(err)
+	}
+	return data
+}
+
+func (p *pretendHost) writeState(data []byte) {
+	if err := os.MkdirAll(filepath.Dir(p.cfg.StateFile), 0o700); err != nil {
+		p.t.Fatal(err)
+	}
+	if err := os.WriteFile(p.cfg.StateFile, data, 0o600); err != nil {
+		p.t.Fatal(err)
+	}
+}
+
+// die leaves the state file as a kill in a partition's first instant would.
+func (p *pretendHost) die() {
+	c := p.open()
+	var left []byte
+	if err := c.Run(p.t.Context(), Job{Circuit: "c"}, func(context.Context, *Grant) error {
+		left = p.readState()
+		return nil
+	}); err != nil {
+		p.t.Fatal(err)
+	}
+	p.close(c)
+	p.writeState(left)
+}
+
+func (p *pretendHost) close(c *Controller) {
+	if err := c.Close(); err != nil {
+		p.t.Error(err)
+	}
+}
+
+func wantTotalGiB(t *testing.T, c *Controller, want int64) {
+	t.Helper()
+	if got := c.Budget().Stats().Total; got < want*size.GiB-1 || got > want*size.GiB+1 {
+		t.Errorf("the budget is %s, want %d GiB", size.Format(got), want)
+	}
+}
+
+func TestEachDeathTakesATenthAndHealthyWorkWinsItBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newRememberingHost(t)
+		p.die()
+		p.die()
+		c := p.open()
+		wantTotalGiB(t, c, 81)
+		p.run(c, recovery.Stretch-1, size.GiB)
+		wantTotalGiB(t, c, 81)
+		p.run(c, 1, size.GiB)
+		wantTotalGiB(t, c, 90)
+		p.close(c)
+
+		c = p.open()
+		wantTotalGiB(t, c, 90)
+		p.run(c, recovery.Stretch, size.GiB)
+		wantTotalGiB(t, c, 100)
+		p.wantLog(`died with work running`, `deaths=2 total_budget="81 GiB"`, "climbs back")
+	})
+}
+
+func TestDeathsNeverTakeTheBudgetBelowOnePartition(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newRememberingHost(t)
+		p.cfg.TotalBudget = 12 * size.GiB
+		for range 4 {
+			p.die()
+		}
+		wantTotalGiB(t, p.open(), 10)
+	})
+}
+
+func TestADeathWhileIdleCostsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newRememberingHost(t)
+		c := p.open()
+		p.run(c, 1, size.GiB)
+		time.Sleep(time.Second)
+		left := p.readState()
+		p.close(c)
+		p.writeState(left)
+		wantTotalGiB(t, p.open(), 100)
+	})
+}
+
+func TestMeasuredUseSurvivesARestart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newRememberingHost(t)
+		c := p.open()
+		p.run(c, 10, 30*size.GiB)
+		p.close(c)
+		c = p.open()
+		wantTotalGiB(t, c, 100)
+		if most := p.run(c, 10, 30*size.GiB); most != 3 {
+			t.Errorf("%d ran at once after the restart, want 3", most)
+		}
+	})
+}
+
+func TestAVersion1StateFileOpensWhole(t *testing.T) {
+	p := newRememberingHost(t)
+	data, err := os.ReadFile("testdata/state-v1.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	p.writeState(data)
+	c := p.open()
+	wantTotalGiB(t, c, 81)
+	if got := c.Status().Circuits[0].MeasuredBytes; got != 15*size.GiB {
+		t.Errorf("measured use is %s", size.Format(got))
+	}
+}
+
+func TestADamagedStateFileIsAWarningAndIsKept(t *testing.T) {
+	for _, damaged := range []string{
+		"", "\x00\x00", `{"version":1,"work`, "{}", "null", `{"version":1,"deaths":-3}`, "[memory]\n",
+		`{"version":1,"circuits":{"c":{"working_set_bytes":5,"measured_bytes":9223372036854775807}}}`,
+	} {
+		p := newRememberingHost(t)
+		p.writeState([]byte(damaged))
+		wantTotalGiB(t, p.open(), 100)
+		p.wantLog("state file is damaged")
+		if kept, err := os.ReadFile(p.cfg.StateFile + ".damaged"); err != nil || string(kept) != damaged {
+			t.Errorf("%q is kept as %q: %v", damaged, kept, err)
+		}
+	}
+}
+
+func TestANewerReleasesStateFileIsLeftAlone(t *testing.T) {
+	const newer = `{"version":2,"deaths":"many"}`
+	p := newRememberingHost(t)
+	p.writeState([]byte(newer))
+	p.close(p.open())
+	p.wantLog("newer release")
+	if got := string(p.readState()); got != newer {
+		t.Errorf("it now holds %q", got)
+	}
+}

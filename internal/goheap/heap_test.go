@@ -1,0 +1,105 @@
+package goheap
+
+import (
+	"math"
+	"runtime"
+	"runtime/debug"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/headroom-go/headroom/internal/size"
+)
+
+const mib = size.MiB
+
+func TestCreditedHeapMemoryIsReturnedToTheSystem(t *testing.T) {
+	debug.FreeOSMemory()
+	c, before := NewCollector(), Size()
+	block := make([]byte, 64*mib)
+	if grown := Size() - before; grown < 60*mib {
+		t.Fatalf("the heap grew by only %d", grown)
+	}
+	runtime.KeepAlive(block)
+	c.Collect(64*mib, 256*mib)
+	if grown := Size() - before; grown > 8*mib {
+		t.Errorf("%s is still resident", size.Format(grown))
+	}
+}
+
+// fakeHeap is live bytes, and garbage that a collection of one second frees.
+type fakeHeap struct{ live, garbage, allocs, collections int64 }
+
+func (h *fakeHeap) collector() *Collector {
+	return &Collector{
+		read: func() usage { return usage{heap: h.live + h.garbage, allocs: h.allocs} },
+		free: func() {
+			h.garbage = 0
+			h.collections++
+			time.Sleep(time.Second)
+		},
+	}
+}
+
+func TestCollectionsAreSkippedWhenTheyCannotHelp(t *testing.T) {
+	for name, test := range map[string]struct{ live, credited, garbage, want int64 }{
+		"working sets on the heap":        {0, 100 * mib, 100 * mib, 20},
+		"working sets off the heap":       {mib, 100 * mib, 0, 0},
+		"small credits add up":            {0, 2 * mib, 2 * mib, 4},
+		"a large heap that has none dead": {500 * mib, 100 * mib, 0, 3},
+		"a large heap and garbage":        {500 * mib, 100 * mib, 100 * mib, 20},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			h := &fakeHeap{live: test.live}
+			c := h.collector()
+			for range 20 {
+				h.garbage, h.allocs = h.garbage+test.garbage, h.allocs+test.garbage
+				c.Collect(test.credited, 1000*mib)
+			}
+			if h.collections != test.want {
+				t.Errorf("%s: %d collections, want %d", name, h.collections, test.want)
+			}
+		})
+	}
+}
+
+func currentLimit() int64 { return debug.SetMemoryLimit(-1) }
+
+func withoutLimit(t *testing.T) {
+	t.Setenv("GOMEMLIMIT", "")
+	old := debug.SetMemoryLimit(math.MaxInt64)
+	t.Cleanup(func() { debug.SetMemoryLimit(old) })
+}
+
+func share(n int64) func() int64 { return func() int64 { return n } }
+
+func TestTheLimitFollowsItsShareAboveAFloorUntilClosed(t *testing.T) {
+	withoutLimit(t)
+	l := NewLimit()
+	if l.Set(share(size.GiB)); currentLimit() != size.GiB {
+		t.Errorf("limit %d", currentLimit())
+	}
+	if l.Set(share(-1)); currentLimit() < 8*mib || currentLimit() >= size.GiB {
+		t.Errorf("limit %d with no share at all", currentLimit())
+	}
+	l.Close()
+	if l.Set(share(size.GiB)); currentLimit() != math.MaxInt64 {
+		t.Errorf("limit %d after Close", currentLimit())
+	}
+}
+
+func TestAUsersOwnLimitIsLeftAlone(t *testing.T) {
+	withoutLimit(t)
+	l := NewLimit()
+	l.Set(share(size.GiB))
+	debug.SetMemoryLimit(3 * size.GiB)
+	l.Set(share(2 * size.GiB))
+	l.Close()
+	if currentLimit() != 3*size.GiB || NewLimit() != nil {
+		t.Errorf("limit %d", currentLimit())
+	}
+	debug.SetMemoryLimit(math.MaxInt64)
+	if t.Setenv("GOMEMLIMIT", "off"); NewLimit() != nil {
+		t.Error("GOMEMLIMIT=off is overridden")
+	}
+}

@@ -1,0 +1,354 @@
+package monitor
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/headroom-go/headroom/budget/host"
+	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/sched"
+	"github.com/headroom-go/headroom/internal/size"
+	"github.com/headroom-go/headroom/internal/vtime"
+)
+
+const (
+	gib    = size.GiB
+	idle   = gib // the process before any work
+	srs    = 10 * gib
+	ws     = 10 * gib
+	total  = 110 * gib
+	margin = 5 * gib
+)
+
+// A machine is a process on a host, in virtual time. Partitions take a second,
+// and grow to their real size after a tenth of it.
+type machine struct {
+	t     *testing.T
+	clock vtime.Clock
+	s     *sched.Scheduler
+	m     *Monitor
+
+	resident, peak, garbage int64
+	limit, cotenant         int64
+	hostErr                 error
+	onHeap                  bool
+	learned                 map[string]Use
+}
+
+type kind struct {
+	*sched.Circuit
+	*machine
+	estimate      *Estimate
+	real          int64
+	running, most int
+	done          int
+}
+
+func newMachine(t *testing.T) *machine {
+	w := &machine{t: t, resident: idle, limit: 1000 * gib, learned: map[string]Use{}}
+	var err error
+	w.s, err = sched.New(sched.Settings{
+		Total: total, Reserve: sched.AutoReserve, Slots: 100, Mode: sched.Never, Runtime: &w.clock,
+		Collect: func(_, _ int64) { w.resident, w.garbage = w.resident-w.garbage, 0 },
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	w.m, err = New(Config{
+		Scheduler: w.s, Margin: margin, Learned: func(id string, use Use) { w.learned[id] = use },
+		Probes: Probes{
+			Resident: func() (int64, error) { return w.resident, nil },
+			Heap:     func() int64 { return w.garbage },
+			Host: func() (host.Memory, error) {
+				return host.Memory{Limit: w.limit, Room: max(w.limit-w.cotenant-w.resident, 0)}, w.hostErr
+			},
+		},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var tick func()
+	tick = func() {
+		next, _ := w.m.Tick()
+		w.clock.After(min(next, busyInterval), tick)
+	}
+	w.clock.Go(tick)
+	t.Cleanup(func() {
+		if err := w.s.Audit(); err != nil {
+			t.Error(err)
+		}
+	})
+	return w
+}
+
+func (w *machine) use(n int64) {
+	w.resident += n
+	w.peak = max(w.peak, w.resident)
+}
+
+func (w *machine) circuit(id string, factor float64, p ledger.Priority, remembered Use) *kind {
+	k := &kind{machine: w, real: int64(factor * ws)}
+	k.Circuit = w.s.Add(sched.Spec{ID: id, WorkingSet: ws, Priority: p}, k, nil)
+	w.s.SetFiles(k.Circuit, sched.Files{SRSBytes: srs, HasSRS: true})
+	k.estimate = w.m.Watch(k.Circuit, remembered)
+	return k
+}
+
+func (w *machine) plain(factor float64) *kind { return w.circuit("a", factor, ledger.Normal, Use{}) }
+
+func (k *kind) Load(ledger.Load) {
+	k.use(srs)
+	k.s.Loaded(&k.SRS)
+}
+
+func (k *kind) Evict() bool {
+	k.use(-srs)
+	return true
+}
+
+func (k *kind) submit(partitions int) {
+	w := &ledger.Waiter{Class: &k.Class, Count: partitions, Priority: k.Priority}
+	w.Notify = func() {
+		k.clock.Go(func() {
+			for g, ok, _ := k.s.Take(w); ok; g, ok, _ = k.s.Take(w) {
+				k.run(g)
+			}
+		})
+	}
+	if err := k.s.Submit(w); err != nil {
+		k.t.Fatal(err)
+	}
+}
+
+func (k *kind) run(g ledger.Grant) {
+	k.running++
+	k.most = max(k.most, k.running)
+	n := k.real
+	k.clock.After(100*time.Millisecond, func() { k.use(n) })
+	k.clock.After(time.Second, func() {
+		k.estimate.Observe()
+		if k.onHeap {
+			k.garbage += n
+		} else {
+			k.use(-n)
+		}
+		k.running--
+		k.done++
+		k.estimate.Ended(g.Taken, k.clock.Now())
+		g.Release()
+	})
+}
+
+func (w *machine) wantWithinBudget() {
+	w.t.Helper()
+	if w.peak > idle+total {
+		w.t.Errorf("peak of %s in a budget of %s", size.Format(w.peak-idle), size.Format(total))
+	}
+}
+
+func (k *kind) wantDone(n int) {
+	k.t.Helper()
+	if k.done != n {
+		k.t.Errorf("%d partitions of %s are done, want %d", k.done, k.ID, n)
+	}
+}
+
+func (k *kind) wantMeasured(want int64) {
+	k.t.Helper()
+	if got := k.WorkingSet + k.s.Fit(k.Circuit).Measured; got != want || k.learned[k.ID].Measured != want {
+		k.t.Errorf("%s is measured at %s and remembered as %+v, want %s", k.ID, size.Format(got), k.learned[k.ID], size.Format(want))
+	}
+}
+
+func onAndOffHeap(t *testing.T, test func(*machine)) {
+	for name, onHeap := range map[string]bool{"off the heap": false, "on the heap": true} {
+		t.Run(name, func(t *testing.T) {
+			w := newMachine(t)
+			w.onHeap = onHeap
+			test(w)
+		})
+	}
+}
+
+func TestARightEstimateCostsOneCautiousRound(t *testing.T) {
+	onAndOffHeap(t, func(w *machine) {
+		a := w.plain(1)
+		a.submit(205)
+		w.clock.Advance(900 * time.Millisecond)
+		if a.running != 5 {
+			w.t.Errorf("%d unmeasured partitions run where 10 would fit, want 5", a.running)
+		}
+		w.clock.Advance(21*time.Second + 200*time.Millisecond)
+		a.wantDone(205)
+		if fit := w.s.Fit(a.Circuit); a.most != 10 || fit.Extra != 0 {
+			w.t.Errorf("at most %d ran at once, charged %d extra", a.most, fit.Extra)
+		}
+		w.wantWithinBudget()
+	})
+}
+
+func TestUseOfUpToTwiceTheEstimateStaysWithinTheBudget(t *testing.T) {
+	for _, factor := range []float64{1.125, 1.5, 2} {
+		onAndOffHeap(t, func(w *machine) {
+			a := w.plain(factor)
+			a.submit(100)
+			w.clock.Advance(time.Minute)
+			a.wantDone(100)
+			a.wantMeasured(a.real)
+			w.wantWithinBudget()
+		})
+	}
+}
+
+func TestAnOveruserThatWasOnlySeenBesideOthersIsSafeAlone(t *testing.T) {
+	w := newMachine(t)
+	a, b := w.plain(2), w.circuit("b", 1, ledger.Normal, Use{})
+	for range 100 {
+		a.submit(1)
+		b.submit(1)
+	}
+	w.clock.Advance(2 * time.Minute)
+	a.submit(50)
+	w.clock.Advance(time.Minute)
+	b.submit(100)
+	w.clock.Advance(time.Minute)
+	a.wantDone(150)
+	a.wantMeasured(2 * ws)
+	b.wantMeasured(ws) // the blame that it shared is lifted once it has run alone
+	w.wantWithinBudget()
+}
+
+func TestUseFarAboveTheBudgetStillRunsOneAtATime(t *testing.T) {
+	w := newMachine(t)
+	a := w.plain(12)
+	a.submit(5)
+	w.clock.Advance(5 * time.Second)
+	a.most = 0
+	a.submit(5)
+	w.clock.Advance(10 * time.Second)
+	a.wantDone(10)
+	if a.most != 1 {
+		t.Errorf("%d ran at once", a.most)
+	}
+}
+
+func TestGrowthThatOutlivesThePartitionsIsNotBlamedOnThem(t *testing.T) {
+	w := newMachine(t)
+	a := w.plain(1)
+	a.submit(20)
+	w.clock.Advance(500 * time.Millisecond)
+	w.use(30 * gib)
+	w.clock.Advance(time.Minute)
+	a.wantMeasured(ws)
+	if got := w.m.Unexplained(); got != 30*gib {
+		t.Errorf("%s is unexplained", size.Format(got))
+	}
+	a.most = 0
+	a.submit(50)
+	w.clock.Advance(time.Minute)
+	if a.most != 7 {
+		t.Errorf("%d ran beside 30 GiB of growth, want 7", a.most)
+	}
+}
+
+func TestUnexplainedGrowthLeavesOnePartitionIfTheHostHasRoom(t *testing.T) {
+	w := newMachine(t)
+	a := w.plain(1)
+	w.use(2 * total)
+	w.cotenant = w.limit - w.resident - srs - ws + 1
+	w.clock.Advance(time.Second)
+	a.submit(3)
+	w.clock.Advance(time.Minute)
+	a.wantDone(0)
+	w.cotenant--
+	w.clock.Advance(time.Minute)
+	a.wantDone(3)
+	if a.most != 1 {
+		t.Errorf("%d ran at once", a.most)
+	}
+}
+
+func TestASqueezeEvictsAndDelaysButLetsCriticalWorkThrough(t *testing.T) {
+	for name, squeeze := range map[string]func(w *machine){
+		"a co-tenant":   func(w *machine) { w.cotenant = w.limit - w.resident },
+		"a lower limit": func(w *machine) { w.limit = w.resident },
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newMachine(t)
+			a, urgent := w.plain(1), w.circuit("urgent", 1, ledger.Critical, Use{})
+			a.submit(1)
+			w.clock.Advance(2 * time.Second)
+			squeeze(w)
+			w.clock.Advance(time.Second)
+			if state := w.s.State(&a.SRS); state != ledger.Absent {
+				t.Errorf("the idle SRS is in state %d", state)
+			}
+			a.submit(4)
+			urgent.submit(1)
+			w.clock.Advance(time.Minute)
+			a.wantDone(1)
+			urgent.wantDone(1)
+			if got := w.s.Stats().Blocked; got != ledger.Squeezed {
+				t.Errorf("the head waits for reason %d", got)
+			}
+			w.cotenant, w.limit = 0, 1000*gib
+			w.clock.Advance(3 * time.Second)
+			a.wantDone(5)
+		})
+	}
+}
+
+func TestACotenantThatGrowsGraduallyNeverMeetsTheLimit(t *testing.T) {
+	w := newMachine(t)
+	w.limit = idle + total + margin
+	a := w.plain(1)
+	a.submit(400)
+	for range 1200 {
+		w.clock.Advance(50 * time.Millisecond)
+		w.cotenant = min(w.cotenant+gib/10, w.limit/3)
+		if w.resident+w.cotenant > w.limit {
+			t.Fatalf("killed at %v", w.clock.Now())
+		}
+	}
+	w.cotenant = 0
+	w.clock.Advance(time.Minute)
+	a.wantDone(400)
+}
+
+func TestWhatWasRememberedCountsOnlyForTheSameEstimate(t *testing.T) {
+	for remembered, want := range map[Use]int{
+		{WorkingSet: ws, Measured: ws, Settled: true}:         10,
+		{WorkingSet: ws, Measured: 3 * ws, Settled: true}:     3,
+		{WorkingSet: ws, Measured: 3 * ws}:                    3,
+		{WorkingSet: ws / 2, Measured: 3 * ws, Settled: true}: 5,
+	} {
+		w := newMachine(t)
+		a := w.circuit("a", 1, ledger.Normal, remembered)
+		a.submit(20)
+		w.clock.Advance(time.Millisecond)
+		if a.running != want {
+			t.Errorf("%+v: %d start, want %d", remembered, a.running, want)
+		}
+	}
+}
+
+func TestTheLastReadingStandsWhileTheHostCannotBeRead(t *testing.T) {
+	w := newMachine(t)
+	w.limit = 50 * gib
+	w.clock.Advance(time.Second)
+	w.hostErr, w.limit = errors.New("no meminfo"), 0
+	w.clock.Advance(time.Second)
+	if got := w.s.Stats().Limit; got != 50*gib-idle-margin || !errors.Is(w.m.Err(), w.hostErr) {
+		t.Errorf("limit %s, error %v", size.Format(got), w.m.Err())
+	}
+}
+
+func TestAdviceIsARoundSizeALittleAboveTheMeasurement(t *testing.T) {
+	for _, measured := range []int64{5000, 83 * size.MiB, 17*gib + 12345} {
+		got, err := size.Parse(Advice(measured))
+		if err != nil || got < measured || got > measured+max(measured/25, size.KiB) || len(Advice(measured)) > 10 {
+			t.Errorf("%d gives %q: %v", measured, Advice(measured), err)
+		}
+	}
+}
