@@ -195,7 +195,7 @@ func (p budgetPlan) shortfall() string {
 }
 
 func (p budgetPlan) verdict() string {
-	top := simulation{p.in, p.top()}
+	top := simulation{p.in, p.top(), p.Top}
 	if p.Chosen == nil {
 		sentences := []string{"N" + p.shortfall()[1:] + "."}
 		if r := p.Fastest; r != nil {
@@ -211,7 +211,7 @@ func (p budgetPlan) verdict() string {
 		return fmt.Sprintf("Up to %s the budget to take is %s, at %s a proof. A larger --budget would be faster.", size.Format(top.Budget), budget, perProof)
 	}
 	verdict := fmt.Sprintf("Past %s more memory buys nothing: a proof takes %s, within %s of the fastest.", budget, perProof, percent(sim.Tolerance))
-	if top.Limit == sim.Arrivals && maxWait(p.Chosen) > maxWait(top.Result) {
+	if p.Top.Limit == sim.Arrivals && maxWait(p.Chosen) > maxWait(top.Result) {
 		verdict += " That is as fast as the jobs arrive; more memory would only shorten their waits."
 	}
 	return verdict

@@ -38,15 +38,17 @@ gzip; "-" is standard input. Each setting comes from its flag, or else from
 			if flags.html != "" {
 				watch.Page = new(report.Run)
 			}
-			result, err := sim.Run(in.Scenario, watch)
+			s := simulation{in: in}
+			if s.Result, err = sim.Run(in.Scenario, watch); err == nil {
+				s.diagnosis, err = sim.Diagnose(in.Scenario, s.Result)
+			}
 			meter.erase()
 			if err != nil {
 				return err
 			}
-			s := simulation{in, result}
 			if page := watch.Page; page != nil {
 				page.Summary = report.Summary{Subject: in.subject, Verdict: s.verdict(), Figures: s.figures(), Warnings: append(in.warnings, s.refusals()...)}
-				page.Tables = []report.Table{s.circuitTable(), in.settingsTable(result)}
+				page.Tables = []report.Table{s.circuitTable(), in.settingsTable(s.Result)}
 				if err := writePage(flags.html, func(w io.Writer) error { return report.WriteRun(w, *page) }); err != nil {
 					return err
 				}
@@ -65,6 +67,7 @@ gzip; "-" is standard input. Each setting comes from its flag, or else from
 type simulation struct {
 	in simInput
 	*sim.Result
+	diagnosis sim.Diagnosis
 }
 
 type simulationJSON struct {
@@ -111,7 +114,7 @@ func (s simulation) json() simulationJSON {
 		Budget: s.Budget, Reserve: s.Reserve, Peak: s.Peak,
 		Slots: s.in.Slots, GPUs: s.in.GPUs, Mode: s.in.Mode, Contention: s.in.Contention, GPUBusy: fraction(s.GPUBusy),
 		SRSLoads: s.SRSLoads, PCELoads: s.PCELoads, Extractions: s.Extractions, Evictions: s.Evictions,
-		Limit: s.Limit.String(), Verdict: s.verdict(), Circuits: map[string]circuitJSON{},
+		Limit: s.diagnosis.Limit.String(), Verdict: s.verdict(), Circuits: map[string]circuitJSON{},
 	}
 	for i, c := range s.Circuits {
 		if c.Jobs == 0 {
@@ -214,18 +217,28 @@ func (s simulation) refusals() (lines []string) {
 
 // verdict says what limits the run and what to change.
 func (s simulation) verdict() string {
-	share := percent(s.LimitShare)
+	d := s.diagnosis
+	gain := func(with string) string {
+		if d.Lifted == 0 {
+			return "."
+		}
+		return fmt.Sprintf("; with %s a proof would take %s.", with, duration(d.Lifted))
+	}
 	switch {
 	case s.Partitions == 0 && s.Rejected > 0:
 		return "Memory limits this run: no job fits, so raise the budget."
-	case s.Limit == sim.Memory:
-		return "Memory limits this run: a GPU stands idle " + share + " of the time while partitions wait for room, so raise the budget (headroom plan says how far)."
-	case s.Limit == sim.Slots:
-		return fmt.Sprintf("Synthesis slots limit this run: a GPU stands idle %s of the time while partitions wait for one, so raise max_parallel_synthesis above %d.", share, s.in.Slots)
-	case s.Limit == sim.Reloading:
-		return fmt.Sprintf("Reloading limits this run: the circuits evict each other and their files are read again %s, so raise the budget or max_bypass.", plural(s.Reloads, "time"))
-	case s.Limit == sim.GPU:
-		return "The GPU limits this run: it is busy " + share + " of the time once under way, so add a GPU; more memory would buy little."
+	case d.Both:
+		return "Memory and synthesis slots both limit this run: raise the budget and max_parallel_synthesis" + gain("ample memory and twice the slots")
+	case d.Limit == sim.Memory:
+		return "Memory limits this run: raise the budget (headroom plan says how far)" + gain("ample memory")
+	case d.Limit == sim.Slots:
+		return "Synthesis slots limit this run: raise max_parallel_synthesis" + gain("twice as many")
+	case d.Limit == sim.Reloading:
+		return fmt.Sprintf("Reloading limits this run: evicted files are read again %s, so raise the budget or max_bypass", plural(s.Reloads, "time")) + gain("ample memory")
+	case d.Limit == sim.CPU:
+		return "The CPU limits this run: more syntheses at once only slow each other down, so add cores, not memory."
+	case d.Limit == sim.GPU:
+		return "The GPU limits this run: add a GPU, since more memory or slots would buy little."
 	}
-	return "The workload limits this run: the machine mostly has room and nothing waiting, so it could take more jobs."
+	return "The workload limits this run: the machine keeps up with the jobs as they arrive, and could take more."
 }

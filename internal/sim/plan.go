@@ -32,6 +32,7 @@ type Sweep struct {
 	Fastest *Result   // nil if jobs are rejected at every budget
 	Chosen  *Result   // the smallest budget that is enough, or nil
 	Capped  bool      // a budget above the upper end would be faster
+	Top     Diagnosis // of the last point
 }
 
 // Plan looks for the smallest budget that runs every job of s at target a proof or, if target is
@@ -39,7 +40,7 @@ type Sweep struct {
 // It ignores the budget of s. progress may be nil.
 func Plan(s *Scenario, most int64, target time.Duration, progress func(done, total int)) (*Sweep, error) {
 	p := planner{s: s, results: map[int64]*Result{}, progress: progress}
-	free, err := p.simulate(unlimited)
+	free, err := Run(p.scenario(unlimited), Watch{})
 	if err != nil {
 		return nil, err
 	}
@@ -83,9 +84,14 @@ func Plan(s *Scenario, most int64, target time.Duration, progress func(done, tot
 	}
 	slices.Sort(shown)
 	for _, budget := range slices.Compact(shown) {
-		sweep.Points = append(sweep.Points, p.results[budget])
+		r := p.results[budget]
+		if r.runsAll() && (r.Limit == Memory || r.Limit == Reloading) && r.PerProof() <= within(free) {
+			r.Limit = free.Limit // more memory would gain nothing
+		}
+		sweep.Points = append(sweep.Points, r)
 	}
-	return sweep, nil
+	sweep.Top, err = Diagnose(p.scenario(unlimited), sweep.Points[len(sweep.Points)-1])
+	return sweep, err
 }
 
 func within(r *Result) time.Duration { return clamp(float64(r.PerProof()) * (1 + Tolerance)) }
@@ -125,10 +131,10 @@ type planner struct {
 	progress func(done, total int)
 }
 
-func (p *planner) simulate(budget int64) (*Result, error) {
+func (p *planner) scenario(budget int64) *Scenario {
 	s := *p.s
 	s.Budget, s.Resizes = budget, nil
-	return Run(&s, Watch{})
+	return &s
 }
 
 // try simulates the budgets that have no result yet.
@@ -143,7 +149,7 @@ func (p *planner) try(budgets ...int64) error {
 	group.SetLimit(min(runtime.GOMAXPROCS(0), 4)) // each run holds its own queue in memory
 	for _, budget := range budgets {
 		group.Go(func() error {
-			r, err := p.simulate(budget)
+			r, err := Run(p.scenario(budget), Watch{})
 			mu.Lock()
 			defer mu.Unlock()
 			if p.results[budget] = r; p.progress != nil {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/report"
 	"github.com/headroom-go/headroom/internal/sched"
 	"github.com/headroom-go/headroom/internal/trace"
@@ -35,11 +34,10 @@ func Run(s *Scenario, watch Watch) (*Result, error) {
 		if i < len(s.Restarts) {
 			until = s.Restarts[i]
 		}
-		late = max(late, r.end-begins)
-		if i == 0 {
-			late = 0
-		} else if r.Page != nil {
-			r.Page.Restarts = append(r.Page.Restarts, begins+late)
+		if i > 0 {
+			if late = max(late, r.end-begins); r.Page != nil {
+				r.Page.Restarts = append(r.Page.Restarts, begins+late)
+			}
 		}
 		m := &machine{run: r, late: late, next: next, last: next}
 		for m.last < len(s.Jobs) && s.Jobs[m.last].At < until {
@@ -59,7 +57,9 @@ func Run(s *Scenario, watch Watch) (*Result, error) {
 	if r.Makespan > 0 {
 		r.GPUBusy = min(r.proving/float64(s.GPUs)/float64(r.Makespan), 1)
 	}
-	r.Limit, r.LimitShare = r.spent.limit()
+	if r.Limit = r.spent.limit(); r.Partitions == 0 && r.Rejected > 0 {
+		r.Limit = Memory
+	}
 	return &r.Result, nil
 }
 
@@ -183,63 +183,4 @@ func (m *machine) observe(d time.Duration) {
 		}
 	}
 	m.Page.Memory = append(m.Page.Memory, sample)
-}
-
-// whyIdle says what a GPU that is idle now is waiting for.
-func (m *machine) whyIdle(blocked ledger.Reason) Limit {
-	switch {
-	case m.disk.reloading > 0:
-		return Reloading
-	case blocked == ledger.None:
-		return Arrivals
-	case blocked == ledger.Slot:
-		return Slots
-	}
-	return Memory
-}
-
-// A Limit is what keeps a run from going faster.
-type Limit uint8
-
-// The limits.
-const (
-	Arrivals Limit = iota // nothing: every partition had been admitted
-	Memory
-	Slots
-	Reloading
-	GPU
-)
-
-func (l Limit) String() string {
-	return [...]string{"arrivals", "memory", "slots", "reloading", "gpu"}[l]
-}
-
-// An account splits the GPUs' time into the part that they worked, and what they waited for.
-// It leaves out the start, when they wait for the first synthesis whatever the machine.
-type account [GPU + 1]float64
-
-func (a account) limit() (Limit, float64) {
-	const (
-		saturated = 0.9
-		// A reload also drains the pipeline before it and refills it after, which is booked
-		// to memory. So reloading is to blame well before it is the largest part.
-		thrashing = 0.1
-	)
-	var total float64
-	worst := Arrivals
-	for l, t := range a {
-		total += t
-		if Limit(l) != GPU && t > a[worst] {
-			worst = Limit(l)
-		}
-	}
-	switch {
-	case total == 0:
-		return Arrivals, 0
-	case a[GPU] >= saturated*total:
-		worst = GPU
-	case worst == Memory && a[Reloading] >= thrashing*total:
-		worst = Reloading
-	}
-	return worst, a[worst] / total
 }

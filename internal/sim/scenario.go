@@ -110,8 +110,7 @@ type Result struct {
 	Reloads                        int // the loads that followed an eviction
 	Extractions, Evictions         int
 	Circuits                       []CircuitResult // as in Scenario.Circuits
-	Limit                          Limit
-	LimitShare                     float64 // of the GPUs' time, once under way, that went to Limit
+	Limit                          Limit           // what the GPUs mostly waited for; see Diagnose
 }
 
 // PerProof is the makespan over the completed jobs, or zero if there are none.
