@@ -24,7 +24,7 @@ const (
 	kib   = 1 << 10
 	mib   = 1 << 20
 	// defaultBudget holds the largest circuit, but not every key with its working set.
-	defaultBudget = 96 * mib
+	defaultBudget = 128 * mib
 )
 
 // A circuit is a chain of one length. Each link is 333 constraints.
@@ -35,10 +35,10 @@ type circuit struct {
 }
 
 var circuits = map[string]circuit{
-	"large":  {links: 98, partitions: 1, workingSet: 44 * mib},
-	"medium": {links: 49, partitions: 4, workingSet: 36 * mib},
-	"small":  {links: 24, partitions: 1, workingSet: 18 * mib},
-	"urgent": {links: 3, partitions: 1, workingSet: 4 * mib, priority: budget.Critical},
+	"large":  {links: 98, partitions: 1, workingSet: 64 * mib},
+	"medium": {links: 49, partitions: 4, workingSet: 48 * mib},
+	"small":  {links: 24, partitions: 1, workingSet: 30 * mib},
+	"urgent": {links: 3, partitions: 1, workingSet: 6 * mib, priority: budget.Critical},
 }
 
 func circuitIDs() []string { return slices.Sorted(maps.Keys(circuits)) }

@@ -70,13 +70,11 @@ func (p prover) prove(ctx context.Context, req request) ([]proof, error) {
 				return err
 			}
 		}
-		assignment := circuit.assign(req.Secret, g.Partition())
-		g.Synthesized()
 		if err := ctx.Err(); err != nil {
 			return err // the last chance, as gnark cannot be interrupted
 		}
-		g.ProveStarted() // gnark frees nothing early, but the trace shows the phase
-		proofs[g.Partition()], err = proveAndVerify(k, system, assignment)
+		// All of gnark's work is on the CPU and it frees nothing early, so the grant stays in its first phase.
+		proofs[g.Partition()], err = proveAndVerify(k, system, circuit.assign(req.Secret, g.Partition()))
 		return err
 	})
 	return proofs, err
