@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/headroom-go/headroom/admit"
+	"github.com/headroom-go/headroom/budget"
 	lt "github.com/headroom-go/headroom/internal/ledgertest"
 )
 
@@ -123,5 +124,24 @@ func TestFailingAllocatorCostsNoneOfTheWorkingSet(t *testing.T) {
 		_, err = g.Buffer(100)
 		lt.Mentions(t, err, "returned 90 bytes")
 		r.fill(g.Buffer, 80)
+	})
+}
+
+func TestBuffersPooledInTheReserveDoNotAdmitOrdinaryWork(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, r *rig) {
+		r.cfg.TotalBudget = 400
+		r.cfg.Circuits[tiny] = admit.Circuit{SRSFile: "tiny.params", SRSSize: 100, WorkingSet: 100, Partitions: 1, Priority: budget.Critical}
+		r.withSRS(tiny).open()
+		g := r.grant(tiny)
+		r.fill(g.Buffer, 100)
+		g.Release()
+		daemon := r.hold(200).Value()
+		h, err := r.Submit(admit.Job{Circuit: tiny, Priority: new(budget.Low)})
+		lt.Is(t, err, nil)
+		ordinary := r.next(h)
+		ordinary.Waits()
+		r.grant(tiny).Release()
+		daemon.Release()
+		ordinary.Value().Release()
 	})
 }

@@ -90,7 +90,7 @@ func (l *Ledger) park(r *record, e *Entry) {
 }
 
 func (l *Ledger) pool(r *record, e *Entry, which int) {
-	e.pool = &r.class.pools[which]
+	e.pool, e.Urgent = &r.class.pools[which], e.Urgent && r.urgent
 	l.park(r, e)
 }
 

@@ -94,10 +94,14 @@ func (l *Ledger) price(a *ask, w *Waiter) {
 	}
 	uncovered := a.Bytes
 	for i, pool := range w.Class.pools {
-		if n := len(pool); n > 0 && pool[n-1].Size <= uncovered {
-			a.buffers[i] = pool[n-1]
-			uncovered -= pool[n-1].Size
-			a.cost -= pool[n-1].Size
+		if len(pool) == 0 {
+			continue
+		}
+		// Buffers that lie in the reserve cannot pay for ordinary work.
+		if e := pool[len(pool)-1]; e.Size <= uncovered && (w.urgent() || !e.Urgent) {
+			a.buffers[i] = e
+			uncovered -= e.Size
+			a.cost -= e.Size
 		}
 	}
 }
