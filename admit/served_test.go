@@ -280,3 +280,18 @@ func TestExtractionForACriticalCircuitLeavesItsReserveAlone(t *testing.T) {
 		lt.Pass(time.Minute)
 	})
 }
+
+func TestExtractionThatDoesNotFitBesideTheDaemonIsPutOff(t *testing.T) {
+	bubble(t, 100, func(_ *testing.T, r *rig) {
+		r.withSRS(snap).open(admit.WithExtractor(func(context.Context, string, io.Writer) error {
+			r.note("extract")
+			return nil
+		}))
+		daemon := r.hold(30 * gib).Value()
+		r.finish(r.start("a", snap))
+		r.saw(0, "extract")
+		daemon.Release()
+		r.grant(snap).Release()
+		r.saw(1, "extract")
+	})
+}

@@ -119,7 +119,11 @@ func (l *Ledger) takesWant(a *ask) bool {
 		// Urgent work does not wait for memory that only later jobs will gain from.
 		return Sum(a.cost, a.Want.Size, a.Build, l.dirty) <= l.room(false)
 	}
-	return Sum(a.Bytes, a.Need.bytes(), a.Want.bytes(), a.Build) <= l.capacityNow(a.w.urgent())
+	most := l.capacityNow(a.w.urgent())
+	if a.Build > 0 {
+		most -= l.used - l.cached - l.running // these holders may never release, and a later grant can build
+	}
+	return Sum(a.Bytes, a.Need.bytes(), a.Want.bytes(), a.Build) <= most
 }
 
 // admit grants a, or starts what will let it be granted and returns why it waits.
