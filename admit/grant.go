@@ -57,7 +57,7 @@ func (h *Handle) start(granted ledger.Grant) *Grant {
 		cc.counts.waits.observe(granted.Taken - h.waiter.Since())
 	}
 	if cc.estimate.Cautious() {
-		cc.c.watcher.wake()
+		cc.c.watcher.hurry()
 	}
 	return g
 }

@@ -21,9 +21,9 @@ const (
 // watcher is the state of the controller's one background goroutine, which drives the
 // monitor and does all the logging about it, so that no lock is held around a log handler.
 type watcher struct {
-	kick, quit chan struct{}
-	done       sync.WaitGroup
-	dozing     atomic.Bool
+	kick, quit   chan struct{}
+	done         sync.WaitGroup
+	dozing, slow atomic.Bool // it sleeps as if nothing ran; or longer than a new circuit allows
 
 	turn      [2]uint64
 	turnSince time.Duration
@@ -35,6 +35,13 @@ type watcher struct {
 // rouse ends a doze, because there is work to watch.
 func (w *watcher) rouse() {
 	if w.dozing.Load() && w.dozing.Swap(false) {
+		w.wake()
+	}
+}
+
+// hurry ends a long sleep, because a partition that must be measured has started.
+func (w *watcher) hurry() {
+	if w.slow.Load() && w.slow.Swap(false) {
 		w.wake()
 	}
 }
@@ -80,6 +87,7 @@ func (c *Controller) startWatching() {
 				var idle bool
 				next, idle = c.monitor.Tick()
 				w.dozing.Store(idle)
+				w.slow.Store(next > monitor.Fastest)
 				if err := c.monitor.Err(); err != nil && !probeFailed {
 					probeFailed = true
 					c.log.Warn("cannot read memory use; the last reading stands until it can be read again", "error", err)

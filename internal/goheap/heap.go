@@ -3,6 +3,7 @@
 package goheap
 
 import (
+	"math"
 	"runtime/debug"
 	"runtime/metrics"
 	"sync"
@@ -42,8 +43,9 @@ type Collector struct {
 	floor   int64 // the smallest that the heap has been
 	suspect int64 // credited since the last collection, and perhaps garbage
 
-	futile    int // collections in a row that found next to nothing
-	allocs    int64
+	futile    int   // collections in a row that found next to nothing of what was credited
+	credited  int64 // since the last collection
+	allocs    int64 // at the last collection
 	restUntil time.Time
 
 	read func() usage
@@ -63,22 +65,23 @@ func (c *Collector) Collect(credited, total int64) {
 	c.floor = min(c.floor, before.heap)
 	grown := before.heap - c.floor
 	c.suspect = min(c.suspect+min(credited, grown), grown)
+	c.credited += min(credited, math.MaxInt64-c.credited)
 	slack := min(max(total/100, before.all/200, size.MiB), 256*size.MiB)
 	if c.suspect < slack {
 		return
 	}
 	// A program with a large heap of its own and working sets elsewhere would collect at every
 	// release and find nothing. Once that is the pattern, give it a twentieth of the time.
-	start := time.Now()
-	if c.futile >= 3 && start.Before(c.restUntil) && before.allocs-c.allocs < slack {
+	start, trifle := time.Now(), max(slack, c.credited/100)
+	if c.futile >= 3 && start.Before(c.restUntil) && before.allocs-c.allocs < trifle {
 		return
 	}
 	c.free()
 	after := c.read()
-	c.suspect, c.allocs = 0, after.allocs
+	c.suspect, c.credited, c.allocs = 0, 0, after.allocs
 	c.restUntil = start.Add(20 * time.Since(start))
 	// Running partitions may have allocated meanwhile, which hides what was freed.
-	if freed := before.heap - after.heap + after.allocs - before.allocs; freed < slack {
+	if freed := before.heap - after.heap + after.allocs - before.allocs; freed < trifle {
 		c.futile++
 	} else {
 		c.futile = 0

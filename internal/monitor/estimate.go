@@ -32,7 +32,8 @@ type Estimate struct {
 
 	crowd           int64 // the most of its partitions seen at once: a round
 	seen, seenAlone int64 // partitions watched, in quarters
-	clearAt, goodAt time.Duration
+	// When it was last seen with no garbage about; with no load under way either; and alone as well.
+	clearAt, quietAt, aloneAt time.Duration
 
 	running int64 // in the present sample
 	extra   int64 // as the scheduler was last told
@@ -43,7 +44,8 @@ type Estimate struct {
 func (m *Monitor) Watch(c *sched.Circuit, remembered Use) *Estimate {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	e := &Estimate{m: m, circuit: c, use: Use{WorkingSet: c.WorkingSet, Measured: c.WorkingSet}, clearAt: -1, goodAt: -1}
+	e := &Estimate{m: m, circuit: c, use: Use{WorkingSet: c.WorkingSet, Measured: c.WorkingSet}}
+	e.clearAt, e.quietAt, e.aloneAt = -1, -1, -1
 	if remembered.WorkingSet == c.WorkingSet && remembered.Measured >= c.WorkingSet {
 		e.alone, e.known = remembered.Measured-c.WorkingSet, remembered.Settled
 		e.firm = e.alone
@@ -59,10 +61,13 @@ func (m *Monitor) Watch(c *sched.Circuit, remembered Use) *Estimate {
 func (e *Estimate) Cautious() bool { return e != nil && !e.settled.Load() }
 
 // Observe takes a sample for a cautious circuit, whose partition is about to give memory back.
-// It never waits: if a sample is being taken, that one serves.
+// It never waits: if a sample is being taken, or just was, that one serves.
 func (e *Estimate) Observe() {
-	if e.Cautious() && e.m.mu.TryLock() {
-		defer e.m.mu.Unlock()
+	if !e.Cautious() || !e.m.mu.TryLock() {
+		return
+	}
+	defer e.m.mu.Unlock()
+	if e.m.Scheduler.Now()-e.m.sampledAt >= Fastest/4 {
 		e.m.sample()
 	}
 }
@@ -75,9 +80,11 @@ func (e *Estimate) Ended(started, now time.Duration) {
 	}
 	defer e.m.mu.Unlock()
 	switch half := started + (now-started)/2; {
-	case e.goodAt >= half:
+	case e.aloneAt >= half:
 		e.seen += 4
 		e.seenAlone += 4
+	case e.quietAt >= half:
+		e.seen += 2
 	case e.clearAt >= half:
 		e.seen++
 	}
@@ -173,8 +180,11 @@ func (m *Monitor) blame(s *sample, excess, weight int64, quiet bool) {
 		e.crowd = max(e.crowd, e.running)
 		if s.garbage <= noise(weight) {
 			e.clearAt = s.at
+			if quiet {
+				e.quietAt = s.at
+			}
 			if quiet && e == main {
-				e.goodAt = s.at
+				e.aloneAt = s.at
 			}
 		}
 		ws := e.circuit.WorkingSet
@@ -209,13 +219,19 @@ func (m *Monitor) setStray(stray int64) {
 			e.alone, e.guess, e.bound = max(lower(e.alone), e.firm), lower(e.guess), lower(e.bound)
 		}
 		e.firm, e.peakCrowd = e.alone, 0
+		// A neighbour that used less than its estimate may have hidden this circuit's excess,
+		// and on an empty machine the next burst may be all its own.
+		if !e.known && !e.Cautious() {
+			e.seen = 0
+			e.settled.Store(false)
+		}
 	}
 }
 
 // report passes on what is known, when it has changed.
 func (e *Estimate) report() {
 	ws := e.circuit.WorkingSet
-	use := Use{WorkingSet: ws, Measured: ws + e.measured(), Settled: !e.Cautious()}
+	use := Use{WorkingSet: ws, Measured: ws + e.measured(), Settled: e.known && !e.Cautious()}
 	if use != e.use {
 		e.use = use
 		e.m.Learned(e.circuit.ID, use)

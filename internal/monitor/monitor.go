@@ -18,8 +18,10 @@ import (
 )
 
 const (
-	fastest      = 2 * time.Millisecond // between samples, while an unmeasured partition is young
-	busyInterval = 50 * time.Millisecond
+	// Fastest is the time between samples while an unmeasured partition is young. Later ones are further
+	// apart: merely waking up costs a virtual machine some 150 µs.
+	Fastest      = 2 * time.Millisecond
+	busyInterval = 160 * time.Millisecond
 	hostInterval = 100 * time.Millisecond
 	idleInterval = 500 * time.Millisecond
 )
@@ -53,6 +55,7 @@ type Monitor struct {
 	base      int64 // resident memory of the idle process
 	baseHeap  int64
 	stray     int64 // resident beyond that when nothing last ran
+	sampledAt time.Duration
 	unowned   int64 // resident now, or about to be, and charged to no one
 
 	reach   int64 // resident plus the host's room, which this process's own growth does not change
@@ -99,7 +102,10 @@ func (m *Monitor) Tick() (next time.Duration, idle bool) {
 	next = busyInterval
 	for _, h := range s.Holders {
 		if h.Class != nil && !h.Pending && m.estimates[h.Class].Cautious() {
-			next = min(next, max((s.at-h.Admitted)/8, fastest))
+			next = min(next, max((s.at-h.Admitted)/8, Fastest))
+			if s.garbage > noise(h.Bytes) {
+				m.Scheduler.Collect() // it would hide what the partition uses
+			}
 		}
 	}
 	return next, false
@@ -152,6 +158,7 @@ type sample struct {
 
 func (m *Monitor) sample() (sample, bool) {
 	s := sample{Snapshot: m.Scheduler.Snapshot(), at: m.Scheduler.Now()}
+	m.sampledAt = s.at
 	resident, err := m.Resident()
 	if !m.probed(err) {
 		return s, false

@@ -71,7 +71,7 @@ func newMachine(t *testing.T) *machine {
 	var tick func()
 	tick = func() {
 		next, _ := w.m.Tick()
-		w.clock.After(min(next, busyInterval), tick)
+		w.clock.After(min(next, hostInterval/2), tick)
 	}
 	w.clock.Go(tick)
 	t.Cleanup(func() {
@@ -216,6 +216,22 @@ func TestAnOveruserThatWasOnlySeenBesideOthersIsSafeAlone(t *testing.T) {
 	a.wantDone(150)
 	a.wantMeasured(2 * ws)
 	b.wantMeasured(ws) // the blame that it shared is lifted once it has run alone
+	w.wantWithinBudget()
+}
+
+func TestExcessThatANeighbourHidIsMetWithCautionAfterAPause(t *testing.T) {
+	w := newMachine(t)
+	a, b := w.plain(1.5), w.circuit("b", 0.1, ledger.Normal, Use{})
+	for range 100 {
+		b.submit(3)
+		a.submit(1)
+	}
+	b.submit(20)
+	w.clock.Advance(2 * time.Minute)
+	a.wantMeasured(ws)
+	a.submit(50)
+	w.clock.Advance(time.Minute)
+	a.wantMeasured(a.real)
 	w.wantWithinBudget()
 }
 
