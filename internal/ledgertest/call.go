@@ -3,21 +3,27 @@ package ledgertest
 import (
 	"errors"
 	"strings"
-	"testing"
 	"testing/synctest"
 	"time"
 )
 
+// TB is the part of a test, or of a property, that reports a failure.
+type TB interface {
+	Helper()
+	Fatal(args ...any)
+	Fatalf(format string, args ...any)
+}
+
 // A Call is a function that may block, running in a synctest bubble.
 type Call[T any] struct {
-	t     testing.TB
+	t     TB
 	done  chan struct{}
 	value T
 	err   error
 }
 
 // Start runs f until it returns or blocks, so that calls arrive in the order that they are started.
-func Start[T any](t testing.TB, f func() (T, error)) *Call[T] {
+func Start[T any](t TB, f func() (T, error)) *Call[T] {
 	c := &Call[T]{t: t, done: make(chan struct{})}
 	go func() {
 		defer close(c.done)
@@ -65,7 +71,7 @@ func (c *Call[T]) Value() T {
 }
 
 // Mentions requires an error whose text has each of the parts.
-func Mentions(t testing.TB, err error, parts ...string) {
+func Mentions(t TB, err error, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
 		if err == nil || !strings.Contains(err.Error(), part) {
@@ -75,7 +81,7 @@ func Mentions(t testing.TB, err error, parts ...string) {
 }
 
 // Equal requires that what has the wanted value.
-func Equal[T comparable](t testing.TB, what string, got, want T) {
+func Equal[T comparable](t TB, what string, got, want T) {
 	t.Helper()
 	if got != want {
 		t.Fatalf("%s = %v, want %v", what, got, want)
@@ -83,7 +89,7 @@ func Equal[T comparable](t testing.TB, what string, got, want T) {
 }
 
 // Is requires an error that wraps target, or none if target is nil.
-func Is(t testing.TB, err, target error) {
+func Is(t TB, err, target error) {
 	t.Helper()
 	if !errors.Is(err, target) {
 		t.Fatalf("error = %v, want %v", err, target)

@@ -2,6 +2,7 @@
 package ledgertest
 
 import (
+	"flag"
 	"testing"
 
 	"github.com/headroom-go/headroom/internal/ledger"
@@ -23,4 +24,14 @@ func Watch(t testing.TB, l *ledger.Ledger, shut func() error) {
 			t.Errorf("%d bytes are still charged", s.Used)
 		}
 	})
+}
+
+// Seeded runs a package's tests with rapid's seed fixed and its failure files off, unless flags say otherwise.
+func Seeded(m *testing.M) int {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.nofailfile": "true", "rapid.checks": "300"} {
+		if err := flag.Set(name, value); err != nil {
+			panic(err)
+		}
+	}
+	return m.Run()
 }
