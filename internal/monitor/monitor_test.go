@@ -228,7 +228,9 @@ func TestExcessThatANeighbourHidIsMetWithCautionAfterAPause(t *testing.T) {
 	}
 	b.submit(20)
 	w.clock.Advance(2 * time.Minute)
-	a.wantMeasured(ws)
+	if seen := w.s.Fit(a.Circuit).Measured; seen != 0 {
+		t.Fatalf("the neighbour did not hide %s", size.Format(seen))
+	}
 	a.submit(50)
 	w.clock.Advance(time.Minute)
 	a.wantMeasured(a.real)
