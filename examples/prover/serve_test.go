@@ -177,7 +177,7 @@ func TestBadRequestsGetAReason(t *testing.T) {
 		`{"circuit":"split"`:                "unexpected EOF",
 		`{"circuit":"split"}`:               "are required",
 		`{"circuit":7}`:                     "cannot unmarshal number",
-		`{"circut":"split"}`:                "unknown field",
+		`{"kind":"split"}`:                  "unknown field",
 		splitJob + splitJob:                 "text follows",
 		`{"circuit":"splitt","secret":"s"}`: "did you mean",
 	} {
