@@ -49,7 +49,10 @@ func (in simInput) settingsTable(r *sim.Result) report.Table {
 	if n := len(in.Restarts); n > 0 {
 		t.Rows = append(t.Rows, []string{"Restarts", fmt.Sprint(n), string(sim.Recorded)})
 	}
-	for _, c := range in.Circuits {
+	for i, c := range in.Circuits {
+		if r.Circuits[i].Jobs == 0 {
+			continue
+		}
 		times := duration(c.Typical.Synthesis) + " synthesis, " + duration(c.Typical.Proving) + " GPU"
 		if c.Warm {
 			times += ", warm"

@@ -24,6 +24,9 @@ const (
 	porepExtraction = 47 * time.Second
 )
 
+// largest keeps all that a partition needs within a budget of unlimited.
+const largest = unlimited / 8
+
 var (
 	porepWork = Work{Synthesis: 29 * time.Second, Proving: 3600 * time.Millisecond}
 	snapWork  = Work{Synthesis: 18 * time.Second, Proving: 2200 * time.Millisecond}
@@ -52,9 +55,9 @@ func (b *builder) circuit(name string) (int, error) {
 	recorded := slices.IndexFunc(b.trace.Circuits, func(c trace.Circuit) bool { return fold(c.ID) == folded })
 	switch {
 	case recorded >= 0 && configured >= 0:
-		c = b.recordedCircuit(b.trace.Circuits[recorded], b.cfg.Circuits[known[configured]], b.cfg)
+		c = b.recordedCircuit(b.reconfigured(b.trace.Circuits[recorded], known[configured]))
 	case recorded >= 0:
-		c = b.recordedCircuit(b.trace.Circuits[recorded], admit.Circuit{}, &ConfigFile{})
+		c = b.recordedCircuit(b.trace.Circuits[recorded])
 	case configured >= 0:
 		c = b.configuredCircuit(known[configured])
 	default:
@@ -63,8 +66,8 @@ func (b *builder) circuit(name string) (int, error) {
 		}
 		return 0, unknownCircuit(name, known)
 	}
-	if c.WorkingSet == 0 {
-		return 0, fmt.Errorf("circuit %q has a working set of 0 bytes", c.ID)
+	if c.WorkingSet < 1 || max(c.WorkingSet, c.SRSBytes, c.PCEBytes, c.ExtractionSet) > largest {
+		return 0, fmt.Errorf("circuit %q: its working set must be at least 1 byte, and no size more than %s", c.ID, size.Format(largest))
 	}
 
 	c.HasSRS, c.Warm, c.Speedup = true, b.flags.Warm, sched.Speedup
@@ -128,30 +131,31 @@ func (b *builder) fileSize(name string) (int64, bool) {
 	return info.Size(), true
 }
 
-// recordedCircuit is rec with the keys that cfg gives for it. Files are not looked at:
+// reconfigured is rec with the keys that the config gives for it. Files are not looked at:
 // the recorded size is that of the loaded value, which may not be its file's.
-func (b *builder) recordedCircuit(rec trace.Circuit, spec admit.Circuit, cfg *ConfigFile) Circuit {
-	gives := func(name string) bool { return cfg.gives("circuits", rec.ID, name) }
-	bytes := func(name string, configured, recorded int64) int64 {
-		if gives(name) {
-			return configured
-		}
-		return recorded
+func (b *builder) reconfigured(rec trace.Circuit, id string) trace.Circuit {
+	spec, def := b.cfg.Circuits[id], admit.DefaultConfig().Circuits[id]
+	override(&rec.SRSBytes, key(b.cfg, spec.SRSSize, def.SRSSize, "circuits", id, "srs_size"))
+	override(&rec.PCEBytes, key(b.cfg, spec.PCESize, def.PCESize, "circuits", id, "pce_size"))
+	override(&rec.WorkingSet, key(b.cfg, spec.WorkingSet, def.WorkingSet, "circuits", id, "working_set"))
+	override(&rec.EarlyRelease, key(b.cfg, spec.EarlyRelease, def.EarlyRelease, "circuits", id, "early_release"))
+	override(&rec.ExtractionSet, key(b.cfg, spec.ExtractionSet, def.ExtractionSet, "circuits", id, "extraction_set"))
+	override(&rec.Partitions, key(b.cfg, spec.Partitions, def.Partitions, "circuits", id, "partitions"))
+	override(&rec.Priority, key(b.cfg, spec.Priority, def.Priority, "circuits", id, "priority"))
+	return rec
+}
+
+func override[T any](v *T, c choice[T]) {
+	if c.given {
+		*v = c.value
 	}
-	if gives("partitions") {
-		rec.Partitions = spec.Partitions
-	}
-	if gives("priority") {
-		rec.Priority = spec.Priority
-	}
+}
+
+func (b *builder) recordedCircuit(rec trace.Circuit) Circuit {
 	c := Circuit{
-		Spec: sched.Spec{
-			ID: rec.ID, Priority: ledger.Priority(rec.Priority),
-			WorkingSet:    bytes("working_set", spec.WorkingSet, rec.WorkingSet),
-			ExtractionSet: bytes("extraction_set", spec.ExtractionSet, rec.ExtractionSet),
-		},
-		Files:        sched.Files{SRSBytes: bytes("srs_size", spec.SRSSize, rec.SRSBytes), PCEBytes: bytes("pce_size", spec.PCESize, rec.PCEBytes)},
-		EarlyRelease: bytes("early_release", spec.EarlyRelease, rec.EarlyRelease), Partitions: rec.Partitions,
+		Spec:         sched.Spec{ID: rec.ID, WorkingSet: rec.WorkingSet, ExtractionSet: rec.ExtractionSet, Priority: ledger.Priority(rec.Priority)},
+		Files:        sched.Files{SRSBytes: rec.SRSBytes, PCEBytes: rec.PCEBytes},
+		EarlyRelease: rec.EarlyRelease, Partitions: rec.Partitions,
 	}
 	switch {
 	case rec.PCEFile, b.trace.Source == trace.JobLines && !rec.Extractor && c.PCEBytes > 0:

@@ -47,9 +47,12 @@ func keysOf(path string) map[string]bool {
 	return keys
 }
 
-// gives reports whether the file has a key. If its keys are not known, it counts as having all.
-func (c *ConfigFile) gives(path ...string) bool {
-	return c.loaded && (c.keys == nil || c.keys[keyName(path)])
+// key is a setting as the config has it. If the keys are not known, it is given unless it is the default.
+func key[T comparable](c *ConfigFile, value, byDefault T, path ...string) choice[T] {
+	if c.keys == nil {
+		return choice[T]{value, value != byDefault}
+	}
+	return choice[T]{value, c.keys[keyName(path)]}
 }
 
 func keyName(path []string) string {

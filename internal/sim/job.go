@@ -155,7 +155,7 @@ func (p *partition) synthesized() {
 }
 
 func (m *machine) feedGPUs() {
-	for m.gpusBusy < m.s.GPUs && len(m.gpuQueue) > 0 {
+	for m.gpusBusy < m.s.GPUs && m.gpuQueue.Len() > 0 {
 		p := m.gpuQueue.pop()
 		m.gpusBusy++
 		m.proving += float64(p.work.Proving)

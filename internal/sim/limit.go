@@ -76,8 +76,10 @@ type Diagnosis struct {
 // Diagnose checks what r, a result of s, waited for by running again with more of it. A queue
 // for memory proves nothing: with more, the same partitions may only queue for something else.
 func Diagnose(s *Scenario, r *Result) (Diagnosis, error) {
-	if r.Rejected > 0 {
-		return Diagnosis{Limit: r.Limit}, nil // more memory would run other jobs
+	// More memory would run the rejected jobs too, and a very long run is not worth repeating.
+	const longest = 200_000 // partitions
+	if r.Rejected > 0 || r.Partitions > longest {
+		return Diagnosis{Limit: r.Limit}, nil
 	}
 	ample := *s
 	ample.Budget = r.Budget

@@ -60,7 +60,7 @@ func fitContention(spans []span, groups []int, prior float64) (float64, bool) {
 		fewest = 8      // degrees of freedom
 		noise  = 1e-3   // differences smaller than this fraction mean nothing
 		// A likelihood ratio that chance reaches less than once in a thousand times.
-		clear = 12
+		convincing = 12
 	)
 	spans = spans[:min(len(spans), enough)]
 	edges := edgesOf(spans)
@@ -95,7 +95,7 @@ func fitContention(spans []span, groups []int, prior float64) (float64, bool) {
 			}
 		}
 	}
-	if float64(freedom)*math.Log(atPrior/least) < clear {
+	if float64(freedom)*math.Log(atPrior/least) < convincing {
 		return prior, false
 	}
 	return float64(best) / 1000, true

@@ -98,15 +98,15 @@ func within(r *Result) time.Duration { return clamp(float64(r.PerProof()) * (1 +
 
 // bounds returns the least budget that fits every circuit, and one that fills every slot and GPU.
 func bounds(s *Scenario, free *Result) (low, high int64) {
-	var files, largest int64
+	var files, each int64
 	for i, c := range free.Circuits {
 		if c.Jobs > 0 {
-			low, largest = max(low, c.Fit.Least), max(largest, s.Circuits[i].WorkingSet)
+			low, each = max(low, c.Fit.Least), max(each, s.Circuits[i].WorkingSet)
 			files = ledger.Sum(files, c.Fit.SRSBytes, c.Fit.PCEBytes)
 		}
 	}
 	low = min(low, unlimited)
-	full := float64(files) + float64(free.Reserve) + float64(float64(largest)*(float64(s.Slots)+float64(s.GPUs)))
+	full := float64(files) + float64(free.Reserve) + float64(float64(each)*(float64(s.Slots)+float64(s.GPUs)))
 	return low, max(low, int64(min(full, float64(free.Peak))))
 }
 

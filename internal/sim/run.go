@@ -128,6 +128,7 @@ func (m *machine) live(begins time.Duration, resizes []trace.Resize) error {
 func (m *machine) boot() (err error) {
 	s := m.s
 	m.cpu, m.disk.share = newShare(&m.clock, s.Contention), newShare(&m.clock, 1)
+	m.gpuQueue.before = (*partition).before
 	m.sched, err = sched.New(sched.Settings{
 		Total: s.Budget, Reserve: s.Reserve, Mode: s.Mode, Slots: s.Slots, MaxJobs: s.MaxJobs,
 		MinIdle: s.MinIdle, MaxBypass: s.MaxBypass, Runtime: &m.clock,

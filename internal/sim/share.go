@@ -49,13 +49,13 @@ const unarmed = time.Duration(math.MaxInt64)
 
 func newShare(clock *vtime.Clock, contention float64) *share {
 	s := &share{clock: clock, contention: contention, armed: unarmed}
-	s.tick = s.finishDue
+	s.tick, s.tasks.before = s.finishDue, (*task).before
 	return s
 }
 
 // start calls t.then once t has had as much as it would get in the time alone, by itself.
 func (s *share) start(t *task, alone time.Duration) {
-	if n := len(s.tasks); n == 0 {
+	if n := s.tasks.Len(); n == 0 {
 		s.done = 0
 	} else {
 		s.done += float64(s.clock.Now()-s.updated) / slowdown(s.contention, n)
@@ -68,7 +68,7 @@ func (s *share) start(t *task, alone time.Duration) {
 
 func (s *share) arm() {
 	s.updated = s.clock.Now()
-	s.due = s.updated + clamp(max(s.tasks[0].end-s.done, 0)*slowdown(s.contention, len(s.tasks)))
+	s.due = s.updated + clamp(max(s.tasks.items[0].end-s.done, 0)*slowdown(s.contention, s.tasks.Len()))
 	if s.due < s.armed {
 		s.armed = s.due
 		s.clock.At(s.due, s.tick)
@@ -88,24 +88,27 @@ func (s *share) finishDue() {
 	}
 	t := s.tasks.pop()
 	s.done = max(s.done, t.end)
-	if len(s.tasks) > 0 {
+	if s.tasks.Len() > 0 {
 		s.arm()
 	}
 	t.then()
 }
 
 // A queue is a heap, for container/heap.
-type queue[T interface{ before(T) bool }] []T
+type queue[T any] struct {
+	items  []T
+	before func(a, b T) bool
+}
 
-func (q queue[T]) Len() int           { return len(q) }
-func (q queue[T]) Less(i, j int) bool { return q[i].before(q[j]) }
-func (q queue[T]) Swap(i, j int)      { q[i], q[j] = q[j], q[i] }
-func (q *queue[T]) Push(v any)        { *q = append(*q, v.(T)) }
-func (q *queue[T]) pop() T            { return heap.Pop(q).(T) }
+func (q *queue[T]) Len() int           { return len(q.items) }
+func (q *queue[T]) Less(i, j int) bool { return q.before(q.items[i], q.items[j]) }
+func (q *queue[T]) Swap(i, j int)      { q.items[i], q.items[j] = q.items[j], q.items[i] }
+func (q *queue[T]) Push(v any)         { q.items = append(q.items, v.(T)) }
+func (q *queue[T]) pop() T             { return heap.Pop(q).(T) }
 
 func (q *queue[T]) Pop() any {
-	last := len(*q) - 1
-	v := (*q)[last]
-	*q = (*q)[:last]
+	last := len(q.items) - 1
+	v := q.items[last]
+	q.items = q.items[:last]
 	return v
 }

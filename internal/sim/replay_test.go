@@ -1,0 +1,186 @@
+package sim
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/headroom-go/headroom/admit"
+	"github.com/headroom-go/headroom/internal/report"
+	"github.com/headroom-go/headroom/internal/sched"
+	"github.com/headroom-go/headroom/internal/size"
+	"github.com/headroom-go/headroom/internal/trace"
+)
+
+// A daemon is a real controller whose work is pauses.
+type daemon struct {
+	budgetMiB                     int64
+	gpus                          int
+	noSynthesized, noProveStarted bool
+	extracts, preloads, badPCE    bool
+}
+
+// record runs jobs of two circuits, and returns the trace.
+func (d daemon) record(t *testing.T) string {
+	cfg := admit.DefaultConfig()
+	cfg.TotalBudget, cfg.Adaptive, cfg.SynthesisSlots, cfg.ParamCache = d.budgetMiB*size.MiB, false, 4, t.TempDir()
+	cfg.Circuits = map[string]admit.Circuit{}
+	for _, id := range []string{"a", "b"} {
+		cfg.Circuits[id] = admit.Circuit{
+			SRSFile: id + ".params", PCEFile: id + ".pce", PCESize: 10 * size.MiB,
+			WorkingSet: 10 * size.MiB, EarlyRelease: 8 * size.MiB, Partitions: 5,
+		}
+		check(t, os.WriteFile(filepath.Join(cfg.ParamCache, id+".params"), nil, 0o600))
+		if !d.extracts {
+			check(t, os.WriteFile(filepath.Join(cfg.ParamCache, id+".pce"), nil, 0o600))
+		}
+	}
+	loader := func(mib int64, err error) *admit.Loader[bool] {
+		return &admit.Loader[bool]{
+			Size: func(admit.File) int64 { return mib * size.MiB },
+			Load: func(context.Context, admit.File) (bool, error) {
+				time.Sleep(time.Duration(mib) * 100 * time.Millisecond)
+				return true, err
+			},
+		}
+	}
+	pce := loader(10, nil)
+	if d.badPCE {
+		pce = loader(10, io.ErrUnexpectedEOF)
+	}
+
+	var out bytes.Buffer
+	synctest.Test(t, func(t *testing.T) {
+		c, err := admit.Open(cfg, admit.WithTrace(&out), admit.WithLogger(slog.New(slog.DiscardHandler)),
+			admit.WithSRSLoader(loader(40, nil)), admit.WithPCELoader(pce),
+			admit.WithExtractor(func(context.Context, string, io.Writer) error { time.Sleep(15 * time.Second); return nil }))
+		check(t, err)
+		if d.preloads {
+			check(t, c.Preload(t.Context(), "a"))
+		}
+		gpus := make(chan struct{}, d.gpus)
+		prove := func(ctx context.Context, g *admit.Grant) error {
+			synthesis := 9 * time.Second
+			if _, ok := pce.From(g); ok {
+				synthesis = 6 * time.Second
+			}
+			if time.Sleep(synthesis); !d.noSynthesized {
+				g.Synthesized()
+			}
+			if gpus <- (struct{}{}); !d.noProveStarted {
+				g.ProveStarted()
+			}
+			time.Sleep(time.Second)
+			<-gpus
+			return ctx.Err()
+		}
+		var jobs sync.WaitGroup
+		for i := range 12 {
+			time.Sleep(1700 * time.Millisecond)
+			jobs.Go(func() {
+				if err := c.Run(t.Context(), admit.Job{Circuit: string("aab"[i%3])}, prove); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		jobs.Wait()
+		check(t, c.Close())
+	})
+	return out.String()
+}
+
+func wantNear(t *testing.T, got, want time.Duration, tolerance float64) {
+	t.Helper()
+	if math.Abs(got.Seconds()/want.Seconds()-1) > tolerance {
+		t.Errorf("the replay takes %v, and the real run %v", got, want)
+	}
+}
+
+func TestARecordedRunReplaysWithItsDurationAndLoads(t *testing.T) {
+	for name, d := range map[string]daemon{
+		"with evictions":       {budgetMiB: 85, gpus: 1},
+		"with room":            {budgetMiB: 400, gpus: 1},
+		"with two GPUs":        {budgetMiB: 400, gpus: 2},
+		"with extractions":     {budgetMiB: 400, gpus: 1, extracts: true},
+		"with a preload":       {budgetMiB: 85, gpus: 1, preloads: true},
+		"with a bad PCE":       {budgetMiB: 400, gpus: 1, badPCE: true},
+		"without Synthesized":  {budgetMiB: 400, gpus: 1, noSynthesized: true},
+		"without ProveStarted": {budgetMiB: 85, gpus: 1, noProveStarted: true},
+		"without either":       {budgetMiB: 400, gpus: 1, noSynthesized: true, noProveStarted: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			lines := d.record(t)
+			recorded, err := trace.Read(strings.NewReader(lines), name)
+			check(t, err)
+			s := build(t, lines, nil, Flags{})
+			r := runOf(t, s)
+			wantNear(t, r.Makespan, recorded.Duration, 0.03)
+			loads := 0
+			for _, l := range recorded.Loads {
+				if l.Err == "" && l.Start >= recorded.Jobs[0].At {
+					loads++
+				}
+			}
+			if r.SRSLoads+r.PCELoads+r.Extractions != loads || r.Evictions != len(recorded.Evictions) || r.Completed != 12 || s.GPUs != d.gpus {
+				t.Errorf("got %+v on %d GPUs; recorded were %d loads and %d evictions", r, s.GPUs, loads, len(recorded.Evictions))
+			}
+		})
+	}
+}
+
+func TestARecordingPredictsARunAtAnotherBudget(t *testing.T) {
+	lines := daemon{budgetMiB: 400, gpus: 1}.record(t)
+	for _, mib := range []int64{85, 140} {
+		actual, err := trace.Read(strings.NewReader(daemon{budgetMiB: mib, gpus: 1}.record(t)), "actual")
+		check(t, err)
+		wantNear(t, simulate(t, lines, Flags{Budget: mib * size.MiB}).Makespan, actual.Duration, 0.1)
+	}
+}
+
+func TestSlowingIsFittedAndTakenOutOfRecordedTimes(t *testing.T) {
+	for _, contention := range []float64{0, 0.4, 1} {
+		s := build(t, jobLine(porep, 0)+jobLine(wpost, 20)+jobLine(porep, 50)+jobLine(wpost, 2000), nil, Flags{Slots: 4, Warm: true})
+		s.Contention = contention
+		var page report.Run
+		_, err := Run(s, Watch{Page: &page})
+		check(t, err)
+		var lines string
+		for seq, j := range page.Jobs {
+			lines += fmt.Sprintf(`{"type":"job","circuit":%q,"at_ms":%d,"seq":%d}`+"\n", j.Circuit, j.Arrived.Milliseconds(), seq)
+			for i, p := range j.Partitions {
+				lines += fmt.Sprintf(`{"type":"partition","seq":%d,"index":%d,"admitted_ms":%[3]d,"started_ms":%[3]d,"synthesized_ms":%d,"prove_started_ms":%d,"ended_ms":%d,"pce":true}`+"\n",
+					seq, i, p.Started.Milliseconds(), p.Synthesized.Milliseconds(), p.GPUStarted.Milliseconds(), p.Ended.Milliseconds())
+			}
+		}
+		replay := build(t, lines, nil, Flags{})
+		if replay.Contention != contention {
+			t.Errorf("the contention is fitted as %v, want %v", replay.Contention, contention)
+		}
+		wantSeconds(t, "synthesis alone", replay.Circuits[0].Typical.Synthesis, 29)
+	}
+}
+
+func TestADaemonLogGivesItsJobsAndIsNotFittedTo(t *testing.T) {
+	logs, _ := filepath.Glob("../cuzklog/testdata/daemon-synthetic-*.log")
+	if len(logs) != 2 {
+		t.Fatalf("found %q", logs)
+	}
+	for _, path := range logs {
+		log, err := os.ReadFile(path)
+		check(t, err)
+		s := build(t, string(log), nil, Flags{})
+		if r := runOf(t, s); r.Completed != 3 || r.Partitions != 21 || s.Contention != sched.Contention || s.Circuits[0].TimesFrom != Recorded {
+			t.Errorf("%s: %+v", path, r)
+		}
+	}
+}
