@@ -114,6 +114,14 @@ func TestAbandonedJobsStopWhereTheyDidAndOthersRunInFull(t *testing.T) {
 	wantSeconds(t, "the makespan", r.Makespan, 5+1)
 }
 
+func TestAnUnmeasuredCircuitIsScaledFromAMeasuredOne(t *testing.T) {
+	const model = `{"type":"circuit","id":"snap-32g","srs_bytes":100,"working_set_bytes":600,"partitions":2}` + "\n"
+	c := build(t, tiny+model+numbered(1, 0)+timed(1, 0, 0)+jobLine(snap, 1), nil, Flags{}).Circuits[1]
+	if c.TimesFrom != Scaled || c.Typical.Proving != 3*time.Second {
+		t.Errorf("got %+v", c)
+	}
+}
+
 func TestARestartEmptiesTheCachesOnceTheJobsBeforeItAreDone(t *testing.T) {
 	life := tiny + numbered(1, 0) + timed(1, 0, 0) // two partitions, of which the second was cut off
 	r := simulate(t, life+life, Flags{Slots: 1})

@@ -43,6 +43,10 @@ func scale(d time.Duration, n, per int64) time.Duration {
 	return clamp(float64(d) * float64(n) / float64(per))
 }
 
+func (w Work) scaled(n, per int64) Work {
+	return Work{scale(w.Synthesis, n, per), scale(w.Proving, n, per), w.Shape}
+}
+
 // circuit returns the index of the named circuit, which it adds at its first use.
 func (b *builder) circuit(name string) (int, error) {
 	folded := fold(name)
@@ -76,10 +80,9 @@ func (b *builder) circuit(name string) (int, error) {
 	}
 	c.Extraction = scale(porepExtraction, c.PCEBytes, porepPCE)
 	c.Typical, c.TimesFrom = builtinWork[folded], Default
-	if c.Typical == (Work{}) {
-		c.TimesFrom = Scaled
-		c.Typical.Synthesis = scale(porepWork.Synthesis, c.WorkingSet, porepWorkingSet)
-		c.Typical.Proving = scale(porepWork.Proving, c.WorkingSet, porepWorkingSet)
+	// A recording may use a built-in name for a scale model.
+	if c.Typical == (Work{}) || recorded >= 0 && c.WorkingSet < admit.DefaultConfig().Circuits[folded].WorkingSet/2 {
+		c.Typical, c.TimesFrom = porepWork.scaled(c.WorkingSet, porepWorkingSet), Scaled
 	}
 	b.index[folded], b.Circuits = len(b.Circuits), append(b.Circuits, c)
 	return b.index[folded], nil

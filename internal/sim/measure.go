@@ -37,7 +37,7 @@ func (b *builder) measure() (gpus int) {
 	for _, c := range b.Circuits {
 		switch {
 		case c.TimesFrom == Scaled:
-			b.warn("circuit %q has no measured times, so PoRep's are scaled to its working set: replay a recording for real ones", c.ID)
+			b.warn("circuit %q has no measured times, so they are guessed from its working set: replay a recording for real ones", c.ID)
 		case c.Typical.NoGPU:
 			b.warn("circuit %q was recorded without Grant.ProveStarted, so any wait for a GPU is replayed as work", c.ID)
 		case c.Typical.KeepsSlot:
@@ -140,6 +140,7 @@ func (b *builder) measureTypical(samples []sample) {
 			proving[i].add(s.Proving)
 		}
 	}
+	best := 0
 	for i := range b.Circuits {
 		c := &b.Circuits[i]
 		if synthesis[i].count > 0 {
@@ -147,6 +148,15 @@ func (b *builder) measureTypical(samples []sample) {
 		}
 		if proving[i].count > 0 {
 			c.Typical.Proving = proving[i].Mean()
+		}
+		if synthesis[i].count > synthesis[best].count {
+			best = i
+		}
+	}
+	// A circuit measured on this machine is a better guide than PoRep.
+	for i, guide := 0, b.Circuits[best]; i < len(b.Circuits) && guide.TimesFrom == Recorded; i++ {
+		if c := &b.Circuits[i]; c.TimesFrom == Scaled {
+			c.Typical = guide.Typical.scaled(c.WorkingSet, guide.WorkingSet)
 		}
 	}
 }

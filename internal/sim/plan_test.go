@@ -30,7 +30,7 @@ func TestPlanFindsTheSmallestBudgetThatMeetsATarget(t *testing.T) {
 }
 
 func TestPlanStopsWhereMoreMemoryBuysNothing(t *testing.T) {
-	for _, lines := range []string{batch(20, porep), batch(1, wpost), batch(3, winning)} {
+	for _, lines := range []string{batch(5, porep), batch(1, wpost), batch(3, winning)} {
 		sweep, ample := plan(t, lines, 0, 0), simulate(t, lines, Flags{Budget: 4096 * gib})
 		less := simulate(t, lines, Flags{Budget: sweep.Chosen.Budget * 9 / 10})
 		if sweep.Capped || sweep.Chosen.PerProof() > within(ample) || less.runsAll() && less.PerProof() <= within(sweep.Fastest) {

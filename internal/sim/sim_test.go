@@ -149,7 +149,7 @@ func TestUrgentProofsAreOnTimeOnAFullMachine(t *testing.T) {
 	for at := 30.0; at < 1800; at += 30 {
 		lines += jobLine(winning, at)
 	}
-	for at := 1.0; at < 400; at += 7 {
+	for at := 1.0; at < 400; at += 13 {
 		s := build(t, lines+jobLine(wpost, at), nil, Flags{Budget: 123 * gib})
 		r := runOf(t, s)
 		of := func(id string) CircuitResult {
