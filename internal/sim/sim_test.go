@@ -111,6 +111,7 @@ func TestPublishedTimesAreMetWithin5Percent(t *testing.T) {
 		{20, 10, []float64{38.5}},
 		{20, 14, []float64{37.8}},
 		{20, 16, []float64{38.4}},
+		{1, 20, []float64{69.3}},
 	} {
 		r := simulate(t, batch(row.proofs, porep), Flags{Budget: size.TiB, Slots: row.slots, Warm: true, Mode: sched.Always})
 		for _, want := range row.published {
