@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -40,6 +41,7 @@ var errSoakFault = errors.New("injected fault")
 type footprint struct {
 	goroutines, descriptors, mappings int
 	offHeap, resident                 int64
+	liveHeap, goRuntime               int64 // the second is all that the Go runtime holds
 }
 
 func readFootprint() footprint {
@@ -47,7 +49,17 @@ func readFootprint() footprint {
 	fds, _ := os.ReadDir("/proc/self/fd")
 	maps, _ := os.ReadFile("/proc/self/maps")
 	resident, _ := host.Resident()
-	return footprint{runtime.NumGoroutine(), len(fds), bytes.Count(maps, []byte("\n")), offheap.Mapped(), resident}
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return footprint{
+		runtime.NumGoroutine(), len(fds), bytes.Count(maps, []byte("\n")),
+		offheap.Mapped(), resident, int64(m.HeapAlloc), int64(m.Sys - m.HeapReleased),
+	}
+}
+
+func underRaceDetector() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
 func TestSoakEndsWhereItBegan(t *testing.T) {
@@ -75,9 +87,12 @@ func TestSoakEndsWhereItBegan(t *testing.T) {
 	goleak.VerifyNone(t, goroutines)
 	after := readFootprint()
 	t.Logf("before %+v\nafter  %+v", before, after)
-	// The runtime keeps each thread that it starts, with its stack, so mappings and RSS have some slack.
 	if after.descriptors > before.descriptors || after.offHeap != before.offHeap ||
-		after.mappings > before.mappings+64 || after.resident > before.resident+32*size.MiB {
+		after.liveHeap > before.liveHeap+size.MiB || after.goRuntime > before.goRuntime+16*size.MiB {
+		t.Error("something has leaked")
+	}
+	// The race detector's own memory grows with every goroutine that has ever run.
+	if !underRaceDetector() && (after.mappings > before.mappings+32 || after.resident > before.resident+16*size.MiB) {
 		t.Error("the process has grown")
 	}
 }
