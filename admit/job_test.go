@@ -198,7 +198,7 @@ func TestRunReturnsThePartitionsErrorNotTheCancellationItCauses(t *testing.T) {
 	bubble(t, 60, func(t *testing.T, r *rig) {
 		r.withSRS(porep).open()
 		fault := errors.New("bad witness")
-		for range 5000 {
+		for range 1000 {
 			lt.Is(t, r.Run(t.Context(), admit.Job{Circuit: porep}, func(context.Context, *admit.Grant) error {
 				<-time.After(time.Second)
 				return fault

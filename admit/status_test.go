@@ -90,6 +90,7 @@ func TestRecordedTraceReadsBack(t *testing.T) {
 		var out bytes.Buffer
 		r.withSRS(porep, snap).open(admit.WithTrace(&out))
 		r.finish(r.start("a\n", porep), r.start("b", snap))
+		lt.Equal(t, "counts", r.circuit(snap).Jobs, admit.JobCounts{Done: 1})
 		lt.Is(t, r.Close(), nil)
 		for kind, n := range map[string]int{"job": 2, "partition": 26, "load": 2, "eviction": 1} {
 			lt.Equal(t, kind+" records", strings.Count(out.String(), fmt.Sprintf(`"type":%q`, kind)), n)

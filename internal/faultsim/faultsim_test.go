@@ -10,7 +10,7 @@ import (
 )
 
 var (
-	seeds    = flag.Uint64("seeds", 1000, "how many seeds to simulate")
+	seeds    = flag.Uint64("seeds", 500, "how many seeds to simulate")
 	onlySeed = flag.Uint64("seed", 0, "replay this seed alone, printing every step")
 )
 

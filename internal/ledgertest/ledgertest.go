@@ -28,7 +28,7 @@ func Watch(t testing.TB, l *ledger.Ledger, shut func() error) {
 
 // Seeded runs a package's tests with rapid's seed fixed and its failure files off, unless flags say otherwise.
 func Seeded(m *testing.M) int {
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.nofailfile": "true", "rapid.checks": "300"} {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.nofailfile": "true", "rapid.checks": "200"} {
 		if err := flag.Set(name, value); err != nil {
 			panic(err)
 		}

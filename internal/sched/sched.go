@@ -18,7 +18,7 @@ const (
 	// Contention is how much longer synthesis takes for each other one beside it, as a
 	// fraction of its time alone. docs/simulator.md says how it was fitted.
 	Contention = 0.026
-	// AutoReserve, as Settings.Reserve, covers the critical circuits that can be served.
+	// AutoReserve is the Settings.Reserve that covers the critical circuits that can be served.
 	AutoReserve = -1
 )
 
