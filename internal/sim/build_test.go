@@ -148,9 +148,22 @@ func TestGPUsAreCountedByOverlapButNotByHandovers(t *testing.T) {
 		for i := range time.Duration(50) {
 			spans = append(spans, span{i * step, i*step + 100})
 		}
-		if got := devices(spans); got != want {
+		if got := devices(spans, nil); got != want {
 			t.Errorf("got %d, want %d", got, want)
 		}
+	}
+}
+
+func TestStalledReleasesAreNoSecondGPUWhilePartitionsQueue(t *testing.T) {
+	var proofs, waits []span
+	for i := range time.Duration(50) {
+		proofs, waits = append(proofs, span{i * 100, i*100 + 100}), append(waits, span{0, i * 100})
+		if i%10 == 0 {
+			proofs[i].to += 90
+		}
+	}
+	if queued, free := devices(proofs, waits), devices(proofs, nil); queued != 1 || free != 2 {
+		t.Errorf("got %d with a queue and %d without, want 1 and 2", queued, free)
 	}
 }
 

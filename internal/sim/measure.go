@@ -18,7 +18,7 @@ type sample struct {
 
 // measure replaces the built-in times by the trace's, and returns how many GPUs that shows, or 0.
 func (b *builder) measure() (gpus int) {
-	samples, syntheses, proofs := b.samples()
+	samples, syntheses, waits, proofs := b.samples()
 	b.Contention, b.From.Contention = sched.Contention, Default
 	// cuzk runs on the kind of machine that the default was fitted to. Any program may link admit.
 	if b.trace.Source != trace.DaemonLog {
@@ -47,11 +47,11 @@ func (b *builder) measure() (gpus int) {
 	if b.trace.Source == trace.DaemonLog {
 		return b.trace.GPUs
 	}
-	return devices(proofs)
+	return devices(proofs, waits)
 }
 
-// samples returns the measured partitions, the synthesis of each, and the times spent on GPUs.
-func (b *builder) samples() (samples []sample, syntheses, proofs []span) {
+// samples returns the measured partitions, the synthesis of each, and the times spent waiting for and on GPUs.
+func (b *builder) samples() (samples []sample, syntheses, waits, proofs []span) {
 	for i := range b.trace.Jobs {
 		for _, t := range b.trace.Jobs[i].Timings {
 			s := sample{job: int32(i), index: t.Index, withPCE: t.WithPCE, whole: !t.Failed && t.Ended != trace.Unknown}
@@ -78,10 +78,13 @@ func (b *builder) samples() (samples []sample, syntheses, proofs []span) {
 					proofs = append(proofs, span{proving, t.Ended})
 				}
 			}
+			if synthesized != trace.Unknown {
+				waits = append(waits, span{synthesized, proving})
+			}
 			samples, syntheses = append(samples, s), append(syntheses, synthesis)
 		}
 	}
-	return samples, syntheses, proofs
+	return samples, syntheses, waits, proofs
 }
 
 func (b *builder) fit(samples []sample, syntheses []span) {

@@ -101,35 +101,36 @@ func fitContention(spans []span, groups []int, prior float64) (float64, bool) {
 	return float64(best) / 1000, true
 }
 
-// devices returns how many GPUs the spans show, or 0 if there are no spans.
+// devices returns how many GPUs the proofs show, or 0 if there are none. waits are the times
+// that partitions spent between synthesis and a GPU.
 //
-// A daemon hands its GPU on just before it releases the grant, so spans on one device overlap
-// a little. The end of each span is therefore ignored, and so is a very rare overlap.
-func devices(spans []span) int {
-	const tail, rare = 10, 0.01
-	trimmed := make([]span, len(spans))
-	for i, s := range spans {
+// A daemon hands its GPU on before it releases the grant, so proofs on one device overlap a little,
+// and a lot if the release stalls. So the end of each is ignored, and so is a rare overlap. The longer
+// partitions queued, the more it takes to count a device: a real one would have been busy meanwhile.
+func devices(proofs, waits []span) int {
+	const tail, rare, common = 10, 0.01, 0.15
+	trimmed := make([]span, len(proofs))
+	for i, s := range proofs {
 		trimmed[i] = span{s.from, s.to - (s.to-s.from)/tail}
 	}
-	edges := edgesOf(trimmed)
-	var exactly []float64 // how long that many were open
-	open := 0
+	busy, queued := timesAtLeast(trimmed), timesAtLeast(waits)
+	enough := min(max(queued[0]/2, rare*busy[0]), common*busy[0])
+	return slices.IndexFunc(busy, func(t float64) bool { return t <= enough })
+}
+
+// timesAtLeast returns how long at least 1, 2, ... of the spans were open. It ends with a zero.
+func timesAtLeast(spans []span) []float64 {
+	edges, times, open := edgesOf(spans), []float64{0}, 0
 	for i, e := range edges {
 		if open > 0 {
-			exactly[open-1] += float64(e.at - edges[i-1].at)
+			times[open-1] += float64(e.at - edges[i-1].at)
 		}
-		if open += int(e.delta); open > len(exactly) {
-			exactly = append(exactly, 0)
-		}
-	}
-	var busy, above float64
-	for _, t := range exactly {
-		busy += t
-	}
-	for n := len(exactly); n > 0; n-- {
-		if above += exactly[n-1]; above > rare*busy {
-			return n
+		if open += int(e.delta); open == len(times) {
+			times = append(times, 0)
 		}
 	}
-	return 0
+	for i := len(times) - 1; i > 0; i-- {
+		times[i-1] += times[i]
+	}
+	return times
 }
