@@ -225,7 +225,8 @@ func (c *Controller) addCircuits(o *options) error {
 		cc.srs.init(cc, trace.SRS, spec.SRSFile, spec.SRSSize, srsLoaders[id])
 		cc.pce.init(cc, trace.PCE, spec.PCEFile, spec.PCESize, pceLoaders[id])
 		cc.Circuit = c.sched.Add(sched.Spec{
-			ID: id, WorkingSet: spec.WorkingSet, ExtractionSet: spec.ExtractionSet, Priority: ledger.Priority(spec.Priority),
+			ID: id, WorkingSet: spec.WorkingSet, EarlyRelease: spec.EarlyRelease,
+			ExtractionSet: spec.ExtractionSet, Priority: ledger.Priority(spec.Priority),
 		}, &cc.srs, &cc.pce)
 		cc.srs.entry, cc.pce.entry = &cc.SRS, &cc.PCE
 		c.circuits[id], c.sorted = cc, append(c.sorted, cc)

@@ -60,6 +60,22 @@ func TestSparedSRSStaysWhenRunningWorkFreesEnough(t *testing.T) {
 	})
 }
 
+func TestSparingServesOneJobButDoesNotThrottleABacklog(t *testing.T) {
+	bubble(t, 100, func(_ *testing.T, r *rig) {
+		r.withSRS(porep, snap).open()
+		r.grant(porep).Release()
+		first := r.submit(snap, 16)
+		running := r.take(first, 2)
+		r.saw(0, "-")
+		second := r.submit(snap, 16)
+		running = append(running, r.take(first, 5)...)
+		r.saw(1, "-porep-32g SRS")
+		second.Cancel()
+		first.Cancel()
+		releaseAll(running)
+	})
+}
+
 func TestSparingNeverMakesHighPriorityWait(t *testing.T) {
 	bubble(t, 100, func(t *testing.T, r *rig) {
 		running, third := sparing(r)

@@ -281,6 +281,25 @@ func TestExtractionForACriticalCircuitLeavesItsReserveAlone(t *testing.T) {
 	})
 }
 
+func TestJobWaitsAMinuteForTheDaemonsMemoryAndThenRunsWithoutItsPCE(t *testing.T) {
+	for _, releases := range []bool{true, false} {
+		bubble(t, 100, func(t *testing.T, r *rig) {
+			r.cfg.PCE = admit.PCEAlways
+			r.withBoth(porep).open()
+			daemon, next := r.hold(30*gib).Value(), r.next(r.submit(porep, 1))
+			defer daemon.Release()
+			lt.Pass(59 * time.Second)
+			if next.Waits(); releases {
+				daemon.Release()
+			}
+			lt.Pass(time.Second)
+			g := next.Value()
+			lt.Equal(t, "with the PCE", r.hasPCE(g), releases)
+			g.Release()
+		})
+	}
+}
+
 func TestExtractionThatDoesNotFitBesideTheDaemonIsPutOff(t *testing.T) {
 	bubble(t, 100, func(_ *testing.T, r *rig) {
 		r.withSRS(snap).open(admit.WithExtractor(func(context.Context, string, io.Writer) error {

@@ -280,5 +280,11 @@ func (w *world) checkEvictions(s *ledger.Snapshot) {
 			running += h.Bytes
 		}
 	}
-	require(!young || over > 0 || top >= ledger.High || worst > running, "5: a recently used entry is spared if running work frees enough")
+	var rest int64 // of any one job, which counts while several wait
+	for _, j := range w.jobs {
+		if j.c != nil && j.waits() && max(s.Jobs, w.last.Jobs) > 1 {
+			rest = max(rest, int64(j.Count-1)*j.c.WorkingSet)
+		}
+	}
+	require(!young || over > 0 || top >= ledger.High || worst+rest > running, "5: a recently used entry is spared if running work frees enough")
 }

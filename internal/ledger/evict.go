@@ -47,7 +47,13 @@ func (l *Ledger) spares(a *ask, short int64) bool {
 	now := l.rt.Now()
 	aged := func(e *Entry) bool { return l.aged(e, now) }
 	youngest := l.victims[len(l.victims)-1]
-	if aged(youngest) || short > l.running+l.evictable(a, aged) {
+	if aged(youngest) {
+		return false
+	}
+	// With other jobs waiting too, enough means enough for the rest of this one.
+	// Or a whole backlog would trickle through beside an idle entry.
+	beyond := l.running + l.evictable(a, aged) - short
+	if beyond < 0 || l.queue.jobs > 1 && int64(a.w.left-1) > beyond/max(a.Bytes, 1) {
 		return false
 	}
 	// Each entry that comes of age may change the answer.

@@ -119,12 +119,21 @@ func (l *Ledger) takesWant(a *ask) bool {
 		// Urgent work does not wait for memory that only later jobs will gain from.
 		return Sum(a.cost, a.Want.Size, a.Build, l.dirty) <= l.room(false)
 	}
-	most := l.capacityNow(a.w.urgent())
-	if a.Build > 0 {
-		most -= l.used - l.cached - l.running // these holders may never release, and a later grant can build
+	whole, most := Sum(a.Bytes, a.Need.bytes(), a.Want.bytes(), a.Build), l.capacityNow(a.w.urgent())
+	if others := l.used - l.cached - l.running; whole > most || whole <= most-others {
+		return whole <= most
 	}
-	return Sum(a.Bytes, a.Need.bytes(), a.Want.bytes(), a.Build) <= most
+	// It fits only once holders other than partitions release, and they may never. A later grant can build.
+	until := a.w.since + wantWait
+	if a.Build > 0 || l.rt.Now() >= until {
+		return false
+	}
+	l.wake(until)
+	return true
 }
+
+// wantWait is how long a job waits for the daemon's own memory for the sake of an optional entry.
+const wantWait = time.Minute
 
 // admit grants a, or starts what will let it be granted and returns why it waits.
 func (l *Ledger) admit(a *ask) Reason {

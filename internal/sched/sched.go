@@ -18,6 +18,8 @@ const (
 	// Contention is how much longer synthesis takes for each other one beside it, as a
 	// fraction of its time alone. docs/simulator.md says how it was fitted.
 	Contention = 0.026
+	// gpuShare is about how much of its life a partition spends on the GPU.
+	gpuShare = 0.08
 	// AutoReserve is the Settings.Reserve that covers the critical circuits that can be served.
 	AutoReserve = -1
 )
@@ -46,8 +48,9 @@ type Settings struct {
 
 // Spec is what is fixed about a circuit.
 type Spec struct {
-	ID         string
-	WorkingSet int64
+	ID           string
+	WorkingSet   int64
+	EarlyRelease int64
 	// ExtractionSet is what an extraction takes beside the PCE. Zero means as much as WorkingSet.
 	ExtractionSet int64
 	Priority      ledger.Priority
@@ -205,13 +208,19 @@ func (s *Scheduler) fit(c *Circuit, total int64) Fit {
 		With:    max(max(room, 0)-c.files.PCEBytes, 0) / each,
 	}
 	f.UsesPCE = s.mayUsePCE(c) && f.With > 0 &&
-		(s.settings.Mode == Always || critical || Speedup*s.rate(f.With) >= s.rate(f.Without))
+		(s.settings.Mode == Always || critical || Speedup*s.rate(c, room-c.files.PCEBytes) >= s.rate(c, room))
 	return f
 }
 
-// rate is how much synthesis gets done with room for n partitions, where one alone does 1.
+// rate is how much synthesis gets done in the given room, where one partition alone does 1.
 // On a small machine the PCE's bytes buy more as further partitions than as speed.
-func (s *Scheduler) rate(n int64) float64 {
-	k := float64(min(n, int64(s.settings.Slots)))
-	return k / (1 + Contention*(k-1))
+func (s *Scheduler) rate(c *Circuit, room int64) float64 {
+	each := c.WorkingSet + c.measured
+	n := min(room/each, int64(s.settings.Slots))
+	rate := float64(n) / (1 + Contention*float64(n-1))
+	// With no room for what a partition keeps on the GPU, the next cannot start until it is done.
+	if room-n*each < each-c.EarlyRelease {
+		rate *= 1 - gpuShare
+	}
+	return rate
 }

@@ -99,9 +99,12 @@ func unknownCircuit(name string, known []string) error {
 func (b *builder) configuredCircuit(id string) Circuit {
 	spec := b.cfg.Circuits[id]
 	c := Circuit{
-		Spec:         sched.Spec{ID: id, WorkingSet: spec.WorkingSet, ExtractionSet: spec.ExtractionSet, Priority: ledger.Priority(spec.Priority)},
-		Files:        sched.Files{SRSBytes: spec.SRSSize, PCEBytes: spec.PCESize},
-		EarlyRelease: spec.EarlyRelease, Partitions: spec.Partitions,
+		Spec: sched.Spec{
+			ID: id, WorkingSet: spec.WorkingSet, EarlyRelease: spec.EarlyRelease,
+			ExtractionSet: spec.ExtractionSet, Priority: ledger.Priority(spec.Priority),
+		},
+		Files:      sched.Files{SRSBytes: spec.SRSSize, PCEBytes: spec.PCESize},
+		Partitions: spec.Partitions,
 	}
 	if n, ok := b.fileSize(spec.SRSFile); ok {
 		c.SRSBytes = n
@@ -156,9 +159,12 @@ func override[T any](v *T, c choice[T]) {
 
 func (b *builder) recordedCircuit(rec trace.Circuit) Circuit {
 	c := Circuit{
-		Spec:         sched.Spec{ID: rec.ID, WorkingSet: rec.WorkingSet, ExtractionSet: rec.ExtractionSet, Priority: ledger.Priority(rec.Priority)},
-		Files:        sched.Files{SRSBytes: rec.SRSBytes, PCEBytes: rec.PCEBytes},
-		EarlyRelease: rec.EarlyRelease, Partitions: rec.Partitions,
+		Spec: sched.Spec{
+			ID: rec.ID, WorkingSet: rec.WorkingSet, EarlyRelease: rec.EarlyRelease,
+			ExtractionSet: rec.ExtractionSet, Priority: ledger.Priority(rec.Priority),
+		},
+		Files:      sched.Files{SRSBytes: rec.SRSBytes, PCEBytes: rec.PCEBytes},
+		Partitions: rec.Partitions,
 	}
 	switch {
 	case rec.PCEFile, b.trace.Source == trace.JobLines && !rec.Extractor && c.PCEBytes > 0:

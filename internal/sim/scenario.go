@@ -53,9 +53,8 @@ type Origins struct{ Budget, Slots, GPUs, Mode, Contention Origin }
 type Circuit struct {
 	sched.Spec
 	sched.Files
-	EarlyRelease int64
-	Partitions   int
-	Warm         bool // its SRS and PCE start loaded, as far as there is room
+	Partitions int
+	Warm       bool // its SRS and PCE start loaded, as far as there is room
 
 	Typical    Work // of a partition that was not measured
 	TimesFrom  Origin

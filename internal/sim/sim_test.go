@@ -122,23 +122,33 @@ func TestPublishedTimesAreMetWithin5Percent(t *testing.T) {
 	}
 }
 
+func TestAutoPCEIsNeverMuchSlowerThanTheBetterChoice(t *testing.T) {
+	for _, circuit := range []string{porep, snap} {
+		for budget := int64(60); budget <= 260; budget++ {
+			seconds := func(mode sched.Mode) float64 {
+				return simulate(t, batch(20, circuit), Flags{Budget: budget * gib, Mode: mode}).Makespan.Seconds()
+			}
+			if auto, best := seconds(sched.Auto), min(seconds(sched.Always), seconds(sched.Never)); auto > 1.03*best {
+				t.Errorf("%s in %d GiB: %.0f s, against %.0f s", circuit, budget, auto, best)
+			}
+		}
+	}
+}
+
 func TestProofsPerGiBAreWithin5PercentOfTheBestKnown(t *testing.T) {
-	// With the default eviction_min_idle, Snap jobs trickle through beside PoRep's idle files.
-	eager := config(t, "[memory]\neviction_min_idle = \"0s\"")
 	for _, row := range []struct {
 		lines  string
-		cfg    *ConfigFile
 		budget int64
 		best   float64 // seconds in all
 	}{
-		{batch(20, porep), nil, 123, 20 * 99.7},
-		{batch(20, porep), nil, 170, 20 * 55.3},
-		{batch(20, porep), nil, 251, 20 * 39.1},
-		{batch(10, porep, snap), eager, 123, 1647},
-		{batch(10, porep, snap), eager, 170, 956},
-		{batch(10, porep, snap), nil, 251, 786},
+		{batch(20, porep), 123, 20 * 99.7},
+		{batch(20, porep), 170, 20 * 55.3},
+		{batch(20, porep), 251, 20 * 39.1},
+		{batch(10, porep, snap), 123, 1647},
+		{batch(10, porep, snap), 170, 956},
+		{batch(10, porep, snap), 251, 786},
 	} {
-		r := runOf(t, build(t, row.lines, row.cfg, Flags{Budget: row.budget * gib}))
+		r := simulate(t, row.lines, Flags{Budget: row.budget * gib})
 		if r.Completed != 20 || r.Makespan.Seconds() > 1.05*row.best {
 			t.Errorf("%d circuits in %d GiB: %d jobs in %v; the best known is %.0f s", len(r.Circuits), row.budget, r.Completed, r.Makespan, row.best)
 		}
