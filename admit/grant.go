@@ -24,6 +24,7 @@ type Grant struct {
 	buffers  [2]*bufferSet
 	times    [released]time.Duration // when each phase began, if that is recorded
 	admitted time.Duration
+	busy     time.Duration // trace.Busy at the start, if that is recorded
 }
 
 type phase uint8
@@ -53,6 +54,9 @@ func (h *Handle) start(granted ledger.Grant) *Grant {
 		}
 	}
 	g.times[synthesizing] = granted.Taken
+	if cc.c.trace.Load() != nil {
+		g.busy = trace.Busy()
+	}
 	if g.index == 0 {
 		cc.counts.waits.observe(granted.Taken - h.waiter.Since())
 	}
@@ -153,10 +157,7 @@ func (g *Grant) release(err error) {
 	g.hold.Release()
 
 	if w := c.trace.Load(); w != nil {
-		w.Partition(trace.Partition{
-			Seq: h.seq, Index: g.index, Admitted: g.admitted, Started: started, Synthesized: g.times[synthesized],
-			ProveStarted: g.times[proving], Ended: now, WithPCE: withPCE, Err: errorText(err),
-		})
+		g.record(w, now, withPCE, err)
 	}
 	if took := int64(now - started); took > c.longest.Load() {
 		c.longest.Store(took)
@@ -165,4 +166,11 @@ func (g *Grant) release(err error) {
 		c.recover()
 	}
 	h.settle(func() { h.released++ })
+}
+
+func (g *Grant) record(w *trace.Writer, ended time.Duration, withPCE bool, err error) {
+	w.Partition(trace.Partition{
+		Seq: g.h.seq, Index: g.index, Admitted: g.admitted, Started: g.times[synthesizing], Synthesized: g.times[synthesized],
+		ProveStarted: g.times[proving], Ended: ended, Busy: trace.Busy() - g.busy, WithPCE: withPCE, Err: errorText(err),
+	})
 }

@@ -48,10 +48,11 @@ func (c *Controller) Run(ctx context.Context, job Job, prove func(ctx context.Co
 			h.stop(err)
 			break
 		}
+		h.running.Add(1)
 		if left == 1 {
 			h.prove(ctx, g, prove) // this goroutine has nothing else to do
 		} else {
-			h.running.Go(func() { h.prove(ctx, g, prove) })
+			go h.prove(ctx, g, prove)
 		}
 	}
 	h.running.Wait()
@@ -69,10 +70,15 @@ func (h *Handle) prove(ctx context.Context, g *Grant, prove func(context.Context
 	}, func(err error) {
 		// Stop first: the release would otherwise admit the job's next partition.
 		if err != nil {
-			h.stop(h.wrap(fmt.Errorf("partition %d: %w", g.Partition(), err)))
+			h.fail(g, err)
 		}
 		g.release(err)
+		h.running.Done()
 	})
+}
+
+func (h *Handle) fail(g *Grant, err error) {
+	h.stop(h.wrap(fmt.Errorf("partition %d: %w", g.Partition(), err)))
 }
 
 // A Handle is a submitted job.

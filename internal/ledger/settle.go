@@ -209,6 +209,9 @@ func (l *Ledger) grant(a *ask) {
 		r.want = l.use(a.Want, w)
 	}
 	r.taker = w
+	if w.pending == nil {
+		w.pending = make([]*record, 0, min(w.left, 16))
+	}
 	w.pending = append(w.pending, r)
 	if w.left--; w.left == 0 {
 		l.queue.remove(w)

@@ -54,10 +54,13 @@ func (a account) limit() Limit {
 }
 
 // whyIdle says what a GPU that is idle now is waiting for.
-func (m *machine) whyIdle(blocked ledger.Reason) Limit {
+func (m *machine) whyIdle(blocked ledger.Reason, synthesizing int) Limit {
+	const saturated = 0.8
 	switch {
 	case m.disk.reloading > 0:
 		return Reloading
+	case blocked == ledger.None && synthesizing > 0 && cpuShare(m.s.Contention, synthesizing) >= saturated:
+		return CPU
 	case blocked == ledger.None:
 		return Arrivals
 	case blocked == ledger.Slot:
@@ -86,7 +89,7 @@ func Diagnose(s *Scenario, r *Result) (Diagnosis, error) {
 	var memory, slots bool
 	for limit := r.Limit; ; {
 		switch {
-		case limit == Arrivals, limit == GPU:
+		case limit == Arrivals, limit == CPU, limit == GPU:
 			return Diagnosis{Limit: limit}, nil
 		case limit == Slots && !slots:
 			slots, ample.Slots = true, 2*min(s.Slots, 1<<30)

@@ -13,7 +13,8 @@ type sample struct {
 	Work
 	job, index int32
 	withPCE    bool
-	whole      bool // it ran to its end, so it says what is typical
+	busy       float64 // the share of the CPUs that the daemon used meanwhile
+	whole      bool    // it ran to its end, so it says what is typical
 }
 
 // measure replaces the built-in times by the trace's, and returns how many GPUs that shows, or 0.
@@ -38,6 +39,8 @@ func (b *builder) measure() (gpus int) {
 		switch {
 		case c.TimesFrom == Scaled:
 			b.warn("circuit %q has no measured times, so they are guessed from its working set: replay a recording for real ones", c.ID)
+		case c.Typical.NoGPU && len(proofs) == 0 && c.Typical.KeepsSlot:
+			// The daemon marks no phase at all, as one with no GPU would.
 		case c.Typical.NoGPU:
 			b.warn("circuit %q was recorded without Grant.ProveStarted, so any wait for a GPU is replayed as work", c.ID)
 		case c.Typical.KeepsSlot:
@@ -55,6 +58,9 @@ func (b *builder) samples() (samples []sample, syntheses, waits, proofs []span) 
 	for i := range b.trace.Jobs {
 		for _, t := range b.trace.Jobs[i].Timings {
 			s := sample{job: int32(i), index: t.Index, withPCE: t.WithPCE, whole: !t.Failed && t.Ended != trace.Unknown}
+			if life := t.Ended - t.Started; life > 0 {
+				s.busy = min(float64(t.Busy)/float64(life), 1)
+			}
 			synthesized, proving := t.Synthesized, t.ProveStarted
 			// In a log a missing instant was lost. In a recording, the daemon never marked it.
 			if b.trace.Source != trace.DaemonLog {
@@ -97,7 +103,16 @@ func (b *builder) fit(samples []sample, syntheses []span) {
 			groups[i]++
 		}
 	}
-	if c, ok := fitContention(syntheses, groups, sched.Contention); ok {
+	// Times that vary with concurrency are the best evidence, but a short run has little of it.
+	// A daemon that kept its CPUs busy says as much by that alone.
+	var busy float64
+	for i, s := range samples {
+		busy += s.busy * float64(syntheses[i].to-syntheses[i].from)
+	}
+	if c := contentionOfUse(syntheses, busy); c > 2*sched.Contention {
+		b.Contention, b.From.Contention = c, Recorded
+	}
+	if c, ok := fitContention(syntheses, groups, b.Contention); ok {
 		b.Contention, b.From.Contention = c, Recorded
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"sort"
 	"time"
 )
 
@@ -99,6 +100,25 @@ func fitContention(spans []span, groups []int, prior float64) (float64, bool) {
 		return prior, false
 	}
 	return float64(best) / 1000, true
+}
+
+// cpuShare is how much of the machine n syntheses take. One alone takes the contention.
+func cpuShare(contention float64, n int) float64 {
+	return float64(n) * contention / slowdown(contention, n)
+}
+
+// contentionOfUse returns the contention under which the spans would have kept the CPUs as busy as
+// they were. busy is the sum, over the spans, of each one's length times the share of the CPUs in use.
+func contentionOfUse(spans []span, busy float64) float64 {
+	atLeast := timesAtLeast(spans)
+	thousandths := sort.Search(1000, func(i int) bool {
+		c, predicted := float64(i)/1000, 0.0
+		for n := 1; n < len(atLeast); n++ {
+			predicted += (atLeast[n-1] - atLeast[n]) * float64(n) * cpuShare(c, n)
+		}
+		return predicted >= busy
+	})
+	return float64(thousandths) / 1000
 }
 
 // devices returns how many GPUs the proofs show, or 0 if there are none. waits are the times

@@ -147,6 +147,22 @@ func TestARecordingPredictsARunAtAnotherBudget(t *testing.T) {
 	}
 }
 
+func TestBusyCPUsGiveTheContentionOfARunAtOneConcurrency(t *testing.T) {
+	// Two at a time, a second each: with a contention of 0.6 they take 2 × 0.6 / 1.6 of the machine.
+	for busyMS, want := range map[int]float64{0: sched.Contention, 20: sched.Contention, 750: 0.6, 1000: 1} {
+		var lines string
+		for seq := range 20 {
+			at := seq / 2 * 1000
+			lines += fmt.Sprintf(`{"type":"job","circuit":%q,"at_ms":0,"partitions":1,"seq":%d}`+"\n", porep, seq)
+			lines += fmt.Sprintf(`{"type":"partition","seq":%d,"index":0,"admitted_ms":%d,"started_ms":%[2]d,"ended_ms":%d,"cpu_busy_ms":%d}`+"\n",
+				seq, at, at+1000, busyMS)
+		}
+		if got := build(t, lines, nil, Flags{}).Contention; got < want-0.002 || got > want+0.002 {
+			t.Errorf("busy for %d ms: a contention of %v, want %v", busyMS, got, want)
+		}
+	}
+}
+
 func TestSlowingIsFittedAndTakenOutOfRecordedTimes(t *testing.T) {
 	for _, contention := range []float64{0, 0.4, 1} {
 		s := build(t, jobLine(porep, 0)+jobLine(wpost, 20)+jobLine(porep, 50)+jobLine(wpost, 2000), nil, Flags{Slots: 4, Warm: true})

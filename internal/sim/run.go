@@ -166,7 +166,7 @@ func (m *machine) observe(d time.Duration) {
 	if m.underWay {
 		busy := float64(float64(d) * float64(m.gpusBusy) / float64(m.s.GPUs))
 		m.spent[GPU] += busy
-		m.spent[m.whyIdle(stats.Blocked)] += float64(d) - busy
+		m.spent[m.whyIdle(stats.Blocked, stats.Synthesizing)] += float64(d) - busy
 	}
 	if m.Page == nil {
 		return

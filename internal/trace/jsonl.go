@@ -248,7 +248,7 @@ func (r *jsonlReader) readPartition() error {
 	}
 	j.Timings = append(j.Timings, r.timing(Timing{
 		Admitted: p.Admitted, Started: p.Started, Synthesized: p.Synthesized, ProveStarted: p.ProveStarted, Ended: p.Ended,
-		Index: int32(p.Index), WithPCE: p.WithPCE, Failed: p.Err != "",
+		Busy: p.Busy, Index: int32(p.Index), WithPCE: p.WithPCE, Failed: p.Err != "",
 	}))
 	return nil
 }

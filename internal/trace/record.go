@@ -144,6 +144,7 @@ type Partition struct {
 	Synthesized  time.Duration // 0 if the caller did not say
 	ProveStarted time.Duration // 0 if the caller did not say
 	Ended        time.Duration
+	Busy         time.Duration // how much [Busy] rose from Started to Ended
 	WithPCE      bool
 	Err          string
 }
@@ -158,6 +159,7 @@ func (p *Partition) fields(c codec) {
 	c.millis("synthesized_ms", &p.Synthesized, optional)
 	c.millis("prove_started_ms", &p.ProveStarted, optional)
 	c.millis("ended_ms", &p.Ended, required)
+	c.millis("cpu_busy_ms", &p.Busy, optional)
 	c.flag("pce", &p.WithPCE)
 	c.text("error", &p.Err, optional)
 }

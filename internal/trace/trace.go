@@ -85,6 +85,7 @@ type Timing struct {
 	Synthesized  time.Duration
 	ProveStarted time.Duration // from a daemon log: Ended less the GPU's own time on it
 	Ended        time.Duration
+	Busy         time.Duration // as in Partition; 0 if not known
 	Index        int32
 	WithPCE      bool
 	Failed       bool
