@@ -243,7 +243,7 @@ func TestTheDiagnosisNamesWhatWouldHelp(t *testing.T) {
 		"few of both":            {lines: batch(20, porep), flags: Flags{Slots: 7, Budget: 170 * gib}, want: Memory, both: true},
 		"plenty":                 {lines: batch(20, porep), want: GPU},
 		"one core":               {lines: batch(20, porep), contention: 1, want: CPU},
-		"one core, all admitted": {lines: batch(1, porep), contention: 1, want: CPU},
+		"one core, all admitted": {lines: jobLine(porep, 0) + jobLine(porep, 330), contention: 1, want: CPU},
 		"rare jobs":              {lines: jobLine(porep, 0) + jobLine(porep, 9000), flags: Flags{Budget: 200 * gib}, want: Arrivals},
 		"no room for two SRSs": {
 			lines: `{"type":"header","version":1,"max_bypass_ms":0}` + "\n" + strings.ReplaceAll(batch(9, porep, snap), "}", `,"partitions":1}`),
