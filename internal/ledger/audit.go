@@ -17,14 +17,13 @@ func (l *Ledger) Audit() error {
 		}
 	}
 
-	var held, urgent, running, holds, partitions, critical, slots int64
+	var held, urgent, running, partitions, critical, slots int64
 	pins := map[*Entry]int64{}
 	for _, r := range l.records {
 		if !r.live() {
 			continue
 		}
 		check("a hold's bytes", r.bytes, max(r.bytes, 0))
-		holds++
 		held += r.bytes
 		urgent += when(r.urgent, r.bytes)
 		running += when(r.class != nil && !r.urgent, r.bytes)
@@ -67,7 +66,7 @@ func (l *Ledger) Audit() error {
 	check("idle", l.idle, idle)
 	check("spare", l.spare, spare)
 	check("leaving", l.leaving, leaving)
-	check("holds", int64(l.holds), holds)
+	check("calm", l.calm, min(l.calm, l.calmNow()))
 	check("partitions", int64(l.partitions), partitions)
 	check("critical", int64(l.critical), critical)
 	check("synthesizing", int64(l.synthesizing), slots)

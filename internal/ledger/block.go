@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/headroom-go/headroom/internal/size"
 )
@@ -17,20 +18,60 @@ func (l *Ledger) Acquire(ctx context.Context, n int64, p Priority, label string)
 		return Hold{}, err
 	}
 	l.mu.Lock()
-	if l.queue.count == 0 && !l.closed && p == Normal && n >= 0 && n <= l.room(false)-l.dirty {
+	if p == Normal && n >= 0 && (n <= l.calm-l.used || !l.unsettled() && n <= l.room(false)-l.dirty) {
 		r := l.open(label, n, false)
-		h := Hold{r, r.gen}
+		h := Hold{l, r, r.gen}
 		l.mu.Unlock()
 		return h, nil
 	}
+	return l.await(ctx, n, p, label)
+}
+
+// await queues a request on a locked ledger, unlocks it, and waits. The grant is handed straight
+// over: taking it would need the lock again, which is half the cost of a contended budget.
+func (l *Ledger) await(ctx context.Context, n int64, p Priority, label string) (Hold, error) {
 	w, _ := l.waiters.Get().(*Waiter)
 	if w == nil {
-		w = &Waiter{signal: make(chan struct{}, 1)}
+		w = &Waiter{signal: make(chan struct{}, 1), handed: new(Hold)}
 	}
-	w.Label, w.Priority, w.Bytes, w.err = label, p, n, nil
-	h, err := l.await(ctx, w)
-	l.waiters.Put(w)
-	return h, err
+	defer l.waiters.Put(w)
+	w.Label, w.Priority, w.Bytes, w.err, *w.handed = label, p, n, nil, Hold{}
+	err := l.submit(w)
+	if err == nil && l.queue.head() == w { // behind another, a plain request changes nothing
+		l.settle()
+	}
+	l.calm = l.calmNow()
+	l.mu.Unlock()
+	if err != nil {
+		return Hold{}, err
+	}
+	// Exactly one signal comes, with the grant or the refusal.
+	if w.sleep(ctx) {
+		if ctx.Err() == nil {
+			return *w.handed, w.err
+		}
+		w.poke()
+	}
+	err = l.gaveUp(ctx, w)
+	l.Cancel(w, err)
+	<-w.signal
+	w.handed.Release()
+	return Hold{}, err
+}
+
+// sleep waits for w's signal, and reports whether that came before ctx ended.
+func (w *Waiter) sleep(ctx context.Context) bool {
+	done := ctx.Done()
+	if done == nil {
+		<-w.signal
+		return true
+	}
+	select {
+	case <-w.signal:
+		return true
+	case <-done:
+		return false
+	}
 }
 
 // Pin waits until e is loaded, and pins it.
@@ -38,18 +79,11 @@ func (l *Ledger) Pin(ctx context.Context, e *Entry) (Hold, error) {
 	if err := ctx.Err(); err != nil {
 		return Hold{}, err
 	}
-	l.mu.Lock()
-	return l.await(ctx, &Waiter{Label: e.Label, Need: e})
-}
-
-// await submits w to a locked ledger, unlocks it, and waits for w's one grant.
-func (l *Ledger) await(ctx context.Context, w *Waiter) (Hold, error) {
-	if err := l.submit(w); err != nil {
-		l.mu.Unlock()
+	w := &Waiter{Label: e.Label, Need: e}
+	if err := l.Submit(w); err != nil {
 		return Hold{}, err
 	}
-	l.settle()
-	g, err := l.wait(ctx, w)
+	g, err := l.Next(ctx, w)
 	if err != nil {
 		l.Cancel(w, err)
 	}
@@ -61,14 +95,9 @@ func (l *Ledger) Next(ctx context.Context, w *Waiter) (Grant, error) {
 	if err := ctx.Err(); err != nil {
 		return Grant{}, err
 	}
-	l.mu.Lock()
-	return l.wait(ctx, w)
-}
-
-// wait is Next on a locked ledger, which it unlocks.
-func (l *Ledger) wait(ctx context.Context, w *Waiter) (Grant, error) {
 	for {
-		g, ok, err := w.take()
+		l.mu.Lock()
+		g, ok, err := l.take(w)
 		if ok || err != nil {
 			if w.Class != nil {
 				w.poke() // several goroutines may be waiting on one job
@@ -80,19 +109,11 @@ func (l *Ledger) wait(ctx context.Context, w *Waiter) (Grant, error) {
 			w.signal = make(chan struct{}, 1)
 		}
 		l.mu.Unlock()
-		if done := ctx.Done(); done == nil {
-			<-w.signal
-		} else {
-			select {
-			case <-w.signal:
-			case <-done:
-			}
-			// Cancellation wins a tie, so that a cancelled job starts nothing more.
-			if ctx.Err() != nil {
-				return Grant{}, l.gaveUp(ctx, w)
-			}
+		// Cancellation wins a tie, so that a cancelled job starts nothing more.
+		if !w.sleep(ctx) || ctx.Err() != nil {
+			w.poke() // a signal that this goroutine swallowed may be another's
+			return Grant{}, l.gaveUp(ctx, w)
 		}
-		l.mu.Lock()
 	}
 }
 
@@ -100,9 +121,6 @@ func (l *Ledger) wait(ctx context.Context, w *Waiter) (Grant, error) {
 // surprise, so it says who had the memory.
 func (l *Ledger) gaveUp(ctx context.Context, w *Waiter) error {
 	err := ctx.Err()
-	if w.Class != nil {
-		w.poke() // the signal that this goroutine swallowed may be another's
-	}
 	if !errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
@@ -126,7 +144,7 @@ func (l *Ledger) Close() error {
 	if l.closed {
 		return nil
 	}
-	l.closed = true
+	l.closed, l.calm = true, -1
 	l.cancel() // under the lock, so that no waiter hears of its interrupted load before it hears ErrClosed
 	for l.queue.count > 0 {
 		l.withdraw(l.queue.head(), ErrClosed)
@@ -147,7 +165,7 @@ func (l *Ledger) Close() error {
 		l.stopTimer()
 		l.stopTimer = nil
 	}
-	if l.holds == 0 && l.used == 0 {
+	if l.used == 0 && !slices.ContainsFunc(l.records, (*record).live) {
 		return l.panicked
 	}
 	leak := fmt.Errorf("closed with %s still held by %s", size.Format(l.used), Largest(l.holders()))

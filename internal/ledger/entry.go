@@ -117,15 +117,19 @@ func (l *Ledger) unpin(e *Entry) {
 // TryPin pins e if it is ready and that delays no waiter.
 func (l *Ledger) TryPin(e *Entry) (Hold, bool) {
 	l.mu.Lock()
-	if e.state != Ready || l.closed || (l.queue.count > 0 && !l.mayPin(e, Normal)) {
+	if e.state != Ready || l.calm < 0 && (l.closed || !l.mayPin(e, Normal)) {
 		l.mu.Unlock()
 		return Hold{}, false
 	}
 	r := l.open(e.Label, 0, false)
 	r.need = e
 	l.pin(e)
-	h := Hold{r, r.gen}
-	l.unlock()
+	h := Hold{l, r, r.gen}
+	if l.calm >= 0 {
+		l.mu.Unlock()
+	} else {
+		l.unlock()
+	}
 	return h, true
 }
 

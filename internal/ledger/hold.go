@@ -10,12 +10,12 @@ import (
 // A Hold is a granted request. It names a recycled record and that record's generation,
 // so it costs no allocation, and a released or zero Hold is harmless.
 type Hold struct {
+	l   *Ledger
 	r   *record
 	gen uint64
 }
 
 type record struct {
-	l    *Ledger
 	gen  uint64 // odd while live
 	next *record
 
@@ -44,11 +44,10 @@ func (r *record) live() bool { return r.gen%2 == 1 }
 func (l *Ledger) open(label string, n int64, urgent bool) *record {
 	r := l.free
 	if r == nil {
-		r = &record{l: l}
+		r = new(record)
 		l.records = append(l.records, r)
 	}
 	l.free = r.next
-	l.holds++
 	r.gen++
 	r.label, r.bytes, r.urgent = label, n, urgent
 	l.charge(n, urgent)
@@ -66,7 +65,10 @@ func (l *Ledger) resize(r *record, n int64) {
 
 // release credits a live record and frees it.
 func (l *Ledger) release(r *record) {
-	l.resize(r, -r.bytes)
+	l.used -= r.bytes
+	if r.urgent {
+		l.urgent -= r.bytes
+	}
 	if r.class != nil {
 		l.endPartition(r)
 	}
@@ -74,7 +76,10 @@ func (l *Ledger) release(r *record) {
 		l.unpin(r.need)
 		r.need = nil
 	}
-	l.holds--
+	l.recycle(r)
+}
+
+func (l *Ledger) recycle(r *record) {
 	r.gen++
 	r.next, l.free = l.free, r
 }
@@ -84,6 +89,8 @@ func (l *Ledger) endPartition(r *record) {
 	l.partitions--
 	if r.urgent {
 		l.critical--
+	} else {
+		l.running -= r.bytes
 	}
 	// Unpinned first, so that the optional entry is evicted before the required one.
 	if r.want != nil {
@@ -101,10 +108,10 @@ func (l *Ledger) freeSlot(r *record) {
 
 // lock locks the hold's ledger and returns it, or returns nil if the hold is not live.
 func (h Hold) lock() *Ledger {
-	if h.r == nil {
+	l := h.l
+	if l == nil {
 		return nil
 	}
-	l := h.r.l
 	l.mu.Lock()
 	if h.r.gen != h.gen {
 		l.mu.Unlock()
@@ -121,16 +128,28 @@ func (l *Ledger) TryAcquire(n int64) (Hold, bool) {
 		return Hold{}, false
 	}
 	r := l.open("", n, false)
-	return Hold{r, r.gen}, true
+	return Hold{l, r, r.gen}, true
 }
 
 // Release credits the hold and drops its pins.
 func (h Hold) Release() {
-	if l := h.lock(); l != nil {
-		l.soil(h.r.bytes)
-		l.release(h.r)
-		l.unlock()
+	l, r := h.l, h.r
+	if l == nil {
+		return
 	}
+	l.mu.Lock()
+	switch {
+	case r.gen != h.gen:
+	case l.calm >= 0 && !r.urgent && r.class == nil && r.need == nil:
+		l.used -= r.bytes
+		l.recycle(r)
+	default:
+		l.soil(r.bytes)
+		l.release(r)
+		l.unlock()
+		return
+	}
+	l.mu.Unlock()
 }
 
 // Bytes is what the hold is charged now.

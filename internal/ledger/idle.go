@@ -133,5 +133,5 @@ func (l *Ledger) Unpark(e *Entry) (Hold, bool) {
 	l.drop(e)
 	r := l.open(e.Label, e.Size, false)
 	l.taskEnded.Broadcast() // Close may be waiting for this entry
-	return Hold{r, r.gen}, true
+	return Hold{l, r, r.gen}, true
 }

@@ -41,15 +41,20 @@ type Config struct {
 
 // A Ledger accounts for the bytes of one budget.
 type Ledger struct {
-	mu     sync.Mutex
-	closed bool
+	// What every acquire and release writes comes first, to share one cache line.
+	mu   sync.Mutex
+	used int64 // every charge: holds, and entries that are not absent
+	free *record
+	// While there is nothing to settle, calm is how far used may rise, and plain holds
+	// come and go by that alone. Otherwise it is negative.
+	calm int64
 
+	closed  bool
 	total   int64
 	reserve int64 // kept for critical work
 	ceiling int64 // what the host allows beside running work
 	lone    int64 // what the host allows when nothing else runs; at least ceiling
 
-	used    int64 // every charge: holds, and entries that are not absent
 	peak    int64
 	urgent  int64 // the part of used that draws on the reserve
 	running int64 // the part held by partitions that are not critical
@@ -60,8 +65,6 @@ type Ledger struct {
 	dirty   int64 // credited but perhaps still resident; not part of used
 
 	records []*record // every record ever made, live or free
-	free    *record
-	holds   int // live records
 	// Live partitions: all, the critical ones, and those that occupy a slot.
 	partitions, critical, synthesizing int
 
@@ -95,7 +98,7 @@ func New(total int64, cfg Config) (*Ledger, error) {
 	if err := checkTotal(total); err != nil {
 		return nil, err
 	}
-	l := &Ledger{total: total, ceiling: math.MaxInt64, lone: math.MaxInt64, cfg: cfg, rt: cfg.Runtime}
+	l := &Ledger{total: total, calm: -1, ceiling: math.MaxInt64, lone: math.MaxInt64, cfg: cfg, rt: cfg.Runtime}
 	if l.rt == nil {
 		l.rt = realTime{start: time.Now()}
 	}
@@ -176,10 +179,23 @@ func (Tx) SetSize(e *Entry, n int64) { e.Size = n }
 
 // unlock settles and then unlocks. Every change that may let someone start ends with it.
 func (l *Ledger) unlock() {
-	if l.queue.count > 0 || l.room(false) < l.dirty || l.doomed.first != nil || l.closed {
+	if l.unsettled() {
 		l.settle()
 	}
+	l.calm = l.calmNow()
 	l.mu.Unlock()
+}
+
+func (l *Ledger) calmNow() int64 {
+	if l.unsettled() || l.cfg.Collect != nil || l.reserve > 0 {
+		return -1
+	}
+	return min(l.total, l.ceiling)
+}
+
+// unsettled reports whether settle could have anything to do.
+func (l *Ledger) unsettled() bool {
+	return l.queue.count > 0 || l.room(false) < l.dirty || l.doomed.first != nil || l.closed
 }
 
 // room is what a request may be charged right now. It is negative when usage is over the limit.

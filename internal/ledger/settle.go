@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"math"
+	"slices"
 	"time"
 )
 
@@ -187,7 +188,7 @@ func (l *Ledger) shortfall(a *ask) int64 {
 func (l *Ledger) alone(w *Waiter) bool {
 	switch {
 	case w.Class == nil:
-		return l.holds == 0
+		return l.used == l.cached && l.partitions == 0
 	case w.urgent():
 		return l.critical == 0
 	}
@@ -208,11 +209,12 @@ func (l *Ledger) grant(a *ask) {
 	} else {
 		r.want = l.use(a.Want, w)
 	}
-	r.taker = w
-	if w.pending == nil {
-		w.pending = make([]*record, 0, min(w.left, 16))
+	if w.handed != nil {
+		*w.handed = Hold{l, r, r.gen}
+	} else {
+		r.taker = w
+		w.pending = append(slices.Grow(w.pending, min(w.left, 16)), r)
 	}
-	w.pending = append(w.pending, r)
 	if w.left--; w.left == 0 {
 		l.queue.remove(w)
 	}

@@ -54,6 +54,7 @@ type Waiter struct {
 	taken   int
 	err     error // why it was refused
 	since   time.Duration
+	handed  *Hold         // if set, the one grant is put here and need not be taken
 	signal  chan struct{} // made once someone blocks on the waiter
 
 	place // in the queue, while left > 0
@@ -170,10 +171,10 @@ func (l *Ledger) refuseHopeless() {
 func (l *Ledger) Take(w *Waiter) (g Grant, ok bool, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return w.take()
+	return l.take(w)
 }
 
-func (w *Waiter) take() (g Grant, ok bool, err error) {
+func (l *Ledger) take(w *Waiter) (g Grant, ok bool, err error) {
 	switch {
 	case w.err != nil:
 		return Grant{}, false, w.err
@@ -186,9 +187,9 @@ func (w *Waiter) take() (g Grant, ok bool, err error) {
 	}
 	r := w.pending[i]
 	w.pending = slices.Delete(w.pending, i, i+1)
-	g = Grant{Hold: Hold{r, r.gen}, Index: w.taken, Want: r.want != nil, Buffers: r.buffers, Admitted: r.admitted}
+	g = Grant{Hold: Hold{l, r, r.gen}, Index: w.taken, Want: r.want != nil, Buffers: r.buffers, Admitted: r.admitted}
 	if w.Class != nil {
-		g.Taken = r.l.rt.Now()
+		g.Taken = l.rt.Now()
 	}
 	r.taker, r.buffers = nil, [2]*Entry{}
 	w.taken++
