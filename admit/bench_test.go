@@ -94,8 +94,10 @@ func BenchmarkRun(b *testing.B) {
 
 // BenchmarkRunWith100000Queued's peer is Run with none queued.
 func BenchmarkRunWith100000Queued(b *testing.B) {
-	b.Run("impl=peer", func(b *testing.B) { benchRun(b, 10, 0) })
-	b.Run("impl=headroom", func(b *testing.B) { benchRun(b, 10, 100_000) })
+	for _, partitions := range []int{1, 10} {
+		b.Run(fmt.Sprintf("partitions=%d/impl=peer", partitions), func(b *testing.B) { benchRun(b, partitions, 0) })
+		b.Run(fmt.Sprintf("partitions=%d/impl=headroom", partitions), func(b *testing.B) { benchRun(b, partitions, 100_000) })
+	}
 }
 
 // BenchmarkReleaseBesideALoad times single releases while a 1 GiB SRS is loaded and unmapped over and

@@ -49,7 +49,7 @@ func (l *Ledger) settle() {
 // room for their SRS let jobs whose SRS is resident go first, each for MaxBypass from its first pass.
 func (l *Ledger) next() *Waiter {
 	head := l.queue.head()
-	if len(l.queue.lanes) == 1 || l.cfg.MaxBypass <= 0 || head.urgent() {
+	if len(l.queue.lanes) == 1 || l.queue.lanes[1].first.Priority < head.Priority || l.cfg.MaxBypass <= 0 || head.urgent() {
 		return head
 	}
 	now := l.rt.Now()
