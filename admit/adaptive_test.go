@@ -68,7 +68,7 @@ func (p *pretendHost) tryOpen() (*Controller, error) {
 		func(o *options) {
 			o.probes = monitor.Probes{
 				Resident: func() (int64, error) { return p.resident.Load(), nil },
-				Heap:     func() int64 { return 0 },
+				Heap:     func() (_, _ int64) { return 0, 0 },
 				Host: func() (host.Memory, error) {
 					limit := p.limit.Load()
 					return host.Memory{Limit: limit, Room: max(limit-p.cotenant.Load()-p.resident.Load(), 0)}, p.err
@@ -135,6 +135,23 @@ func TestMeasuredUseIsChargedLoggedAndShown(t *testing.T) {
 			t.Errorf("%+v", s)
 		}
 		p.wantLog(`measured="15 GiB" working_set=15680MiB`)
+	})
+}
+
+func TestALonePartitionMayGrowIntoItsOwnCaution(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPretendHost(t)
+		p.cfg.TotalBudget = 16 * size.GiB
+		c := p.open()
+		err := c.Run(t.Context(), Job{Circuit: "c"}, func(_ context.Context, g *Grant) error {
+			if !g.TryGrow(6*size.GiB) || g.TryGrow(1) {
+				t.Error("it should grow to the budget, and no further")
+			}
+			return nil
+		})
+		if s := c.Budget().Stats(); err != nil || s.Peak != s.Total || s.Used != 0 {
+			t.Errorf("%+v: %v", s, err)
+		}
 	})
 }
 

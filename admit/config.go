@@ -193,9 +193,9 @@ func (c Config) path(file string) string {
 	return filepath.Join(c.ParamCache, file)
 }
 
-// Budget returns the total that [Open] would use where the process may take limit bytes,
+// TotalFor returns the total that [Open] would use where the process may take limit bytes,
 // which package host finds. It is TotalBudget unless that is Auto.
-func (c Config) Budget(limit int64) (int64, error) {
+func (c Config) TotalFor(limit int64) (int64, error) {
 	total, _, err := c.total(limit)
 	return total, err
 }

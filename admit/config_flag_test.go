@@ -21,9 +21,9 @@ func TestSetBudgetReadsWhatTheFileWould(t *testing.T) {
 		{"plenty", unchanged, "neither"},
 	} {
 		cfg := admit.Config{TotalBudget: unchanged}
-		err := cfg.SetBudget(tt.text)
+		err := cfg.SetTotalBudget(tt.text)
 		if cfg.TotalBudget != tt.total || (err == nil) != (tt.err == "") || err != nil && !strings.Contains(err.Error(), tt.err) {
-			t.Errorf("SetBudget(%q) = %v, leaving %d; want %q and %d", tt.text, err, cfg.TotalBudget, tt.err, tt.total)
+			t.Errorf("SetTotalBudget(%q) = %v, leaving %d; want %q and %d", tt.text, err, cfg.TotalBudget, tt.err, tt.total)
 		}
 	}
 }

@@ -228,5 +228,5 @@ func errorText(err error) string {
 	if err == nil {
 		return ""
 	}
-	return err.Error()
+	return fmt.Sprint(err) // unlike Error, this survives a nil pointer in a user's error
 }

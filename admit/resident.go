@@ -171,12 +171,14 @@ func (w cancellableWriter) Write(p []byte) (int, error) {
 // judgePCE decides when a PCE that failed is tried again. Until the next job at least, none uses it.
 func (l *load) judgePCE(err error) {
 	cc := l.cc
+	// Unwrapping runs the user's code, so it is done outside the lock.
+	fine, corrupt := err == nil || errors.Is(err, ledger.ErrOutgrown), errors.Is(err, pce.ErrCorrupt)
 	cc.update(func(f *sched.Files) {
 		switch {
-		case err == nil || errors.Is(err, ledger.ErrOutgrown):
+		case fine:
 			cc.failures = 0
 			return
-		case errors.Is(err, pce.ErrCorrupt) && l.info != nil:
+		case corrupt && l.info != nil:
 			cc.corrupt = l.info
 		default:
 			cc.failures++
@@ -196,7 +198,7 @@ func (l *load) report(err error) {
 	log := c.log.With("circuit", l.cc.ID)
 	switch {
 	case err != nil && !errors.Is(err, ledger.ErrOutgrown):
-		record.Err = err.Error()
+		record.Err = errorText(err)
 		l.counts.failures.Add(1)
 		if l.kind == trace.PCE {
 			log.Warn("running without the PCE", "error", err)

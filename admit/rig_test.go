@@ -225,7 +225,7 @@ func (r *rig) hasPCE(g *admit.Grant) bool {
 func (r *rig) circuit(id string) admit.CircuitStatus {
 	synctest.Wait()
 	for _, c := range r.Status().Circuits {
-		if c.ID == id {
+		if c.Circuit == id {
 			return c
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/budget"
+	"github.com/headroom-go/headroom/evict"
 	lt "github.com/headroom-go/headroom/internal/ledgertest"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/synth"
@@ -298,6 +299,45 @@ func TestJobWaitsAMinuteForTheDaemonsMemoryAndThenRunsWithoutItsPCE(t *testing.T
 			g.Release()
 		})
 	}
+}
+
+func TestOnlyOneOrdinaryJobWaitsForAPCEThatALeaseKeepsOut(t *testing.T) {
+	bubble(t, 100, func(t *testing.T, r *rig) {
+		r.cfg.PCE = admit.PCEAlways
+		r.withBoth(porep).open()
+		cache, err := evict.New(r.Budget(), evict.Loader[int, int]{
+			Size: func(int) (int64, error) { return 28 * gib, nil },
+			Load: func(context.Context, int) (int, error) { return 0, nil },
+		})
+		lt.Is(t, err, nil)
+		lease, err := cache.Get(t.Context(), 0)
+		lt.Is(t, err, nil)
+		defer lease.Release()
+
+		urgent, err := r.Submit(admit.Job{Circuit: porep, Partitions: 1, Priority: new(budget.High)})
+		lt.Is(t, err, nil)
+		r.next(urgent).Value().Release()
+
+		first := r.next(r.submit(porep, 1))
+		first.Waits()
+		lt.Pass(time.Minute)
+		releaseAll([]*admit.Grant{first.Value(), r.grant(porep)})
+		r.saw(0, "+porep-32g PCE")
+	})
+}
+
+type nilError struct{ text string }
+
+func (e *nilError) Error() string { return e.text }
+
+func TestALoadersNilPointerErrorFailsOnlyTheJob(t *testing.T) {
+	bubble(t, 100, func(t *testing.T, r *rig) {
+		r.onLoad = func(context.Context, string) error { return (*nilError)(nil) }
+		r.withSRS(porep).open(admit.WithTrace(io.Discard))
+		if err := r.Run(t.Context(), admit.Job{Circuit: porep}, nil); err == nil {
+			t.Error("the job ran")
+		}
+	})
 }
 
 func TestExtractionThatDoesNotFitBesideTheDaemonIsPutOff(t *testing.T) {

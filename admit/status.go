@@ -52,7 +52,7 @@ type Allocations struct {
 
 // An Allocation is one SRS or PCE in memory.
 type Allocation struct {
-	CircuitID       string  `json:"circuit_id"`
+	Circuit         string  `json:"circuit_id"`
 	Bytes           int64   `json:"bytes"`
 	LastUsedSecsAgo float64 `json:"last_used_secs_ago"`
 	Evictable       bool    `json:"evictable"` // not in use, however briefly
@@ -89,9 +89,9 @@ type Holder struct {
 
 // CircuitStatus is how a circuit fits, and what it has done.
 type CircuitStatus struct {
-	ID  string     `json:"circuit_id"`
-	SRS FileStatus `json:"srs"`
-	PCE FileStatus `json:"pce"`
+	Circuit string     `json:"circuit_id"`
+	SRS     FileStatus `json:"srs"`
+	PCE     FileStatus `json:"pce"`
 
 	WorkingSetBytes int64 `json:"working_set_bytes"` // the estimate
 	MeasuredBytes   int64 `json:"measured_bytes"`    // what a partition was seen to use; 0 unless above the estimate
@@ -110,8 +110,8 @@ type CircuitStatus struct {
 // FileStatus is a circuit's SRS or PCE.
 type FileStatus struct {
 	Path         string    `json:"path"`
-	Usable       bool      `json:"usable"` // the file was there when last looked for, and has not failed
-	Bytes        int64     `json:"bytes"`  // in memory; an estimate if there is no file
+	Loadable     bool      `json:"loadable"` // the file was there when last looked for, and has not failed
+	Bytes        int64     `json:"bytes"`    // in memory; an estimate if there is no file
 	Loads        Histogram `json:"loads"`
 	LoadFailures int64     `json:"load_failures"`
 	Evictions    int64     `json:"evictions"`
@@ -176,7 +176,7 @@ func appendAllocation(list []Allocation, id string, e ledger.EntryInfo) []Alloca
 		return list
 	}
 	return append(list, Allocation{
-		CircuitID: id, Bytes: e.Bytes, LastUsedSecsAgo: e.Idle.Seconds(), Evictable: !e.InUse, Loading: e.State == ledger.Loading,
+		Circuit: id, Bytes: e.Bytes, LastUsedSecsAgo: e.Idle.Seconds(), Evictable: !e.InUse, Loading: e.State == ledger.Loading,
 	})
 }
 
@@ -207,7 +207,7 @@ func describeHead(s ledger.Snapshot) *Head {
 func (cc *served) status() CircuitStatus {
 	fit, n := cc.c.sched.Fit(cc.Circuit), &cc.counts
 	s := CircuitStatus{
-		ID: cc.ID, SRS: cc.srs.status(fit.HasSRS, fit.SRSBytes), PCE: cc.pce.status(fit.PCE == sched.File, fit.PCEBytes),
+		Circuit: cc.ID, SRS: cc.srs.status(fit.HasSRS, fit.SRSBytes), PCE: cc.pce.status(fit.PCE == sched.File, fit.PCEBytes),
 		WorkingSetBytes: cc.WorkingSet, ChargedBytes: cc.WorkingSet + fit.Extra,
 		PartitionsWithPCE: fit.With, PartitionsWithoutPCE: fit.Without, UsesPCE: fit.UsesPCE,
 		Jobs:  JobCounts{n.done.Load(), n.failed.Load(), n.cancelled.Load(), n.tooLarge.Load(), n.queueFull.Load()},
@@ -219,9 +219,9 @@ func (cc *served) status() CircuitStatus {
 	return s
 }
 
-func (r *resident) status(usable bool, bytes int64) FileStatus {
+func (r *resident) status(loadable bool, bytes int64) FileStatus {
 	return FileStatus{
-		Path: r.path, Usable: usable, Bytes: bytes,
+		Path: r.path, Loadable: loadable, Bytes: bytes,
 		Loads: r.counts.loads.read(), LoadFailures: r.counts.failures.Load(), Evictions: r.counts.evictions.Load(),
 	}
 }

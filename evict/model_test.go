@@ -7,7 +7,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
-	"testing/synctest"
+	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"pgregory.net/rapid"
@@ -33,6 +33,9 @@ type lruModel struct {
 	loaded map[int]int // loads less closes
 }
 
+// retry lets evictors be asked again: two of one cache that run at once may make each other miss.
+func retry() { lt.Pass(time.Second) }
+
 func (m *lruModel) count(key, n int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -50,6 +53,7 @@ func (m *lruModel) get(t *rapid.T) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	call := lt.Start(t, func() (Lease[int], error) { return m.caches[key%2].Get(ctx, key) })
+	retry()
 	if m.pins[key] == 0 && len(m.pins) >= m.total {
 		call.Waits()
 		cancel()
@@ -75,7 +79,7 @@ func (m *lruModel) release(i int) {
 }
 
 func (m *lruModel) check(t *rapid.T) {
-	synctest.Wait()
+	retry()
 	m.shrinkTo(m.total)
 	want := map[int]int{}
 	for _, key := range slices.AppendSeq(m.idle.Keys(), maps.Keys(m.pins)) {
@@ -130,7 +134,9 @@ func matchLRU(t *rapid.T) {
 			if len(m.pins)+n > m.total {
 				t.Skip("it would wait")
 			}
-			lt.Start(t, func() (budget.Reservation, error) { return m.b.Acquire(context.Background(), int64(n)) }).Value().Release()
+			call := lt.Start(t, func() (budget.Reservation, error) { return m.b.Acquire(context.Background(), int64(n)) })
+			retry()
+			call.Value().Release()
 			m.shrinkTo(m.total - n)
 		},
 		"resize": func(t *rapid.T) {

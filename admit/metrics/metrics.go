@@ -96,7 +96,7 @@ func (c collector) Collect(ch chan<- prometheus.Metric) {
 
 	srsBytes, pceBytes := byCircuit(s.Allocations.SRS), byCircuit(s.Allocations.PCE)
 	for _, cs := range s.Circuits {
-		id := label(cs.ID)
+		id := label(cs.Circuit)
 		out.gauge(charged, cs.ChargedBytes, id)
 		out.counter(ended, cs.Jobs.Done, id, "done")
 		out.counter(ended, cs.Jobs.Failed, id, "failed")
@@ -105,15 +105,15 @@ func (c collector) Collect(ch chan<- prometheus.Metric) {
 		out.counter(refusals, cs.Jobs.QueueFull, id, "queue_full")
 		out.histogram(waits, cs.Waits, id)
 		out.counter(extractions, cs.Extractions, id)
-		out.file(cs.SRS, srsBytes[cs.ID], id, "srs")
-		out.file(cs.PCE, pceBytes[cs.ID], id, "pce")
+		out.file(cs.SRS, srsBytes[cs.Circuit], id, "srs")
+		out.file(cs.PCE, pceBytes[cs.Circuit], id, "pce")
 	}
 }
 
 func byCircuit(list []admit.Allocation) map[string]int64 {
 	bytes := make(map[string]int64, len(list))
 	for _, a := range list {
-		bytes[a.CircuitID] = a.Bytes
+		bytes[a.Circuit] = a.Bytes
 	}
 	return bytes
 }

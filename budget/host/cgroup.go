@@ -40,7 +40,7 @@ func (v *version) level(path, dir string) level {
 }
 
 // readLevel adds l to m.Cgroups if it has a limit.
-func (w *Watcher) readLevel(l level, m *Memory) error {
+func (w *Meter) readLevel(l level, m *Memory) error {
 	c := Cgroup{Path: l.path}
 	var err error
 	if c.Limit, c.File, err = w.readLimit(l); err != nil || c.Limit == unlimited {
@@ -65,7 +65,7 @@ func (w *Watcher) readLevel(l level, m *Memory) error {
 }
 
 // readLimit returns l's tightest limit and the name of the file that holds it.
-func (w *Watcher) readLimit(l level) (limit int64, file string, err error) {
+func (w *Meter) readLimit(l level) (limit int64, file string, err error) {
 	limit = unlimited
 	for _, path := range l.limits {
 		data, err := readFile(path, w.buf[:0])
@@ -89,7 +89,7 @@ func (w *Watcher) readLimit(l level) (limit int64, file string, err error) {
 	return limit, file, nil
 }
 
-func (w *Watcher) readCache(l level) (int64, error) {
+func (w *Meter) readCache(l level) (int64, error) {
 	data, err := w.load(l.stat)
 	if err != nil {
 		return 0, err

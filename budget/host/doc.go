@@ -11,7 +11,7 @@
 // swap. Room shrinks as this process grows and as its neighbours do; [Resident]
 // tells the two apart.
 //
-// [Read] answers once. A [Watcher] answers again and again, cheaply. A file that
+// [Read] answers once. A [Meter] answers again and again, cheaply. A file that
 // cannot be read is an error, or a fallback stated in [Memory].Notes.
 //
 // # What a container cannot see

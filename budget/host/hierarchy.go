@@ -24,7 +24,7 @@ type hierarchy struct {
 }
 
 // locate brings w.hierarchy up to date with the cgroup that the process is in.
-func (w *Watcher) locate() error {
+func (w *Meter) locate() error {
 	data, err := w.load(w.self)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) { // a kernel without cgroups has no such file
 		return err
@@ -40,7 +40,7 @@ func (w *Watcher) locate() error {
 	return nil
 }
 
-func (w *Watcher) search(h *hierarchy) error {
+func (w *Meter) search(h *hierarchy) error {
 	fallBack := func(cause string) error {
 		h.notes = append(h.notes, cause+": only the machine's RAM limits this process, as far as can be seen")
 		return nil
@@ -85,7 +85,7 @@ func (w *Watcher) search(h *hierarchy) error {
 
 // hiddenLimit notes a v1 limit that lies above top, the highest visible level.
 // It cannot be followed, since its usage is hidden too.
-func (w *Watcher) hiddenLimit(top level) []string {
+func (w *Meter) hiddenLimit(top level) []string {
 	visible, _, err := w.readLimit(top)
 	if err != nil {
 		return nil // the reading reports it
@@ -99,18 +99,18 @@ func (w *Watcher) hiddenLimit(top level) []string {
 		text.Show(top.path), size.Format(inherited))}
 }
 
-func (w *Watcher) dir(m mount, below string) string {
+func (w *Meter) dir(m mount, below string) string {
 	return filepath.Join(w.root, filepath.FromSlash(path.Join("/", m.point, below)))
 }
 
-func (w *Watcher) shows(m mount, below string) bool {
+func (w *Meter) shows(m mount, below string) bool {
 	_, err := os.Stat(w.dir(m, below))
 	return err == nil
 }
 
 // chooseMount picks the mount that shows the cgroup own with most of its
 // ancestors, and returns own's path below that mount's root.
-func (w *Watcher) chooseMount(mounts []mount, own string) (best mount, bestBelow string, found bool) {
+func (w *Meter) chooseMount(mounts []mount, own string) (best mount, bestBelow string, found bool) {
 	slices.SortStableFunc(mounts, func(a, b mount) int { return cmp.Compare(len(a.root), len(b.root)) })
 	for _, m := range mounts {
 		below, ok := strings.CutPrefix(own+"/", strings.TrimSuffix(m.root, "/")+"/")

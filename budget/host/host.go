@@ -39,16 +39,16 @@ type Cgroup struct {
 }
 
 // Read takes one reading of this machine.
-func Read() (Memory, error) { return ReadAt("/") }
+func Read() (Memory, error) { return ReadRoot("/") }
 
-// ReadAt takes one reading with root standing for /: a directory that holds a
+// ReadRoot takes one reading with root standing for /: a directory that holds a
 // Linux machine's proc and sys, or a copy of them.
-func ReadAt(root string) (Memory, error) { return newWatcher(root).Read() }
+func ReadRoot(root string) (Memory, error) { return newMeter(root).Read() }
 
-// A Watcher takes repeated readings. It searches the mounts once, and again only
+// A Meter takes repeated readings. It searches the mounts once, and again only
 // when the process moves to another cgroup; limits that appear, change or go are
 // seen at the next reading. It holds no open files and is safe for concurrent use.
-type Watcher struct {
+type Meter struct {
 	root    string
 	procfs  bool // whether to read Linux's files under root
 	meminfo string
@@ -59,19 +59,19 @@ type Watcher struct {
 	hierarchy *hierarchy // nil until the first reading
 }
 
-// Open returns a Watcher with root standing for /, or the error of a first
+// Open returns a Meter with root standing for /, or the error of a first
 // reading. An empty root is "/".
-func Open(root string) (*Watcher, error) {
-	w := newWatcher(root)
+func Open(root string) (*Meter, error) {
+	w := newMeter(root)
 	if _, err := w.Read(); err != nil {
 		return nil, err
 	}
 	return w, nil
 }
 
-func newWatcher(root string) *Watcher {
+func newMeter(root string) *Meter {
 	root = filepath.Clean(cmp.Or(root, "/"))
-	return &Watcher{
+	return &Meter{
 		root:    root,
 		procfs:  runtime.GOOS == "linux" || root != string(filepath.Separator),
 		meminfo: filepath.Join(root, "proc", "meminfo"),
@@ -80,7 +80,7 @@ func newWatcher(root string) *Watcher {
 }
 
 // Read takes a reading. After an error the next call tries afresh.
-func (w *Watcher) Read() (Memory, error) {
+func (w *Meter) Read() (Memory, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	m, err := w.read()
@@ -90,7 +90,7 @@ func (w *Watcher) Read() (Memory, error) {
 	return m, nil
 }
 
-func (w *Watcher) read() (Memory, error) {
+func (w *Meter) read() (Memory, error) {
 	m, err := w.readMachine()
 	if err != nil {
 		return m, err
@@ -118,7 +118,7 @@ func (w *Watcher) read() (Memory, error) {
 }
 
 // load returns a file's content, valid until the next load.
-func (w *Watcher) load(path string) ([]byte, error) {
+func (w *Meter) load(path string) ([]byte, error) {
 	data, err := readFile(path, w.buf[:0])
 	if err != nil {
 		return nil, fileError(path, err)

@@ -78,7 +78,7 @@ func (tr tree) replace(name string, oldNew ...string) {
 
 func (tr tree) read() Memory {
 	tr.Helper()
-	m, err := ReadAt(tr.root)
+	m, err := ReadRoot(tr.root)
 	tr.must(err)
 	return m
 }
@@ -346,14 +346,14 @@ func FuzzRead(f *testing.F) {
 	})
 }
 
-func BenchmarkWatcherRead(b *testing.B) {
+func BenchmarkMeterRead(b *testing.B) {
 	for _, name := range []string{"this-machine", "v2-sibling-usage"} {
 		b.Run(name, func(b *testing.B) {
 			root := "/"
 			if name != "this-machine" {
 				root = unpack(b, name).root
 			}
-			w := newWatcher(root)
+			w := newMeter(root)
 			b.ReportAllocs()
 			for b.Loop() {
 				if _, err := w.Read(); err != nil {

@@ -13,7 +13,7 @@ import (
 )
 
 // readMachine fills in RAM, HugePages and Available.
-func (w *Watcher) readMachine() (Memory, error) {
+func (w *Meter) readMachine() (Memory, error) {
 	if !w.procfs {
 		return systemMemory()
 	}

@@ -80,11 +80,11 @@ func diagnose(configPath, root string) (*diagnosis, error) {
 			return nil, err
 		}
 	}
-	if d.memory, err = host.ReadAt(root); err != nil {
+	if d.memory, err = host.ReadRoot(root); err != nil {
 		return nil, err
 	}
 	d.LimitBytes, d.RoomBytes, d.Source = d.memory.Limit, d.memory.Room, d.memory.Source
-	if d.BudgetBytes, err = d.config.Budget(d.LimitBytes); err != nil {
+	if d.BudgetBytes, err = d.config.TotalFor(d.LimitBytes); err != nil {
 		return nil, err
 	}
 	d.Warnings = append(append(d.Warnings, d.config.Warnings...), d.memory.Notes...)
@@ -106,12 +106,12 @@ func diagnose(configPath, root string) (*diagnosis, error) {
 	d.ReserveBytes, d.MaxPartitionsInBudget = status.Memory.ReserveBytes, status.Memory.MaxPartitionsInBudget
 	for _, cs := range status.Circuits {
 		d.Circuits = append(d.Circuits, circuitDiagnosis{
-			ID:  cs.ID,
-			SRS: fileDiagnosis{cs.SRS.Path, cs.SRS.Usable, cs.SRS.Bytes}, PCE: fileDiagnosis{cs.PCE.Path, cs.PCE.Usable, cs.PCE.Bytes},
+			ID:  cs.Circuit,
+			SRS: fileDiagnosis{cs.SRS.Path, cs.SRS.Loadable, cs.SRS.Bytes}, PCE: fileDiagnosis{cs.PCE.Path, cs.PCE.Loadable, cs.PCE.Bytes},
 			WorkingSetBytes: cs.WorkingSetBytes, WithPCE: cs.PartitionsWithPCE, WithoutPCE: cs.PartitionsWithoutPCE, UsesPCE: cs.UsesPCE,
 		})
-		if cs.SRS.Usable && cs.PartitionsWithoutPCE == 0 {
-			d.warn("circuit %q has its SRS, but not one partition fits: its jobs will be refused", cs.ID)
+		if cs.SRS.Loadable && cs.PartitionsWithoutPCE == 0 {
+			d.warn("circuit %q has its SRS, but not one partition fits: its jobs will be refused", cs.Circuit)
 		}
 	}
 	return d, c.Close()

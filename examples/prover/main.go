@@ -75,7 +75,7 @@ func parseFlags(args []string, stderr io.Writer) (o options, err error) {
 	cache, _ := os.UserCacheDir() // without one, the working directory does
 	flags.StringVar(&o.cfg.ParamCache, "keys", filepath.Join(cache, "headroom-prover"), "the `folder` of keys")
 	if o.command != "setup" {
-		flags.Func("budget", fmt.Sprintf("the memory budget: a `size`, or auto (default %dMiB)", defaultBudget/mib), o.cfg.SetBudget)
+		flags.Func("budget", fmt.Sprintf("the memory budget: a `size`, or auto (default %dMiB)", defaultBudget/mib), o.cfg.SetTotalBudget)
 		flags.StringVar(&o.trace, "trace", "", "record Headroom's run in this `file`, for headroom simulate")
 	}
 	switch o.command {

@@ -16,6 +16,7 @@ import (
 type usage struct {
 	heap   int64 // resident heap: objects, live or dead, and free spans not yet returned
 	all    int64 // heap, stacks and the runtime's own: what its soft limit counts
+	stacks int64
 	allocs int64 // ever allocated
 }
 
@@ -27,14 +28,18 @@ func read() usage {
 		{Name: "/memory/classes/total:bytes"},
 		{Name: "/memory/classes/heap/released:bytes"},
 		{Name: "/gc/heap/allocs:bytes"},
+		{Name: "/memory/classes/heap/stacks:bytes"},
 	}
 	metrics.Read(s[:])
 	v := func(i int) int64 { return int64(s[i].Value.Uint64()) }
-	return usage{heap: v(0) + v(1) + v(2), all: v(3) - v(4), allocs: v(5)}
+	return usage{heap: v(0) + v(1) + v(2), all: v(3) - v(4), allocs: v(5), stacks: v(6)}
 }
 
-// Size is the resident size of the heap. No more garbage than this can exist.
-func Size() int64 { return read().heap }
+// Size is the resident size of the heap, which bounds its garbage, and of the goroutines' stacks.
+func Size() (heap, stacks int64) {
+	u := read()
+	return u.heap, u.stacks
+}
 
 // A Collector returns credited heap memory to the system. A collection costs as much as the
 // program's live pointers, so it is skipped when the credited bytes cannot have been on the heap.
@@ -54,7 +59,7 @@ type Collector struct {
 
 // NewCollector returns a Collector that takes the present heap as the program's own.
 func NewCollector() *Collector {
-	return &Collector{floor: Size(), read: read, free: debug.FreeOSMemory}
+	return &Collector{floor: read().heap, read: read, free: debug.FreeOSMemory}
 }
 
 // Collect returns once the credited bytes are not resident, give or take a hundredth of total.

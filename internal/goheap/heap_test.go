@@ -15,14 +15,14 @@ const mib = size.MiB
 
 func TestCreditedHeapMemoryIsReturnedToTheSystem(t *testing.T) {
 	debug.FreeOSMemory()
-	c, before := NewCollector(), Size()
+	c, before := NewCollector(), read().heap
 	block := make([]byte, 64*mib)
-	if grown := Size() - before; grown < 60*mib {
+	if grown := read().heap - before; grown < 60*mib {
 		t.Fatalf("the heap grew by only %d", grown)
 	}
 	runtime.KeepAlive(block)
 	c.Collect(64*mib, 256*mib)
-	if grown := Size() - before; grown > 8*mib {
+	if grown := read().heap - before; grown > 8*mib {
 		t.Errorf("%s is still resident", size.Format(grown))
 	}
 }

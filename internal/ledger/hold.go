@@ -197,9 +197,17 @@ func (h Hold) TryGrow(n int64) bool {
 		return false
 	}
 	defer l.unlock()
-	if n < 0 || n > max(l.room(h.r.urgent), 0) {
+	r, room := h.r, max(l.room(h.r.urgent), 0)
+	if n < 0 {
 		return false
 	}
-	l.resize(h.r, n)
+	if short := n - room; short > 0 {
+		// A lone partition would have been let off its extra charge, had it asked for these bytes at the start.
+		if l.partitions > 1 || short > min(r.extra, r.bytes) {
+			return false
+		}
+		r.extra, n = r.extra-short, room
+	}
+	l.resize(r, n)
 	return true
 }

@@ -121,20 +121,41 @@ func (l *Ledger) takesWant(a *ask) bool {
 		return Sum(a.cost, a.Want.Size, a.Build, l.dirty) <= l.room(false)
 	}
 	whole, most := Sum(a.Bytes, a.Need.bytes(), a.Want.bytes(), a.Build), l.capacityNow(a.w.urgent())
-	if others := l.used - l.cached - l.running; whole > most || whole <= most-others {
+	class := a.w.Class
+	if whole > most || whole <= most-l.heldDirectly(a) {
+		class.wantUntil = 0
 		return whole <= most
 	}
 	// It fits only once holders other than partitions release, and they may never. A later grant can build.
-	until := a.w.since + wantWait
-	if a.Build > 0 || l.rt.Now() >= until {
+	if a.Build > 0 || a.w.Priority >= High {
 		return false
 	}
-	l.wake(until)
-	return true
+	now := l.rt.Now()
+	if class.wantUntil == 0 {
+		class.wantUntil = now + wantWait
+	}
+	if now < class.wantUntil {
+		l.wake(class.wantUntil)
+	}
+	return now < class.wantUntil
 }
 
-// wantWait is how long a job waits for the daemon's own memory for the sake of an optional entry.
+// wantWait is how long a class waits for the daemon's own memory for the sake of an optional entry.
 const wantWait = time.Minute
+
+// heldDirectly is the bytes of the holds that are not ordinary partitions, with the entries that they pin.
+func (l *Ledger) heldDirectly(a *ask) int64 {
+	held := l.used - l.cached - l.running
+	if l.partitions > 0 && a.Want.resident() {
+		return held // it is running beside those entries, so the walk can be spared
+	}
+	for _, r := range l.records {
+		if e := r.need; e != nil && r.class == nil && e != a.Want {
+			held += e.charged / int64(e.pins)
+		}
+	}
+	return held
+}
 
 // admit grants a, or starts what will let it be granted and returns why it waits.
 func (l *Ledger) admit(a *ask) Reason {
@@ -162,7 +183,7 @@ func (l *Ledger) needsSlot(w *Waiter) bool { return w.Class != nil && !w.urgent(
 // shortfall is how many more bytes must be free before a can be granted.
 //
 // Extra and the gap between the two ceilings are caution. Caution must not stop work for ever,
-// so a request with nothing beside it is let off as much of them as evictions cannot cover.
+// so a request with no partition beside it is let off as much of them as evictions cannot cover.
 func (l *Ledger) shortfall(a *ask) int64 {
 	urgent := a.w.urgent()
 	short := a.cost - l.room(urgent)
@@ -186,10 +207,7 @@ func (l *Ledger) shortfall(a *ask) int64 {
 }
 
 func (l *Ledger) alone(w *Waiter) bool {
-	switch {
-	case w.Class == nil:
-		return l.used == l.cached && l.partitions == 0
-	case w.urgent():
+	if w.urgent() {
 		return l.critical == 0
 	}
 	return l.partitions == 0

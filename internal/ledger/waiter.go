@@ -36,6 +36,8 @@ type Class struct {
 	needs Needs
 	lanes [Critical - Low + 1]lane
 	pools [2][]*Entry
+	// While only the daemon's own memory keeps Want out, when the class stops waiting for it.
+	wantUntil time.Duration
 }
 
 // A Waiter asks for Count partitions of a Class or, with no Class, once for Bytes and a pin on Need.

@@ -30,6 +30,8 @@ type Estimate struct {
 	firm         int64 // alone, when nothing last ran
 	peakCrowd    int64 // partitions running when it was last blamed
 
+	recent, watched int64 // the most that can have been its excess in the present stretch, and the partitions of that
+
 	crowd           int64 // the most of its partitions seen at once: a round
 	seen, seenAlone int64 // partitions watched, in quarters
 	// When it was last seen with no garbage about; with no load under way either; and alone as well.
@@ -79,7 +81,8 @@ func (e *Estimate) Ended(started, now time.Duration) {
 		return
 	}
 	defer e.m.mu.Unlock()
-	switch half := started + (now-started)/2; {
+	half := started + (now-started)/2
+	switch {
 	case e.aloneAt >= half:
 		e.seen += 4
 		e.seenAlone += 4
@@ -87,6 +90,12 @@ func (e *Estimate) Ended(started, now time.Duration) {
 		e.seen += 2
 	case e.clearAt >= half:
 		e.seen++
+	}
+	if e.clearAt >= half {
+		e.watched++
+	}
+	if e.watched >= stretch {
+		e.reconsider()
 	}
 	round := 4 * max(e.crowd, 2)
 	if e.measured() > 0 {
@@ -99,6 +108,20 @@ func (e *Estimate) Ended(started, now time.Duration) {
 		e.settled.Store(true)
 	}
 	e.apply()
+}
+
+// stretch is how many partitions must show no sign of an excess for it to be forgotten.
+const stretch = 100
+
+// reconsider measures a circuit afresh if its excess has not come again. It was then most likely
+// something else in the process, which must not slow the circuit for ever.
+func (e *Estimate) reconsider() {
+	if e.recent < max(e.measured(), e.bound)/4 {
+		e.alone, e.firm, e.guess, e.bound = 0, 0, 0, 0
+		e.known, e.seen, e.seenAlone = false, 0, 0
+		e.settled.Store(false)
+	}
+	e.recent, e.watched = 0, 0
 }
 
 func (e *Estimate) measured() int64 { return max(e.alone, e.guess) }
@@ -136,7 +159,7 @@ func (m *Monitor) learn(s *sample) {
 			weight += e.circuit.WorkingSet
 		}
 	}
-	excess := s.grown - s.garbage - expected
+	excess := s.grown - s.garbage - s.stacks - expected
 	if weight > 0 {
 		// Whatever the program held of its own can be no more than it holds now.
 		m.stray = min(m.stray, s.grown)
@@ -145,7 +168,7 @@ func (m *Monitor) learn(s *sample) {
 		m.setStray(max(excess, 0))
 	}
 
-	owed := m.stray
+	owed := m.stray + min(s.stacks, s.grown)
 	for _, e := range m.estimates {
 		e.apply()
 		e.report()
@@ -186,6 +209,9 @@ func (m *Monitor) blame(s *sample, excess, weight int64, quiet bool) {
 			if quiet && e == main {
 				e.aloneAt = s.at
 			}
+		}
+		if excess > noise(weight) {
+			e.recent = max(e.recent, excess/e.running)
 		}
 		ws := e.circuit.WorkingSet
 		switch {

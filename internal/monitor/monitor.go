@@ -21,7 +21,7 @@ const (
 	// Fastest is the time between samples while an unmeasured partition is young. Later ones are further
 	// apart: merely waking up costs a virtual machine some 150 µs.
 	Fastest      = 2 * time.Millisecond
-	busyInterval = 160 * time.Millisecond
+	busyInterval = 250 * time.Millisecond
 	hostInterval = 100 * time.Millisecond
 	idleInterval = 500 * time.Millisecond
 )
@@ -34,7 +34,7 @@ func noise(n int64) int64 { return max(n/40, 3*size.MiB) }
 type Probes struct {
 	Resident func() (int64, error)
 	Host     func() (host.Memory, error)
-	Heap     func() int64
+	Heap     func() (heap, stacks int64)
 }
 
 // Config is what a monitor works with.
@@ -50,13 +50,13 @@ type Config struct {
 type Monitor struct {
 	Config
 
-	mu        sync.Mutex
-	estimates map[*ledger.Class]*Estimate
-	base      int64 // resident memory of the idle process
-	baseHeap  int64
-	stray     int64 // resident beyond that when nothing last ran
-	sampledAt time.Duration
-	unowned   int64 // resident now, or about to be, and charged to no one
+	mu                   sync.Mutex
+	estimates            map[*ledger.Class]*Estimate
+	base                 int64 // resident memory of the idle process
+	baseHeap, baseStacks int64
+	stray                int64 // resident beyond that when nothing last ran
+	sampledAt            time.Duration
+	unowned              int64 // resident now, or about to be, and charged to no one
 
 	reach   int64 // resident plus the host's room, which this process's own growth does not change
 	reachAt time.Duration
@@ -71,8 +71,9 @@ func New(cfg Config) (*Monitor, error) {
 	}
 	m := &Monitor{
 		Config: cfg, estimates: map[*ledger.Class]*Estimate{},
-		base: base, baseHeap: cfg.Heap(), reach: math.MaxInt64, reachAt: -hostInterval,
+		base: base, reach: math.MaxInt64, reachAt: -hostInterval,
 	}
+	m.baseHeap, m.baseStacks = cfg.Heap()
 	return m, nil
 }
 
@@ -154,6 +155,7 @@ type sample struct {
 	at      time.Duration
 	grown   int64 // resident beyond the idle process
 	garbage int64 // the most of that which may be credited but uncollected
+	stacks  int64 // and the most that may be goroutines, as of jobs that are waiting: no partition's doing
 }
 
 func (m *Monitor) sample() (sample, bool) {
@@ -163,10 +165,10 @@ func (m *Monitor) sample() (sample, bool) {
 	if !m.probed(err) {
 		return s, false
 	}
-	heap := m.Heap()
+	heap, stacks := m.Heap()
 	after := m.Scheduler.Stats()
 	m.base, m.baseHeap = min(m.base, resident), min(m.baseHeap, heap)
-	s.grown, s.garbage = resident-m.base, min(s.Dirty, heap-m.baseHeap)
+	s.grown, s.garbage, s.stacks = resident-m.base, min(s.Dirty, heap-m.baseHeap), max(stacks-m.baseStacks, 0)
 	// A reading that straddles a grant or a release would blame the wrong partitions.
 	if after.Credits == s.Credits && after.Used == s.Used && after.Dirty == s.Dirty {
 		m.learn(&s)

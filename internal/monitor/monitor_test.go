@@ -30,6 +30,7 @@ type machine struct {
 	m     *Monitor
 
 	resident, peak, garbage int64
+	stacks                  int64
 	limit, cotenant         int64
 	hostErr                 error
 	onHeap                  bool
@@ -59,7 +60,7 @@ func newMachine(t *testing.T) *machine {
 		Scheduler: w.s, Margin: margin, Learned: func(id string, use Use) { w.learned[id] = use },
 		Probes: Probes{
 			Resident: func() (int64, error) { return w.resident, nil },
-			Heap:     func() int64 { return w.garbage },
+			Heap:     func() (_, _ int64) { return w.garbage, w.stacks },
 			Host: func() (host.Memory, error) {
 				return host.Memory{Limit: w.limit, Room: max(w.limit-w.cotenant-w.resident, 0)}, w.hostErr
 			},
@@ -268,6 +269,54 @@ func TestGrowthThatOutlivesThePartitionsIsNotBlamedOnThem(t *testing.T) {
 	if a.most != 7 {
 		t.Errorf("%d ran beside 30 GiB of growth, want 7", a.most)
 	}
+}
+
+func TestAPassingSpikeIsForgottenButARealExcessIsNot(t *testing.T) {
+	for factor, most := range map[float64]int{1: 10, 1.5: 6} {
+		w := newMachine(t)
+		a := w.plain(factor)
+		a.submit(1)
+		w.clock.Advance(300 * time.Millisecond)
+		w.use(90 * gib)
+		w.clock.Advance(300 * time.Millisecond)
+		w.use(-90 * gib)
+		a.submit(2 * stretch)
+		w.clock.Advance(10 * time.Minute)
+		a.most, w.peak = 0, 0
+		a.submit(5 * stretch)
+		w.clock.Advance(10 * time.Minute)
+		a.wantMeasured(a.real)
+		if w.wantWithinBudget(); a.most != most {
+			t.Errorf("at %v times the estimate, %d ran at once, want %d", factor, a.most, most)
+		}
+	}
+}
+
+func TestStacksOfWaitingJobsCountAgainstTheBudgetButNotAgainstACircuit(t *testing.T) {
+	w := newMachine(t)
+	a := w.plain(1)
+	a.submit(50)
+	w.clock.Advance(3500 * time.Millisecond)
+	w.stacks = 30 * gib
+	w.use(w.stacks)
+	w.clock.Advance(2 * time.Second)
+	if a.wantMeasured(ws); a.running != 7 {
+		t.Errorf("%d are running, want 7", a.running)
+	}
+}
+
+func TestUnexplainedGrowthDoesNotStopADaemonThatHoldsMemoryForGood(t *testing.T) {
+	w := newMachine(t)
+	a := w.plain(1)
+	w.s.TryAcquire(gib)
+	w.use(2 * total)
+	w.clock.Advance(time.Second)
+	if err := w.s.Submit(&ledger.Waiter{Bytes: gib}); err != nil {
+		t.Fatal(err)
+	}
+	a.submit(1)
+	w.clock.Advance(2 * time.Second)
+	a.wantDone(1)
 }
 
 func TestUnexplainedGrowthLeavesOnePartitionIfTheHostHasRoom(t *testing.T) {

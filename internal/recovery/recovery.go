@@ -60,7 +60,7 @@ type Keeper struct {
 var errNewer = errors.New("it was written by a newer release")
 
 // Open reads the file, counts a death if the last run left it marked, and checks that it can be written.
-// A file from a newer release is left alone, and gives a nil Keeper.
+// A file that must be left alone, as one from a newer release, gives a nil Keeper.
 func Open(path string, log *slog.Logger) (*Keeper, error) {
 	s, err := read(path)
 	var unreadable *fs.PathError
@@ -78,7 +78,8 @@ func Open(path string, log *slog.Logger) (*Keeper, error) {
 		// The path may name some other file by mistake, so it is kept.
 		log.Warn("state file is damaged; starting afresh", "path", path, "error", err, "kept_as", path+".damaged")
 		if err := os.Rename(path, path+".damaged"); err != nil {
-			return nil, err
+			log.Warn("state file is not used", "path", path, "error", err)
+			return nil, nil
 		}
 	}
 	if s.Working {

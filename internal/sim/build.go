@@ -119,7 +119,7 @@ func (b *builder) settle(recordedGPUs int) error {
 	from.Budget = Host
 	mem, err := host.Read()
 	if err == nil {
-		b.Budget, err = cfg.Budget(mem.Limit)
+		b.Budget, err = cfg.TotalFor(mem.Limit)
 	}
 	if err != nil {
 		return fmt.Errorf(`the config's budget is "auto": %w; give one with --budget`, err)
