@@ -305,9 +305,13 @@ func (w *world) synthesized(g *grant, lasts time.Duration) {
 		return
 	}
 	if n := w.between(1, 5); w.fault("growth") && g.TryGrow(n) {
-		g.bytes += n
-		s := w.l.Snapshot(w.entries...)
-		w.checkRoom(&s, g.job.Priority == ledger.Critical, w.ceiling)
+		s, charged := w.l.Snapshot(w.entries...), g.Bytes()-g.bytes
+		g.bytes += charged
+		// A lone partition may pay from what it was charged beyond its working set.
+		require(charged == n || 0 <= charged && charged < n && s.Partitions == 1 && g.bytes >= g.job.c.WorkingSet+n, "1: growth is charged")
+		if charged > 0 {
+			w.checkRoom(&s, g.job.Priority == ledger.Critical, w.ceiling)
+		}
 		w.check()
 	}
 	w.pool(g, 0)
