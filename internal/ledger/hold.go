@@ -211,3 +211,15 @@ func (h Hold) TryGrow(n int64) bool {
 	l.resize(r, n)
 	return true
 }
+
+// Relax credits what c's partitions are charged beyond the Extra that a new one would be.
+func (l *Ledger) Relax(c *Class) {
+	l.mu.Lock()
+	defer l.unlock()
+	for _, r := range l.records {
+		if over := min(r.extra-c.needs.Extra, r.bytes); r.class == c && over > 0 {
+			r.extra -= over
+			l.resize(r, -over)
+		}
+	}
+}

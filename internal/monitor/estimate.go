@@ -136,8 +136,11 @@ func (e *Estimate) apply() {
 		extra = max(extra, ws)
 	}
 	if extra != e.extra || ws+e.measured() != e.use.Measured {
-		e.extra = extra
 		e.m.Scheduler.SetExtra(e.circuit, e.measured(), extra)
+		if extra < e.extra {
+			e.m.Scheduler.Relax(&e.circuit.Class) // or caution would last a round longer than it must
+		}
+		e.extra = extra
 	}
 }
 

@@ -180,7 +180,11 @@ func TestARightEstimateCostsOneCautiousRound(t *testing.T) {
 		if a.running != 5 {
 			w.t.Errorf("%d unmeasured partitions run where 10 would fit, want 5", a.running)
 		}
-		w.clock.Advance(21*time.Second + 200*time.Millisecond)
+		w.clock.Advance(150 * time.Millisecond)
+		if a.running != 10 {
+			w.t.Errorf("%d run in the second round, want 10", a.running)
+		}
+		w.clock.Advance(20 * time.Second)
 		a.wantDone(205)
 		if fit := w.s.Fit(a.Circuit); a.most != 10 || fit.Extra != 0 {
 			w.t.Errorf("at most %d ran at once, charged %d extra", a.most, fit.Extra)
