@@ -6,19 +6,29 @@ import (
 	"strings"
 	"testing"
 	"unsafe"
+
+	"golang.org/x/sys/unix"
 )
 
-// kernelView adds up what /proc/self/smaps says of the mappings that overlap b.
+// kernelView returns how much of b is resident, and how much of it is advised to be huge pages.
+// The first is counted page by page: smaps would add in any neighbour that b's mapping has merged with.
 func kernelView(t *testing.T, b []byte) (resident, advisedHuge int) {
 	t.Helper()
 	smaps, err := os.ReadFile("/proc/self/smaps")
 	if err != nil {
 		t.Skip(err)
 	}
+	pages := make([]byte, (len(b)+os.Getpagesize()-1)/os.Getpagesize())
+	if _, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&b[0])), uintptr(len(b)), uintptr(unsafe.Pointer(&pages[0]))); errno != 0 {
+		t.Fatal(errno)
+	}
+	for _, page := range pages {
+		resident += int(page&1) * os.Getpagesize()
+	}
 	start := int(uintptr(unsafe.Pointer(unsafe.SliceData(b))))
 	overlap := 0
 	for line := range strings.Lines(string(smaps)) {
-		var from, to, kib uint64
+		var from, to uint64
 		if n, _ := fmt.Sscanf(line, "%x-%x", &from, &to); n == 2 {
 			overlap = int(min(to, uint64(start+len(b)))) - int(max(from, uint64(start)))
 			if from >= uint64(start+len(b)) {
@@ -26,8 +36,6 @@ func kernelView(t *testing.T, b []byte) (resident, advisedHuge int) {
 			}
 		} else if overlap <= 0 {
 			continue
-		} else if n, _ := fmt.Sscanf(line, "Rss: %d kB", &kib); n == 1 {
-			resident += int(kib) << 10
 		} else if strings.HasPrefix(line, "VmFlags:") && strings.Contains(line, " hg") {
 			advisedHuge += overlap
 		}
@@ -35,7 +43,7 @@ func kernelView(t *testing.T, b []byte) (resident, advisedHuge int) {
 	return resident, advisedHuge
 }
 
-func TestTheKernelHoldsOnlyWhatWasTouchedAndNeverMoreThanTheSize(t *testing.T) {
+func TestTheKernelHoldsOnlyWhatWasTouchedAndHugePagesStayInside(t *testing.T) {
 	page := os.Getpagesize()
 	if page != 4096 {
 		t.Skip("huge pages are too large for a quick test")
@@ -49,7 +57,7 @@ func TestTheKernelHoldsOnlyWhatWasTouchedAndNeverMoreThanTheSize(t *testing.T) {
 		b[i] = 1
 	}
 	resident, advised := kernelView(t, b)
-	if resident == 0 || resident > n+page-1 {
+	if resident < n {
 		t.Errorf("%d bytes are resident in a region of %d", resident, n)
 	}
 	if _, err := os.Stat("/sys/kernel/mm/transparent_hugepage"); err == nil && (advised%hugePage != 0 || advised < n-2*hugePage) {
