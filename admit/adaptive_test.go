@@ -124,6 +124,18 @@ func TestAutoIsTheLimitLessTheMarginAndWhatIsUsableFollowsTheRoom(t *testing.T) 
 	})
 }
 
+func TestTheSystemsOwnSmallShareIsNotLoggedAsASqueeze(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPretendHost(t)
+		p.cotenant.Store(size.GiB)
+		c := p.open()
+		most := p.run(c, 60, 10*size.GiB)
+		if p.close(c); most != 9 || strings.Contains(p.log.String(), "WARN") {
+			t.Errorf("%d ran at once, want 9:\n%s", most, &p.log)
+		}
+	})
+}
+
 func TestMeasuredUseIsChargedLoggedAndShown(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newPretendHost(t)

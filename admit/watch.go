@@ -119,12 +119,13 @@ func (c *Controller) review(now time.Duration) {
 	c.advise()
 
 	w, s := &c.watcher, c.sched.Stats()
-	// Work waits now and then under any squeeze, so one is over only when the whole budget is back.
-	if !w.squeezed && s.Blocked == ledger.Squeezed {
+	// An "auto" budget is always a little short, by what the system uses, and that is no news.
+	// Work waits only now and then under a squeeze, so one is over when the room is back.
+	if !w.squeezed && s.Blocked == ledger.Squeezed && s.Limit < s.Total-s.Total/20 {
 		w.squeezed = true
 		c.log.Warn("less than the budget can be used for now; work waits",
 			"usable", size.Format(s.Limit), "total_budget", size.Format(s.Total), "unexplained", size.Format(c.unexplained()))
-	} else if w.squeezed && s.Limit >= s.Total-s.Total/20 && s.Blocked != ledger.Squeezed {
+	} else if w.squeezed && s.Limit >= s.Total-s.Total/25 {
 		w.squeezed = false
 		c.log.Info("room has returned", "usable", size.Format(s.Limit))
 	}

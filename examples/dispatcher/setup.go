@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -47,9 +48,9 @@ type demo struct {
 }
 
 type flags struct {
-	params, dir, trace string
-	jobs               int
-	scale              int64
+	params, dir, trace, only string
+	jobs                     int
+	scale                    int64
 }
 
 // run is the whole program, and returns its exit status.
@@ -71,6 +72,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	set.BoolVar(&d.config.Adaptive, "adaptive", true, "follow the host and correct the estimates")
 	set.StringVar(&d.config.StateFile, "state", "", "remember measured use and deaths in this `file`")
 	set.IntVar(&f.jobs, "jobs", len(mix), "how many jobs to submit")
+	set.StringVar(&f.only, "only", "", "submit jobs of this `circuit` alone, such as porep-32g")
 	set.Int64Var(&f.scale, "scale", 256, "divide the real sizes by this")
 	set.StringVar(&f.dir, "dir", "", "keep the scaled files in this `folder`, and reuse them")
 	set.StringVar(&f.trace, "trace", "", "record the run to this `file`, for headroom simulate")
@@ -118,7 +120,7 @@ func (d *demo) run(ctx context.Context, f flags, stdout, stderr io.Writer) (err 
 	builtin := d.config.Circuits
 	d.config.Circuits = map[string]admit.Circuit{}
 	for i := range f.jobs {
-		d.addJob(mix[i%len(mix)])
+		d.addJob(cmp.Or(f.only, mix[i%len(mix)]))
 	}
 	if f.params != "" {
 		if err := d.addParams(f.params); err != nil {
