@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/headroom-go/headroom/budget"
+	"github.com/headroom-go/headroom/internal/goheap"
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/trace"
 )
@@ -66,6 +67,7 @@ func (h *Handle) prove(ctx context.Context, g *Grant, prove func(context.Context
 		if err := ctx.Err(); err != nil {
 			return err
 		}
+		goheap.Scrub()
 		return prove(ctx, g)
 	}, func(err error) {
 		// Stop first: the release would otherwise admit the job's next partition.
