@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/headroom-go/headroom/budget/host"
+	"github.com/headroom-go/headroom/internal/goheap"
 	"github.com/headroom-go/headroom/internal/monitor"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/synth"
@@ -68,7 +69,7 @@ func (p *pretendHost) tryOpen() (*Controller, error) {
 		func(o *options) {
 			o.probes = monitor.Probes{
 				Resident: func() (int64, error) { return p.resident.Load(), nil },
-				Heap:     func() (_, _ int64) { return 0, 0 },
+				Heap:     func() goheap.Sizes { return goheap.Sizes{} },
 				Host: func() (host.Memory, error) {
 					limit := p.limit.Load()
 					return host.Memory{Limit: limit, Room: max(limit-p.cotenant.Load()-p.resident.Load(), 0)}, p.err

@@ -155,6 +155,9 @@ func (g *Grant) release(err error) {
 		h.cc.estimate.Ended(started, now)
 	}
 	g.hold.Release()
+	if c.monitor.Trying() {
+		c.watcher.wake()
+	}
 
 	if w := c.trace.Load(); w != nil {
 		g.record(w, now, withPCE, err)

@@ -187,6 +187,7 @@ var reasons = map[ledger.Reason][2]string{
 	ledger.Spared:     {"spared", "running partitions will free enough, so a recently used SRS or PCE is not evicted"},
 	ledger.Squeezed:   {"host", "it fits the budget, but the host has no room or memory is in use that is charged to no one"},
 	ledger.Collection: {"collection", "released Go memory is being returned to the system"},
+	ledger.Rationed:   {"trial", "one partition is to run alone, so that what its circuit really uses can be measured"},
 }
 
 func describeHead(s ledger.Snapshot) *Head {

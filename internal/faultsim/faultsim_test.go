@@ -52,7 +52,7 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 	}
 	t.Logf("%d seeds: %v", *seeds, seen)
 	for _, what := range []string{
-		"cancel", "resize", "squeeze", "extra", "failed load", "outgrown load", "extraction", "miss", "panic",
+		"cancel", "resize", "squeeze", "ration", "extra", "failed load", "outgrown load", "extraction", "miss", "panic",
 		"leak", "reused buffers", "refusal", "pass", "eviction", "collection",
 	} {
 		if seen[what] == 0 && *seeds >= 100 {

@@ -155,6 +155,10 @@ func (w *world) checkAdmissions(s *ledger.Snapshot, admitted []*job) {
 			ceiling = w.ceiling
 		}
 		w.checkRoom(s, j.Priority == ledger.Critical, ceiling)
+		if j.c != nil && j.Priority < ledger.High && w.ration != ledger.Unrationed {
+			require(w.ration > 0, "ordinary partitions do not start beyond the ration")
+			w.ration--
+		}
 		earlier := true
 		for _, other := range w.jobs {
 			if earlier = earlier && other != j; other == j || !other.waits() {
@@ -245,6 +249,9 @@ func (w *world) checkProgress(s *ledger.Snapshot) {
 		return
 	}
 	worst, top := w.worstShortfall(s)
+	if w.ration == 0 && top < ledger.High && s.NextUp != nil {
+		return
+	}
 	require(worst > 0 || top != ledger.Critical && s.Synthesizing == w.settings.Slots, "2: the head does not wait while it fits")
 	require(len(w.grants) > 0 || pending || loading || w.lone < w.total || w.Now()-w.lastMiss < time.Second,
 		"2: the machine is not left idle while work waits")

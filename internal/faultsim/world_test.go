@@ -35,6 +35,7 @@ type world struct {
 
 	faultRate            int // one chance in this many, or none if 0
 	total, ceiling, lone int64
+	ration               int
 	tasks                int  // started by the ledger and not yet run
 	inTask               bool // one of them is running
 	lastMiss             time.Duration
@@ -75,7 +76,7 @@ type grant struct {
 }
 
 func newWorld(seed uint64, seen map[string]int, logf func(string, ...any)) *world {
-	w := &world{rng: rand.New(rand.NewPCG(seed, 0)), seen: seen, logf: logf, ceiling: math.MaxInt64, lone: math.MaxInt64, lastMiss: -time.Hour}
+	w := &world{rng: rand.New(rand.NewPCG(seed, 0)), seen: seen, logf: logf, ceiling: math.MaxInt64, lone: math.MaxInt64, ration: ledger.Unrationed, lastMiss: -time.Hour}
 	w.faultRate, w.total = pick(w, 3, 10, 50), w.between(40, 250)
 	w.settings = sched.Settings{
 		Total: w.total, Reserve: pick(w, sched.AutoReserve, sched.AutoReserve, 0, w.between(1, 20)),
@@ -196,10 +197,15 @@ func (w *world) squeeze(ceiling, lone int64) {
 	w.l.Squeeze(ceiling, lone)
 }
 
+func (w *world) setRation(n int) {
+	w.ration = n
+	w.l.Ration(n)
+}
+
 // disturb is the operator, the host or the monitor.
 func (w *world) disturb() {
 	c := pick(w, w.circuits...)
-	switch w.rng.IntN(5) {
+	switch w.rng.IntN(6) {
 	case 0:
 		w.note("resize")
 		w.total = w.between(20, 250)
@@ -219,6 +225,10 @@ func (w *world) disturb() {
 		w.l.SetFiles(c.Circuit, c.files)
 	case 4:
 		w.squeeze(math.MaxInt64, math.MaxInt64)
+	case 5:
+		w.note("ration")
+		w.setRation(w.rng.IntN(2))
+		w.soon(time.Minute, func() { w.setRation(ledger.Unrationed) })
 	}
 }
 

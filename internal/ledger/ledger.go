@@ -54,6 +54,7 @@ type Ledger struct {
 	reserve int64 // kept for critical work
 	ceiling int64 // what the host allows beside running work
 	lone    int64 // what the host allows when nothing else runs; at least ceiling
+	ration  int   // how many more partitions below High may start, or Unrationed
 
 	peak    int64
 	urgent  int64 // the part of used that draws on the reserve
@@ -70,6 +71,7 @@ type Ledger struct {
 
 	queue   queue
 	blocked Reason // why the head waits
+	nextUp  *Class // the class of the partition that waits for that reason, if it can be rationed
 
 	// Idle entries, oldest first: those to evict at once, pooled buffers, and the rest.
 	doomed, pooled, lru entryList
@@ -98,7 +100,7 @@ func New(total int64, cfg Config) (*Ledger, error) {
 	if err := checkTotal(total); err != nil {
 		return nil, err
 	}
-	l := &Ledger{total: total, calm: -1, ceiling: math.MaxInt64, lone: math.MaxInt64, cfg: cfg, rt: cfg.Runtime}
+	l := &Ledger{total: total, calm: -1, ceiling: math.MaxInt64, lone: math.MaxInt64, ration: Unrationed, cfg: cfg, rt: cfg.Runtime}
 	if l.rt == nil {
 		l.rt = realTime{start: time.Now()}
 	}
@@ -145,6 +147,17 @@ func (l *Ledger) Squeeze(ceiling, lone int64) {
 	defer l.unlock()
 	l.ceiling = max(ceiling, 0)
 	l.lone = max(lone, l.ceiling)
+}
+
+// Unrationed is the ration that holds no one back.
+const Unrationed = -1
+
+// Ration lets only n more partitions start, so that one can be measured alone.
+// High and critical work is neither held back nor counted. The caller must end it soon.
+func (l *Ledger) Ration(n int) {
+	l.mu.Lock()
+	defer l.unlock()
+	l.ration = n
 }
 
 // Update runs f under the lock, so that several settings change in one step.

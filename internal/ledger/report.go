@@ -22,6 +22,7 @@ type Stats struct {
 	Synthesizing      int
 	Evictions, Misses int64
 	Blocked           Reason
+	Loading           bool   // a load is under way
 	InFlux            bool   // a load, an eviction or a collection is under way
 	Credits           uint64 // changes whenever bytes become dirty
 }
@@ -38,7 +39,7 @@ func (l *Ledger) stats() Stats {
 		Total: l.total, Used: l.used, Peak: l.peak, Reserve: l.reserve, Limit: min(l.total, l.ceiling),
 		Cached: l.cached, Pooled: l.spare, Dirty: l.dirty,
 		Waiting: l.queue.count, Jobs: l.queue.jobs, Partitions: l.partitions, Synthesizing: l.synthesizing,
-		Evictions: l.evictions, Misses: l.misses, InFlux: l.tasks > 0, Credits: l.credits,
+		Evictions: l.evictions, Misses: l.misses, Loading: len(l.loading) > 0, InFlux: l.tasks > 0, Credits: l.credits,
 	}
 	if s.Waiting > 0 {
 		s.Blocked = l.blocked
@@ -79,7 +80,8 @@ type Head struct {
 // A Snapshot is the whole ledger at one moment.
 type Snapshot struct {
 	Stats
-	Head    Head // zero if no one waits
+	Head    Head   // zero if no one waits
+	NextUp  *Class // whose partition is Blocked, unless it is high or critical work
 	Holders []Holder
 	Entries []EntryInfo
 }
@@ -94,6 +96,7 @@ func (l *Ledger) Snapshot(entries ...*Entry) Snapshot {
 		var a ask
 		w := l.queue.head()
 		l.price(&a, w)
+		s.NextUp = l.nextUp
 		s.Head = Head{
 			Label: w.Label, Class: w.Class, Priority: w.Priority, Bytes: a.cost, Waited: now - w.since,
 			Passed: now < w.passUntil && !a.Need.resident(), Turn: [2]uint64{w.seq, uint64(w.left)},
@@ -191,6 +194,9 @@ func (l *Ledger) Vacancies(c *Class, p Priority, most int) int {
 	}
 	if l.needsSlot(w) {
 		most = min(most, l.cfg.Slots-l.synthesizing)
+	}
+	if l.ration != Unrationed && w.rationed() {
+		most = min(most, l.ration)
 	}
 	var a ask
 	l.price(&a, w)

@@ -18,6 +18,7 @@ const (
 	Spared            // running partitions will free enough, so a recently used entry is kept
 	Squeezed          // it would fit the total, but the host has no room
 	Collection        // credited bytes are still resident
+	Rationed          // a partition is being measured alone
 )
 
 // An ask is a waiter's next grant, priced as things stand.
@@ -36,6 +37,9 @@ func (l *Ledger) settle() {
 	for l.queue.count > 0 && l.blocked == None {
 		l.price(&a, l.next())
 		l.blocked = l.admit(&a)
+	}
+	if l.nextUp = nil; l.blocked != None && a.w.rationed() {
+		l.nextUp = a.w.Class
 	}
 	if l.blocked != Eviction && l.blocked != Collection {
 		a = ask{} // it is not about to start, so its entries may go like any other
@@ -160,6 +164,9 @@ func (l *Ledger) heldDirectly(a *ask) int64 {
 // admit grants a, or starts what will let it be granted and returns why it waits.
 func (l *Ledger) admit(a *ask) Reason {
 	urgent := a.w.urgent()
+	if l.ration == 0 && a.w.rationed() {
+		return Rationed
+	}
 	if l.needsSlot(a.w) && l.synthesizing >= l.cfg.Slots {
 		return Slot
 	}
@@ -249,6 +256,9 @@ func (l *Ledger) startPartition(r *record, a *ask) {
 	}
 	if r.slot {
 		l.synthesizing++
+	}
+	if l.ration > 0 && a.w.rationed() {
+		l.ration--
 	}
 	for _, e := range a.buffers {
 		if e != nil {

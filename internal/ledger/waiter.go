@@ -74,6 +74,8 @@ type Grant struct {
 
 func (w *Waiter) urgent() bool { return w.Priority == Critical }
 
+func (w *Waiter) rationed() bool { return w.Class != nil && w.Priority < High }
+
 func (w *Waiter) needs() Needs {
 	if w.Class != nil {
 		return w.Class.needs

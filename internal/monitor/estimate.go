@@ -19,23 +19,34 @@ type Use struct {
 //
 // The process has one resident size, so a circuit is only truly measured while it runs alone.
 // Beside others it gets its share of the excess as a guess, and is charged as if all of it were its own.
+//
+// Until it is settled, a circuit is charged double. The sum over several partitions settles it
+// only if it stays level at their estimate. Any other sum may hide peaks that have yet
+// to coincide, and calls for a trial.
 type Estimate struct {
 	m       *Monitor
 	circuit *sched.Circuit
-	settled atomic.Bool // enough partitions have been watched to stop charging double
+	settled atomic.Bool
+	ended   atomic.Int64 // partitions that ended well
 
 	alone        int64 // the most seen while it ran alone
 	guess, bound int64 // its share of the most seen beside others, and all of that
-	known        bool  // it has been watched alone for a whole round
+	known        bool  // it was settled with no other circuit running
 	firm         int64 // alone, when nothing last ran
 	peakCrowd    int64 // partitions running when it was last blamed
 
-	recent, watched int64 // the most that can have been its excess in the present stretch, and the partitions of that
+	// Since it was last judged: how long it has been watched, how much of
+	// that its use was level at the estimate, and whether other circuits ran.
+	watched, level time.Duration
+	mixed          bool
 
-	crowd           int64 // the most of its partitions seen at once: a round
-	seen, seenAlone int64 // partitions watched, in quarters
-	// When it was last seen with no garbage about; with no load under way either; and alone as well.
-	clearAt, quietAt, aloneAt time.Duration
+	crowd  int64 // the most of its partitions seen at once: a round
+	doubts int64 // partitions that have ended since it was first judged in vain
+	tried  bool  // a trial has failed
+
+	stretch, sampled int64         // how many sampled partitions make a stretch, and how many the present one has had
+	recent           int64         // the most that can have been its excess in that stretch
+	clearAt          time.Duration // when it was last seen with no garbage about
 
 	running int64 // in the present sample
 	extra   int64 // as the scheduler was last told
@@ -46,8 +57,7 @@ type Estimate struct {
 func (m *Monitor) Watch(c *sched.Circuit, remembered Use) *Estimate {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	e := &Estimate{m: m, circuit: c, use: Use{WorkingSet: c.WorkingSet, Measured: c.WorkingSet}}
-	e.clearAt, e.quietAt, e.aloneAt = -1, -1, -1
+	e := &Estimate{m: m, circuit: c, stretch: firstStretch, clearAt: -1, use: Use{WorkingSet: c.WorkingSet, Measured: c.WorkingSet}}
 	if remembered.WorkingSet == c.WorkingSet && remembered.Measured >= c.WorkingSet {
 		e.alone, e.known = remembered.Measured-c.WorkingSet, remembered.Settled
 		e.firm = e.alone
@@ -74,54 +84,79 @@ func (e *Estimate) Observe() {
 	}
 }
 
-// Ended counts a partition that started at the given time as watched, if a telling sample
-// fell in the second half of its life. It does not wait either: one partition more or less is no matter.
+// Ended notes a partition that ended well. It does not wait either: the next one can be judged instead.
 func (e *Estimate) Ended(started, now time.Duration) {
-	if e == nil || !e.m.mu.TryLock() {
+	if e == nil {
+		return
+	}
+	e.ended.Add(1)
+	if !e.m.mu.TryLock() {
 		return
 	}
 	defer e.m.mu.Unlock()
-	half := started + (now-started)/2
-	switch {
-	case e.aloneAt >= half:
-		e.seen += 4
-		e.seenAlone += 4
-	case e.quietAt >= half:
-		e.seen += 2
-	case e.clearAt >= half:
-		e.seen++
+	life := now - started
+	e.m.longest = max(e.m.longest, life)
+	if e.clearAt >= now-life/2 {
+		if e.sampled++; e.sampled >= e.stretch {
+			e.reconsider()
+		}
 	}
-	if e.clearAt >= half {
-		e.watched++
-	}
-	if e.watched >= stretch {
-		e.reconsider()
-	}
-	round := 4 * max(e.crowd, 2)
-	if e.measured() > 0 {
-		round *= 3 // the estimate is wrong, and one round may have missed the peak
-	}
-	if e.seenAlone >= round {
-		e.known, e.guess, e.bound, e.seenAlone = true, 0, 0, 0
-	}
-	if e.seen >= round {
-		e.settled.Store(true)
+	if e.m.trial == nil {
+		e.judge(life)
 	}
 	e.apply()
 }
 
-// stretch is how many partitions must show no sign of an excess for it to be forgotten.
-const stretch = 100
+// doubtfulRounds is how long caution lasts if nothing settles it. No trial is held while
+// caution delays no one, nor for urgent work, and one that is held may fail.
+const doubtfulRounds = 4
+
+// judge draws what follows from the samples, if they cover enough of a partition's life.
+func (e *Estimate) judge(life time.Duration) {
+	judged, byItself := e.watched >= life/2, !e.mixed
+	if judged {
+		if e.alone == 0 && e.level > e.watched/4 && (byItself || e.guess == 0) {
+			e.settle(byItself)
+		}
+		e.watched, e.level, e.mixed = 0, 0, false
+	}
+	if !e.Cautious() || !judged && e.doubts == 0 {
+		return
+	}
+	if e.doubts++; e.doubts >= doubtfulRounds*max(e.crowd, 2) {
+		e.settle(byItself && e.crowd == 1)
+	} else {
+		e.m.callTrial()
+	}
+}
+
+// settle ends caution. A circuit that ran by itself is also cleared of the blame that it shared.
+func (e *Estimate) settle(byItself bool) {
+	if byItself {
+		e.known, e.guess, e.bound = true, 0, 0
+	}
+	e.doubts = 0
+	e.settled.Store(true)
+}
+
+// doubt begins caution again.
+func (e *Estimate) doubt() {
+	e.known, e.tried, e.watched, e.level, e.mixed = false, false, 0, 0, false
+	e.settled.Store(false)
+}
+
+// firstStretch is how many partitions must show no sign of an excess for it to be forgotten.
+const firstStretch = 100
 
 // reconsider measures a circuit afresh if its excess has not come again. It was then most likely
 // something else in the process, which must not slow the circuit for ever.
 func (e *Estimate) reconsider() {
 	if e.recent < max(e.measured(), e.bound)/4 {
 		e.alone, e.firm, e.guess, e.bound = 0, 0, 0, 0
-		e.known, e.seen, e.seenAlone = false, 0, 0
-		e.settled.Store(false)
+		e.stretch *= 2 // an excess that only a trial shows would otherwise cost one at every stretch
+		e.doubt()
 	}
-	e.recent, e.watched = 0, 0
+	e.recent, e.sampled = 0, 0
 }
 
 func (e *Estimate) measured() int64 { return max(e.alone, e.guess) }
@@ -141,119 +176,6 @@ func (e *Estimate) apply() {
 			e.m.Scheduler.Relax(&e.circuit.Class) // or caution would last a round longer than it must
 		}
 		e.extra = extra
-	}
-}
-
-// learn explains a sample's resident memory.
-func (m *Monitor) learn(s *sample) {
-	expected, weight, quiet := s.Used, int64(0), !s.InFlux
-	for _, e := range m.estimates {
-		e.running = 0
-	}
-	for _, h := range s.Holders {
-		if h.Class == nil {
-			continue
-		}
-		expected -= h.Extra
-		if e := m.estimates[h.Class]; h.Pending {
-			quiet = false // charged but not yet touched, which hides others' excess
-		} else {
-			e.running++
-			weight += e.circuit.WorkingSet
-		}
-	}
-	excess := s.grown - s.garbage - s.stacks - expected
-	if weight > 0 {
-		// Whatever the program held of its own can be no more than it holds now.
-		m.stray = min(m.stray, s.grown)
-		m.blame(s, excess-m.stray, weight, quiet)
-	} else if quiet && s.Dirty == 0 {
-		m.setStray(max(excess, 0))
-	}
-
-	owed := m.stray + min(s.stacks, s.grown)
-	for _, e := range m.estimates {
-		e.apply()
-		e.report()
-	}
-	for _, h := range s.Holders {
-		if h.Class != nil {
-			owed += max(m.estimates[h.Class].measured()-h.Extra, 0)
-		}
-	}
-	m.unowned = max(owed, s.grown-s.garbage-s.Used)
-}
-
-// blame shares excess among the running circuits, whose working sets add up to weight.
-func (m *Monitor) blame(s *sample, excess, weight int64, quiet bool) {
-	var main *Estimate
-	var unknown int64 // the weight of the circuits not yet watched alone
-	residue := excess
-	for _, e := range m.estimates {
-		own := e.running * e.circuit.WorkingSet
-		if own >= weight-weight/10 {
-			main = e
-		}
-		if !e.known {
-			unknown += own
-		}
-		residue -= e.running * e.alone
-	}
-	for _, e := range m.estimates {
-		if e.running == 0 {
-			continue
-		}
-		e.crowd = max(e.crowd, e.running)
-		if s.garbage <= noise(weight) {
-			e.clearAt = s.at
-			if quiet {
-				e.quietAt = s.at
-			}
-			if quiet && e == main {
-				e.aloneAt = s.at
-			}
-		}
-		if excess > noise(weight) {
-			e.recent = max(e.recent, excess/e.running)
-		}
-		ws := e.circuit.WorkingSet
-		switch {
-		case e == main && excess > noise(weight) && excess/e.running > e.alone:
-			e.alone, e.peakCrowd = excess/e.running, e.running
-		case main == nil && residue > noise(weight) && (!e.known || unknown == 0):
-			among := unknown
-			if among == 0 {
-				among = weight
-			}
-			e.guess = max(e.guess, e.alone+int64(float64(residue)*float64(ws)/float64(among)))
-			e.bound = max(e.bound, min(ws, e.alone+residue/e.running))
-			e.peakCrowd = e.running
-		}
-	}
-}
-
-// setStray notes what is resident with nothing running. If that has grown, the
-// partitions that ran meanwhile were blamed for it wrongly.
-func (m *Monitor) setStray(stray int64) {
-	grown := stray - m.stray
-	m.stray = stray
-	for _, e := range m.estimates {
-		if e.peakCrowd > 0 && grown > 0 {
-			lower := func(n int64) int64 {
-				if n -= grown / e.peakCrowd; n*e.peakCrowd <= noise(e.circuit.WorkingSet*e.peakCrowd) {
-					return 0
-				}
-				return n
-			}
-			e.alone, e.guess, e.bound = max(lower(e.alone), e.firm), lower(e.guess), lower(e.bound)
-		}
-		e.firm, e.peakCrowd = e.alone, 0
-		// A neighbour that used less than its estimate may have hidden this circuit's excess,
-		// and on an empty machine the next burst may be all its own.
-		if !e.known && !e.Cautious() {
-			e.seen = 0
-			e.settled.Store(false)
-		}
 	}
 }
 

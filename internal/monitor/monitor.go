@@ -9,9 +9,11 @@ package monitor
 import (
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/headroom-go/headroom/budget/host"
+	"github.com/headroom-go/headroom/internal/goheap"
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/sched"
 	"github.com/headroom-go/headroom/internal/size"
@@ -34,7 +36,7 @@ func noise(n int64) int64 { return max(n/40, 3*size.MiB) }
 type Probes struct {
 	Resident func() (int64, error)
 	Host     func() (host.Memory, error)
-	Heap     func() (heap, stacks int64)
+	Heap     func() goheap.Sizes
 }
 
 // Config is what a monitor works with.
@@ -50,13 +52,19 @@ type Config struct {
 type Monitor struct {
 	Config
 
-	mu                   sync.Mutex
-	estimates            map[*ledger.Class]*Estimate
-	base                 int64 // resident memory of the idle process
-	baseHeap, baseStacks int64
-	stray                int64 // resident beyond that when nothing last ran
-	sampledAt            time.Duration
-	unowned              int64 // resident now, or about to be, and charged to no one
+	mu        sync.Mutex
+	estimates map[*ledger.Class]*Estimate
+	base      int64 // resident memory of the idle process
+	baseGo    goheap.Sizes
+	stray     int64 // resident beyond that when nothing last ran
+	sampledAt time.Duration
+	unowned   int64 // resident now, or about to be, and charged to no one
+
+	learnedAt  time.Duration // the last sample that could be explained
+	levelUntil time.Duration // the last that found use level with the estimates
+	longest    time.Duration // the longest that a partition has taken
+	trial      *trial        // or nil
+	trying     atomic.Bool   // trial is not nil
 
 	reach   int64 // resident plus the host's room, which this process's own growth does not change
 	reachAt time.Duration
@@ -69,12 +77,10 @@ func New(cfg Config) (*Monitor, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &Monitor{
+	return &Monitor{
 		Config: cfg, estimates: map[*ledger.Class]*Estimate{},
-		base: base, reach: math.MaxInt64, reachAt: -hostInterval,
-	}
-	m.baseHeap, m.baseStacks = cfg.Heap()
-	return m, nil
+		base: base, baseGo: cfg.Heap(), reach: math.MaxInt64, reachAt: -hostInterval, levelUntil: -1,
+	}, nil
 }
 
 // Unexplained is the resident memory that is charged to no one.
@@ -90,6 +96,12 @@ func (m *Monitor) Tick() (next time.Duration, idle bool) {
 	defer m.mu.Unlock()
 	m.readHost()
 	s, ok := m.sample()
+	if m.overdue(s.at) {
+		m.failTrial()
+	}
+	if m.trial != nil {
+		return m.trial.pace(&s), false
+	}
 	if !ok {
 		return idleInterval, true
 	}
@@ -156,6 +168,7 @@ type sample struct {
 	grown   int64 // resident beyond the idle process
 	garbage int64 // the most of that which may be credited but uncollected
 	stacks  int64 // and the most that may be goroutines, as of jobs that are waiting: no partition's doing
+	free    int64 // heap that is resident and holds nothing
 }
 
 func (m *Monitor) sample() (sample, bool) {
@@ -165,10 +178,11 @@ func (m *Monitor) sample() (sample, bool) {
 	if !m.probed(err) {
 		return s, false
 	}
-	heap, stacks := m.Heap()
+	goNow := m.Heap()
 	after := m.Scheduler.Stats()
-	m.base, m.baseHeap = min(m.base, resident), min(m.baseHeap, heap)
-	s.grown, s.garbage, s.stacks = resident-m.base, min(s.Dirty, heap-m.baseHeap), max(stacks-m.baseStacks, 0)
+	m.base, m.baseGo.Heap = min(m.base, resident), min(m.baseGo.Heap, goNow.Heap)
+	s.grown, s.garbage = resident-m.base, min(s.Dirty, goNow.Heap-m.baseGo.Heap)
+	s.stacks, s.free = max(goNow.Stacks-m.baseGo.Stacks, 0), goNow.Free
 	// A reading that straddles a grant or a release would blame the wrong partitions.
 	if after.Credits == s.Credits && after.Used == s.Used && after.Dirty == s.Dirty {
 		m.learn(&s)

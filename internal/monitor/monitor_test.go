@@ -5,172 +5,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/headroom-go/headroom/budget/host"
 	"github.com/headroom-go/headroom/internal/ledger"
-	"github.com/headroom-go/headroom/internal/sched"
 	"github.com/headroom-go/headroom/internal/size"
-	"github.com/headroom-go/headroom/internal/vtime"
 )
-
-const (
-	gib    = size.GiB
-	idle   = gib // the process before any work
-	srs    = 10 * gib
-	ws     = 10 * gib
-	total  = 110 * gib
-	margin = 5 * gib
-)
-
-// A machine is a process on a host, in virtual time. Partitions take a second,
-// and grow to their real size after a tenth of it.
-type machine struct {
-	t     *testing.T
-	clock vtime.Clock
-	s     *sched.Scheduler
-	m     *Monitor
-
-	resident, peak, garbage int64
-	stacks                  int64
-	limit, cotenant         int64
-	hostErr                 error
-	onHeap                  bool
-	learned                 map[string]Use
-}
-
-type kind struct {
-	*sched.Circuit
-	*machine
-	estimate      *Estimate
-	real          int64
-	running, most int
-	done          int
-}
-
-func newMachine(t *testing.T) *machine {
-	w := &machine{t: t, resident: idle, limit: 1000 * gib, learned: map[string]Use{}}
-	var err error
-	w.s, err = sched.New(sched.Settings{
-		Total: total, Reserve: sched.AutoReserve, Slots: 100, Mode: sched.Never, Runtime: &w.clock,
-		Collect: func(_, _ int64) { w.resident, w.garbage = w.resident-w.garbage, 0 },
-	})
-	if err != nil {
-		t.Fatal(err)
-	}
-	w.m, err = New(Config{
-		Scheduler: w.s, Margin: margin, Learned: func(id string, use Use) { w.learned[id] = use },
-		Probes: Probes{
-			Resident: func() (int64, error) { return w.resident, nil },
-			Heap:     func() (_, _ int64) { return w.garbage, w.stacks },
-			Host: func() (host.Memory, error) {
-				return host.Memory{Limit: w.limit, Room: max(w.limit-w.cotenant-w.resident, 0)}, w.hostErr
-			},
-		},
-	})
-	if err != nil {
-		t.Fatal(err)
-	}
-	var tick func()
-	tick = func() {
-		next, _ := w.m.Tick()
-		w.clock.After(min(next, hostInterval/2), tick)
-	}
-	w.clock.Go(tick)
-	t.Cleanup(func() {
-		if err := w.s.Audit(); err != nil {
-			t.Error(err)
-		}
-	})
-	return w
-}
-
-func (w *machine) use(n int64) {
-	w.resident += n
-	w.peak = max(w.peak, w.resident)
-}
-
-func (w *machine) circuit(id string, factor float64, p ledger.Priority, remembered Use) *kind {
-	k := &kind{machine: w, real: int64(factor * ws)}
-	k.Circuit = w.s.Add(sched.Spec{ID: id, WorkingSet: ws, Priority: p}, k, nil)
-	w.s.SetFiles(k.Circuit, sched.Files{SRSBytes: srs, HasSRS: true})
-	k.estimate = w.m.Watch(k.Circuit, remembered)
-	return k
-}
-
-func (w *machine) plain(factor float64) *kind { return w.circuit("a", factor, ledger.Normal, Use{}) }
-
-func (k *kind) Load(ledger.Load) {
-	k.use(srs)
-	k.s.Loaded(&k.SRS)
-}
-
-func (k *kind) Evict() bool {
-	k.use(-srs)
-	return true
-}
-
-func (k *kind) submit(partitions int) {
-	w := &ledger.Waiter{Class: &k.Class, Count: partitions, Priority: k.Priority}
-	w.Notify = func() {
-		k.clock.Go(func() {
-			for g, ok, _ := k.s.Take(w); ok; g, ok, _ = k.s.Take(w) {
-				k.run(g)
-			}
-		})
-	}
-	if err := k.s.Submit(w); err != nil {
-		k.t.Fatal(err)
-	}
-}
-
-func (k *kind) run(g ledger.Grant) {
-	k.running++
-	k.most = max(k.most, k.running)
-	n := k.real
-	k.clock.After(100*time.Millisecond, func() { k.use(n) })
-	k.clock.After(time.Second, func() {
-		k.estimate.Observe()
-		if k.onHeap {
-			k.garbage += n
-		} else {
-			k.use(-n)
-		}
-		k.running--
-		k.done++
-		k.estimate.Ended(g.Taken, k.clock.Now())
-		g.Release()
-	})
-}
-
-func (w *machine) wantWithinBudget() {
-	w.t.Helper()
-	if w.peak > idle+total {
-		w.t.Errorf("peak of %s in a budget of %s", size.Format(w.peak-idle), size.Format(total))
-	}
-}
-
-func (k *kind) wantDone(n int) {
-	k.t.Helper()
-	if k.done != n {
-		k.t.Errorf("%d partitions of %s are done, want %d", k.done, k.ID, n)
-	}
-}
-
-func (k *kind) wantMeasured(want int64) {
-	k.t.Helper()
-	if got := k.WorkingSet + k.s.Fit(k.Circuit).Measured; got != want || k.learned[k.ID].Measured != want {
-		k.t.Errorf("%s is measured at %s and remembered as %+v, want %s", k.ID, size.Format(got), k.learned[k.ID], size.Format(want))
-	}
-}
-
-func onAndOffHeap(t *testing.T, test func(*machine)) {
-	for name, onHeap := range map[string]bool{"off the heap": false, "on the heap": true} {
-		t.Run(name, func(t *testing.T) {
-			w := newMachine(t)
-			w.onHeap = onHeap
-			test(w)
-		})
-	}
-}
 
 func TestARightEstimateCostsOneCautiousRound(t *testing.T) {
 	onAndOffHeap(t, func(w *machine) {
@@ -226,12 +63,13 @@ func TestAnOveruserThatWasOnlySeenBesideOthersIsSafeAlone(t *testing.T) {
 
 func TestExcessThatANeighbourHidIsMetWithCautionAfterAPause(t *testing.T) {
 	w := newMachine(t)
-	a, b := w.plain(1.5), w.circuit("b", 0.1, ledger.Normal, Use{})
+	w.s.TryAcquire(10 * gib) // an even number fit, so that the two always cancel out
+	w.use(10 * gib)
+	a, b := w.plain(1.5), w.circuit("b", 0.5, ledger.Normal, Use{})
 	for range 100 {
-		b.submit(3)
+		b.submit(1)
 		a.submit(1)
 	}
-	b.submit(20)
 	w.clock.Advance(2 * time.Minute)
 	if seen := w.s.Fit(a.Circuit).Measured; seen != 0 {
 		t.Fatalf("the neighbour did not hide %s", size.Format(seen))
@@ -284,10 +122,10 @@ func TestAPassingSpikeIsForgottenButARealExcessIsNot(t *testing.T) {
 		w.use(90 * gib)
 		w.clock.Advance(300 * time.Millisecond)
 		w.use(-90 * gib)
-		a.submit(2 * stretch)
+		a.submit(2 * firstStretch)
 		w.clock.Advance(10 * time.Minute)
 		a.most, w.peak = 0, 0
-		a.submit(5 * stretch)
+		a.submit(5 * firstStretch)
 		w.clock.Advance(10 * time.Minute)
 		a.wantMeasured(a.real)
 		if w.wantWithinBudget(); a.most != most {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -35,15 +36,33 @@ type workload struct {
 	Dir, StateFile string
 	Jobs           int
 	Factors        []float64 // real use over the estimate, for each circuit
-	OnHeap         bool
-	Hold           time.Duration // how long a partition keeps its memory after touching it
-	Fixed          bool          // adaptive = false
-	Die            bool          // be killed in the first partition
+	Memory         memory
+	shape
+	Fixed bool // adaptive = false
+	Die   bool // be killed in the first partition
+}
+
+// A memory is where a partition takes its bytes from.
+type memory string
+
+const (
+	heap  memory = "heap"
+	pages memory = "pages" // a mapping, as a C allocator would make
+	huge  memory = "huge"  // one of huge pages, which is several times as quick to touch
+)
+
+var memories = []memory{heap, pages, huge}
+
+// A shape is a partition's life: it waits, touches its memory, keeps it, and frees it.
+type shape struct {
+	Before, Ramp, Hold time.Duration
+	Uneven             bool // each partition's times are from half to one and a half times these
 }
 
 type outcome struct {
 	Idle, Peak, Total int64 // RSS after Open, peak RSS, and the budget
 	Took, CPU         time.Duration
+	Charged           []int64 // for a partition of each circuit, at the end
 }
 
 func (o outcome) ratio() float64 { return float64(o.Peak-o.Idle) / budget }
@@ -100,37 +119,62 @@ func child(spec string) error {
 	for i := range w.Jobs {
 		circuit := i % len(w.Factors)
 		wg.Go(func() {
-			errs[i] = c.Run(context.Background(), admit.Job{Circuit: fmt.Sprint(circuit)}, func(context.Context, *admit.Grant) error {
-				return w.partition(int64(w.Factors[circuit] * workingSet))
+			errs[i] = c.Run(context.Background(), admit.Job{Circuit: fmt.Sprint(circuit)}, func(_ context.Context, g *admit.Grant) error {
+				pace := 1.0
+				if w.Uneven {
+					pace = 0.5 + rand.New(rand.NewPCG(uint64(i), uint64(g.Partition()))).Float64()
+				}
+				return w.partition(int(w.Factors[circuit]*workingSet), pace)
 			})
 		})
 	}
 	wg.Wait()
 	o.Took, o.CPU, o.Peak = time.Since(start), cpuTime()-startCPU, procStatus("VmHWM")
+	for _, s := range c.Status().Circuits {
+		if s.Jobs.Done > 0 {
+			o.Charged = append(o.Charged, s.ChargedBytes)
+		}
+	}
 	return errors.Join(append(errs, c.Close(), json.NewEncoder(os.Stdout).Encode(o))...)
 }
 
-func (w workload) partition(n int64) error {
+// partition uses n bytes. Its sleeps are the work itself, not waits for another goroutine.
+func (w workload) partition(n int, pace float64) error {
 	if w.Die {
 		return syscall.Kill(os.Getpid(), syscall.SIGKILL)
 	}
-	var memory []byte
-	if w.OnHeap {
-		memory = make([]byte, n)
-	} else {
-		region, err := offheap.Alloc(n)
-		if err != nil {
-			return err
+	paced := func(d time.Duration) time.Duration { return time.Duration(float64(d) * pace) }
+	time.Sleep(paced(w.Before))
+	bytes, free, err := w.Memory.take(n)
+	if err != nil {
+		return err
+	}
+	start := time.Now()
+	for i := 0; i < n; i += 4096 {
+		if i%size.MiB == 0 {
+			time.Sleep(time.Until(start.Add(paced(w.Ramp) * time.Duration(i) / time.Duration(n))))
 		}
-		defer func() { _ = region.Free() }()
-		memory = region.Bytes()
+		bytes[i] = 1
 	}
-	for i := 0; i < len(memory); i += 4096 {
-		memory[i] = 1
+	time.Sleep(paced(w.Hold))
+	runtime.KeepAlive(bytes)
+	return free()
+}
+
+func (m memory) take(n int) (bytes []byte, free func() error, err error) {
+	switch m {
+	case pages:
+		bytes, err = syscall.Mmap(-1, 0, n, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANON)
+		return bytes, func() error { return syscall.Munmap(bytes) }, err
+	case huge:
+		region, err := offheap.Alloc(int64(n))
+		if err != nil {
+			return nil, nil, err
+		}
+		return region.Bytes(), region.Free, nil
+	default:
+		return make([]byte, n), func() error { return nil }, nil
 	}
-	time.Sleep(w.Hold) // this is the work itself, not a wait for another goroutine
-	runtime.KeepAlive(memory)
-	return nil
 }
 
 func procStatus(key string) (bytes int64) {

@@ -11,7 +11,23 @@ import (
 	"github.com/headroom-go/headroom/internal/size"
 )
 
-const hold = 100 * time.Millisecond
+const life = 100 * time.Millisecond
+
+var (
+	held   = shape{Hold: life}
+	shapes = []struct {
+		name string
+		shape
+	}{
+		{"held", held},
+		{"held-unevenly", shape{Hold: life, Uneven: true}},
+		{"held-briefly", shape{Hold: life / 10}},
+		{"freed-at-once", shape{}},
+		{"growing", shape{Ramp: life}},
+		{"growing-unevenly", shape{Ramp: life, Uneven: true}},
+		{"late-spike", shape{Before: life}},
+	}
+)
 
 func TestAProcessThatHasOnlyOpenedIsUnder16MiB(t *testing.T) {
 	if o := (workload{}).run(t); o.Peak >= 16*size.MiB {
@@ -20,20 +36,20 @@ func TestAProcessThatHasOnlyOpenedIsUnder16MiB(t *testing.T) {
 }
 
 func TestTwiceTheEstimateStaysWithinTheBudgetOnlyWithAdaptive(t *testing.T) {
-	for _, onHeap := range []bool{false, true} {
-		w := workload{Jobs: 10, Factors: []float64{2}, OnHeap: onHeap, Hold: hold}
+	for _, m := range memories {
+		w := workload{Jobs: 10, Factors: []float64{2}, Memory: m, shape: held}
 		if r := w.run(t).ratio(); r > 1.05 {
-			t.Errorf("on heap %v: peak RSS is %.2f times the budget", onHeap, r)
+			t.Errorf("%s: peak RSS is %.2f times the budget", m, r)
 		}
 	}
-	control := workload{Jobs: 4, Factors: []float64{2}, Hold: time.Second, Fixed: true}
+	control := workload{Jobs: 4, Factors: []float64{2}, Memory: huge, shape: shape{Hold: time.Second}, Fixed: true}
 	if r := control.run(t).ratio(); r < 1.2 {
 		t.Errorf("the control reached only %.2f times the budget, so this test shows nothing", r)
 	}
 }
 
 func TestCreditedHeapIsCollectedBeforeItIsGrantedAgain(t *testing.T) {
-	w := workload{Jobs: 20, Factors: []float64{1}, OnHeap: true, Hold: hold, Fixed: true}
+	w := workload{Jobs: 20, Factors: []float64{1}, Memory: heap, shape: held, Fixed: true}
 	if r := w.run(t).ratio(); r > 1.05 {
 		t.Errorf("peak RSS is %.2f times the budget", r)
 	}
@@ -53,12 +69,12 @@ func TestAKilledDaemonComesBackWithATenthLess(t *testing.T) {
 // BenchmarkOveruse reports peak RSS, less the idle process, over the budget.
 func BenchmarkOveruse(b *testing.B) {
 	for _, factors := range [][]float64{{1}, {1.2}, {1.5}, {2}, {2, 1}, {2, 0.5, 1.5}} {
-		for _, onHeap := range []bool{false, true} {
-			for _, hold := range []time.Duration{0, hold} {
-				b.Run(fmt.Sprintf("factors=%v/heap=%v/hold=%v", factors, onHeap, hold), func(b *testing.B) {
+		for _, m := range memories {
+			for _, s := range shapes {
+				b.Run(fmt.Sprintf("factors=%v/memory=%s/shape=%s", factors, m, s.name), func(b *testing.B) {
 					var worst float64
 					for b.Loop() {
-						worst = max(worst, workload{Jobs: 36, Factors: factors, OnHeap: onHeap, Hold: hold}.run(b).ratio())
+						worst = max(worst, workload{Jobs: 36, Factors: factors, Memory: m, shape: s.shape}.run(b).ratio())
 					}
 					b.ReportMetric(worst, "rss/budget")
 				})
@@ -70,11 +86,11 @@ func BenchmarkOveruse(b *testing.B) {
 // BenchmarkRightEstimates reports the throughput with adaptive over that without.
 func BenchmarkRightEstimates(b *testing.B) {
 	for _, factors := range [][]float64{{1}, {1, 1}} {
-		for _, onHeap := range []bool{false, true} {
-			b.Run(fmt.Sprintf("circuits=%d/heap=%v", len(factors), onHeap), func(b *testing.B) {
+		for _, m := range memories {
+			b.Run(fmt.Sprintf("circuits=%d/memory=%s", len(factors), m), func(b *testing.B) {
 				var adaptive, fixed time.Duration
 				for b.Loop() {
-					w := workload{Jobs: 160, Factors: factors, OnHeap: onHeap, Hold: 2 * hold}
+					w := workload{Jobs: 160, Factors: factors, Memory: m, shape: shape{Hold: 2 * life}}
 					adaptive += w.run(b).Took
 					w.Fixed = true
 					fixed += w.run(b).Took
@@ -89,7 +105,7 @@ func BenchmarkRightEstimates(b *testing.B) {
 func BenchmarkMonitor(b *testing.B) {
 	var cpu, took time.Duration
 	for b.Loop() {
-		w := workload{Jobs: 1, Factors: []float64{0.01}, Hold: 20 * time.Second}
+		w := workload{Jobs: 1, Factors: []float64{0.01}, Memory: huge, shape: shape{Hold: 20 * time.Second}}
 		o := w.run(b)
 		cpu, took = cpu+o.CPU, took+o.Took
 	}

@@ -1,0 +1,152 @@
+package monitor
+
+import "time"
+
+// A tally is what a sample's partitions should be using, and what is resident beyond that.
+type tally struct {
+	weight  int64 // the working sets of those that run
+	held    int64 // the part of those that they have not given back
+	excess  int64
+	pending bool // something is charged but not yet touched, which hides others' excess
+}
+
+// learn explains a sample's resident memory.
+func (m *Monitor) learn(s *sample) {
+	t := tally{excess: s.grown - s.garbage - s.stacks - s.Used, pending: s.Loading}
+	for _, e := range m.estimates {
+		e.running = 0
+	}
+	for _, h := range s.Holders {
+		if h.Class == nil {
+			continue
+		}
+		t.excess += h.Extra
+		if e := m.estimates[h.Class]; h.Pending {
+			t.pending = true
+		} else {
+			e.running++
+			t.weight += e.circuit.WorkingSet
+			t.held += h.Bytes - h.Extra
+		}
+	}
+	if m.trial != nil {
+		m.conduct(s, t)
+	}
+	if t.weight > 0 {
+		// What the program holds of its own can be no more than what the partitions leave.
+		if !t.pending {
+			m.stray = min(m.stray, max(t.excess+t.held, 0))
+		}
+		t.excess -= m.stray
+		m.blame(s, t)
+	} else {
+		m.levelUntil = -1
+		if s.Partitions == 0 && !s.InFlux && s.Dirty == 0 {
+			m.setStray(max(t.excess, 0), s.Waiting == 0)
+		}
+	}
+	m.learnedAt = s.at
+
+	owed := m.stray + min(s.stacks, s.grown)
+	for _, e := range m.estimates {
+		e.apply()
+		e.report()
+	}
+	for _, h := range s.Holders {
+		if h.Class != nil {
+			owed += max(m.estimates[h.Class].measured()-h.Extra, 0)
+		}
+	}
+	m.unowned = max(owed, s.grown-s.garbage-s.Used)
+}
+
+// main returns the circuit that has the process to itself, but for a tenth, or nil.
+func (m *Monitor) main(weight int64) *Estimate {
+	for _, e := range m.estimates {
+		if e.running > 0 && e.running*e.circuit.WorkingSet >= weight-weight/10 {
+			return e
+		}
+	}
+	return nil
+}
+
+// blame shares the excess among the running circuits.
+func (m *Monitor) blame(s *sample, t tally) {
+	main, residue, faint := m.main(t.weight), t.excess, noise(t.weight)
+	var unknown int64 // the weight of the circuits not yet measured by themselves
+	for _, e := range m.estimates {
+		if !e.known {
+			unknown += e.running * e.circuit.WorkingSet
+		}
+		residue -= e.running * e.alone
+	}
+	watched, level := m.spans(s, t)
+	for _, e := range m.estimates {
+		if e.running == 0 {
+			continue
+		}
+		e.crowd = max(e.crowd, e.running)
+		e.watched, e.level, e.mixed = e.watched+watched, e.level+level, e.mixed || e != main
+		if s.garbage <= faint {
+			e.clearAt = s.at
+		}
+		if t.excess > faint {
+			e.recent = max(e.recent, t.excess/e.running)
+		}
+		ws := e.circuit.WorkingSet
+		switch {
+		case e == main && t.excess > faint && t.excess/e.running > e.alone:
+			e.alone, e.peakCrowd = t.excess/e.running, e.running
+		case main == nil && residue > faint && (!e.known || unknown == 0):
+			among := unknown
+			if among == 0 {
+				among = t.weight
+			}
+			e.guess = max(e.guess, e.alone+int64(float64(residue)*float64(ws)/float64(among)))
+			e.bound = max(e.bound, min(ws, e.alone+residue/e.running))
+			e.peakCrowd = e.running
+		}
+	}
+}
+
+// spans returns for how much of the time since the last sample the partitions
+// were watched, and for how much of it their use was level at their estimate.
+func (m *Monitor) spans(s *sample, t tally) (watched, level time.Duration) {
+	if !t.pending {
+		watched = s.at - m.learnedAt
+	}
+	// Memory that grows at an even pace crosses this band in a tenth of its life.
+	// Partitions that have given most of theirs back say nothing of their peak.
+	if t.pending || s.garbage > noise(t.weight) || t.held < t.weight/2 || t.excess < -t.held/10 || t.excess > noise(t.weight) {
+		return watched, 0
+	}
+	if m.levelUntil == m.learnedAt {
+		level = watched
+	}
+	m.levelUntil = s.at
+	return watched, level
+}
+
+// setStray notes what is resident with nothing running. If that has grown, the
+// partitions that ran meanwhile were blamed for it wrongly.
+func (m *Monitor) setStray(stray int64, idle bool) {
+	grown := stray - m.stray
+	m.stray = stray
+	for _, e := range m.estimates {
+		if e.peakCrowd > 0 && grown > 0 {
+			lower := func(n int64) int64 {
+				if n -= grown / e.peakCrowd; n*e.peakCrowd <= noise(e.circuit.WorkingSet*e.peakCrowd) {
+					return 0
+				}
+				return n
+			}
+			e.alone, e.guess, e.bound = max(lower(e.alone), e.firm), lower(e.guess), lower(e.bound)
+		}
+		e.firm, e.peakCrowd = e.alone, 0
+		// A neighbour that used less than its estimate may have hidden this circuit's excess,
+		// and on an empty machine the next burst may be all its own.
+		if idle && !e.known && !e.Cautious() {
+			e.doubt()
+		}
+	}
+}
