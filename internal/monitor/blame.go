@@ -86,14 +86,17 @@ func (m *Monitor) blame(s *sample, t tally) {
 			continue
 		}
 		e.crowd = max(e.crowd, e.running)
-		e.watched, e.level, e.mixed = e.watched+watched, e.level+level, e.mixed || e != main
+		e.watched, e.mixed = e.watched+watched, e.mixed || e != main
+		if e.running*e.circuit.WorkingSet >= t.weight/8 {
+			e.level += level // a smaller share could be far out, and the sum still level
+		}
 		if s.garbage <= faint {
 			e.clearAt = s.at
 		}
 		if t.excess > faint {
 			e.recent = max(e.recent, t.excess/e.running)
 		}
-		ws := e.circuit.WorkingSet
+		ws, blameless := e.circuit.WorkingSet, e.measured() == 0
 		switch {
 		case e == main && t.excess > faint && t.excess/e.running > e.alone:
 			e.alone, e.peakCrowd = t.excess/e.running, e.running
@@ -105,6 +108,9 @@ func (m *Monitor) blame(s *sample, t tally) {
 			e.guess = max(e.guess, e.alone+int64(float64(residue)*float64(ws)/float64(among)))
 			e.bound = max(e.bound, min(ws, e.alone+residue/e.running))
 			e.peakCrowd = e.running
+		}
+		if blameless && e.measured() > 0 && !e.known && !e.Cautious() {
+			e.doubt()
 		}
 	}
 }

@@ -110,8 +110,12 @@ func (w *machine) use(n int64) {
 }
 
 func (w *machine) circuit(id string, factor float64, p ledger.Priority, remembered Use) *kind {
-	k := &kind{machine: w, real: int64(factor * ws), shape: held}
-	k.Circuit = w.s.Add(sched.Spec{ID: id, WorkingSet: ws, Priority: p}, k, nil)
+	return w.sized(id, ws, factor, p, remembered)
+}
+
+func (w *machine) sized(id string, workingSet int64, factor float64, p ledger.Priority, remembered Use) *kind {
+	k := &kind{machine: w, real: int64(factor * float64(workingSet)), shape: held}
+	k.Circuit = w.s.Add(sched.Spec{ID: id, WorkingSet: workingSet, Priority: p}, k, nil)
 	w.s.SetFiles(k.Circuit, sched.Files{SRSBytes: srs, HasSRS: true})
 	k.estimate = w.m.Watch(k.Circuit, remembered)
 	return k

@@ -189,3 +189,30 @@ func TestATrialIsNotMisledByWhatTheProcessHoldsAtRest(t *testing.T) {
 		}
 	}
 }
+
+func TestASmallCircuitIsNotSettledByALargeOnesLevel(t *testing.T) {
+	w := newMachine(t)
+	large := w.circuit("large", 1, ledger.Normal, Use{})
+	small := w.sized("small", gib, 2, ledger.Normal, Use{})
+	large.submit(4)
+	small.submit(1)
+	w.clock.Advance(900 * time.Millisecond)
+	small.submit(500)
+	w.clock.Advance(time.Minute)
+	small.wantDone(501)
+	w.wantWithinBudget()
+}
+
+func TestExcessThatAppearsInASettledMixIsTracedToItsCircuit(t *testing.T) {
+	w := newMachine(t)
+	a, b := w.plain(1), w.circuit("b", 1, ledger.Normal, Use{})
+	for range 100 {
+		a.submit(1)
+		b.submit(1)
+	}
+	w.clock.Advance(2500 * time.Millisecond)
+	a.real = ws + ws/8
+	w.clock.Advance(15 * time.Second)
+	a.wantMeasured(a.real)
+	b.wantMeasured(ws)
+}

@@ -19,6 +19,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/internal/offheap"
 	"github.com/headroom-go/headroom/internal/size"
@@ -28,6 +30,7 @@ import (
 const (
 	budget     = 256 * size.MiB
 	workingSet = 16 * size.MiB
+	partitions = 4
 	childEnv   = "HEADROOM_REALMEM_CHILD"
 )
 
@@ -38,8 +41,9 @@ type workload struct {
 	Factors        []float64 // real use over the estimate, for each circuit
 	Memory         memory
 	shape
-	Fixed bool // adaptive = false
-	Die   bool // be killed in the first partition
+	Fixed   bool // adaptive = false
+	Handles bool // use Submit, not Run
+	Die     bool // be killed in the first partition
 }
 
 // A memory is where a partition takes its bytes from.
@@ -56,7 +60,16 @@ var memories = []memory{heap, pages, huge}
 // A shape is a partition's life: it waits, touches its memory, keeps it, and frees it.
 type shape struct {
 	Before, Ramp, Hold time.Duration
+	Early              bool // three quarters are the early part, and the rest is kept for Hold again
+	Scratch            bool // what is beyond the estimate is taken only at the end, and freed at once
 	Uneven             bool // each partition's times are from half to one and a half times these
+}
+
+func (s shape) times(pace float64) shape {
+	for _, d := range []*time.Duration{&s.Before, &s.Ramp, &s.Hold} {
+		*d = time.Duration(float64(*d) * pace)
+	}
+	return s
 }
 
 type outcome struct {
@@ -106,7 +119,7 @@ func child(spec string) error {
 	cfg := admit.DefaultConfig()
 	cfg.TotalBudget, cfg.ParamCache, cfg.Adaptive, cfg.StateFile = budget, w.Dir, !w.Fixed, w.StateFile
 	for i := range w.Factors {
-		cfg.Circuits[fmt.Sprint(i)] = admit.Circuit{SRSFile: "srs.params", WorkingSet: workingSet, Partitions: 4}
+		cfg.Circuits[fmt.Sprint(i)] = admit.Circuit{SRSFile: "srs.params", WorkingSet: workingSet, EarlyRelease: workingSet * 3 / 4, Partitions: partitions}
 	}
 	c, err := admit.Open(cfg, admit.WithLogger(slog.New(slog.DiscardHandler)))
 	if err != nil {
@@ -117,16 +130,7 @@ func child(spec string) error {
 	errs := make([]error, w.Jobs)
 	var wg sync.WaitGroup
 	for i := range w.Jobs {
-		circuit := i % len(w.Factors)
-		wg.Go(func() {
-			errs[i] = c.Run(context.Background(), admit.Job{Circuit: fmt.Sprint(circuit)}, func(_ context.Context, g *admit.Grant) error {
-				pace := 1.0
-				if w.Uneven {
-					pace = 0.5 + rand.New(rand.NewPCG(uint64(i), uint64(g.Partition()))).Float64()
-				}
-				return w.partition(int(w.Factors[circuit]*workingSet), pace)
-			})
-		})
+		wg.Go(func() { errs[i] = w.job(c, i) })
 	}
 	wg.Wait()
 	o.Took, o.CPU, o.Peak = time.Since(start), cpuTime()-startCPU, procStatus("VmHWM")
@@ -138,27 +142,79 @@ func child(spec string) error {
 	return errors.Join(append(errs, c.Close(), json.NewEncoder(os.Stdout).Encode(o))...)
 }
 
+func (w workload) job(c *admit.Controller, i int) error {
+	circuit := i % len(w.Factors)
+	job := admit.Job{Circuit: fmt.Sprint(circuit)}
+	prove := func(_ context.Context, g *admit.Grant) error {
+		s := w.shape
+		if s.Uneven {
+			s = s.times(0.5 + rand.New(rand.NewPCG(uint64(i), uint64(g.Partition()))).Float64())
+		}
+		return w.partition(g, int(w.Factors[circuit]*workingSet), s)
+	}
+	if !w.Handles {
+		return c.Run(context.Background(), job, prove)
+	}
+	h, err := c.Submit(job)
+	if err != nil {
+		return err
+	}
+	var running errgroup.Group
+	for range partitions {
+		g, err := h.Next(context.Background())
+		if err != nil {
+			return err
+		}
+		running.Go(func() error {
+			defer g.Release()
+			return prove(context.Background(), g)
+		})
+	}
+	return running.Wait()
+}
+
 // partition uses n bytes. Its sleeps are the work itself, not waits for another goroutine.
-func (w workload) partition(n int, pace float64) error {
+func (w workload) partition(g *admit.Grant, n int, s shape) error {
 	if w.Die {
 		return syscall.Kill(os.Getpid(), syscall.SIGKILL)
 	}
-	paced := func(d time.Duration) time.Duration { return time.Duration(float64(d) * pace) }
-	time.Sleep(paced(w.Before))
-	bytes, free, err := w.Memory.take(n)
+	time.Sleep(s.Before)
+	hold := func() error {
+		time.Sleep(s.Hold)
+		return nil
+	}
+	switch {
+	case s.Early:
+		return w.Memory.use(n/4, 0, func() error {
+			err := w.Memory.use(n-n/4, s.Ramp, hold)
+			g.ProveStarted()
+			return errors.Join(err, hold())
+		})
+	case s.Scratch && n > workingSet:
+		return w.Memory.use(workingSet, s.Ramp, func() error {
+			return errors.Join(hold(), w.Memory.use(n-workingSet, 0, func() error { return nil }))
+		})
+	default:
+		return w.Memory.use(n, s.Ramp, hold)
+	}
+}
+
+// use touches n bytes evenly over the ramp, and frees them after the work.
+func (m memory) use(n int, ramp time.Duration, work func() error) error {
+	bytes, free, err := m.take(n)
 	if err != nil {
 		return err
 	}
 	start := time.Now()
 	for i := 0; i < n; i += 4096 {
 		if i%size.MiB == 0 {
-			time.Sleep(time.Until(start.Add(paced(w.Ramp) * time.Duration(i) / time.Duration(n))))
+			time.Sleep(time.Until(start.Add(ramp * time.Duration(i) / time.Duration(n))))
 		}
 		bytes[i] = 1
 	}
-	time.Sleep(paced(w.Hold))
+	err = work()
 	runtime.KeepAlive(bytes)
-	return free()
+	return errors.Join(err, free())
 }
 
 func (m memory) take(n int) (bytes []byte, free func() error, err error) {
