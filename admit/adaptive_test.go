@@ -18,6 +18,7 @@ import (
 
 	"github.com/headroom-go/headroom/budget/host"
 	"github.com/headroom-go/headroom/internal/goheap"
+	"github.com/headroom-go/headroom/internal/highwater"
 	"github.com/headroom-go/headroom/internal/monitor"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/synth"
@@ -70,6 +71,7 @@ func (p *pretendHost) tryOpen() (*Controller, error) {
 			o.probes = monitor.Probes{
 				Resident: func() (int64, error) { return p.resident.Load(), nil },
 				Heap:     func() goheap.Sizes { return goheap.Sizes{} },
+				Mark:     func() highwater.Mark { return highwater.Mark{} },
 				Host: func() (host.Memory, error) {
 					limit := p.limit.Load()
 					return host.Memory{Limit: limit, Room: max(limit-p.cotenant.Load()-p.resident.Load(), 0)}, p.err

@@ -15,6 +15,7 @@ import (
 	"github.com/headroom-go/headroom/budget"
 	"github.com/headroom-go/headroom/budget/host"
 	"github.com/headroom-go/headroom/internal/goheap"
+	"github.com/headroom-go/headroom/internal/highwater"
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/monitor"
 	"github.com/headroom-go/headroom/internal/offheap"
@@ -123,7 +124,7 @@ func Open(cfg Config, opts ...Option) (*Controller, error) {
 func (o *options) readHost() (host.Memory, error) {
 	if o.probes.Host == nil {
 		w, err := host.Open("")
-		o.probes = monitor.Probes{Resident: host.Resident, Heap: goheap.Size, Host: host.Read}
+		o.probes = monitor.Probes{Resident: host.Resident, Heap: goheap.Size, Mark: highwater.Read, Host: host.Read}
 		if err == nil {
 			o.probes.Host = w.Read
 		}

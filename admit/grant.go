@@ -4,6 +4,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/headroom-go/headroom/internal/goheap"
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/trace"
 	"github.com/headroom-go/headroom/pce"
@@ -137,7 +138,10 @@ func (g *Grant) ProveStarted() {
 }
 
 // Release frees all that is left. It never waits for a load or an eviction. [Controller.Run] calls it itself.
-func (g *Grant) Release() { g.release(nil) }
+func (g *Grant) Release() {
+	goheap.Scrub() // the caller's next goroutine may inherit this stack
+	g.release(nil)
+}
 
 func (g *Grant) release(err error) {
 	if !g.enter(released) {

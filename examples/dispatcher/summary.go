@@ -3,11 +3,10 @@ package main
 import (
 	"fmt"
 	"io"
-	"os"
-	"strings"
 	"time"
 
 	"github.com/headroom-go/headroom/admit"
+	"github.com/headroom-go/headroom/internal/highwater"
 	"github.com/headroom-go/headroom/internal/size"
 )
 
@@ -29,12 +28,8 @@ func summarize(w io.Writer, s admit.Status, jobs int, took time.Duration) {
 
 // peakRSS is the kernel's high-water mark for this process. The one from getrusage would include its parent's.
 func peakRSS() string {
-	status, _ := os.ReadFile("/proc/self/status")
-	for line := range strings.Lines(string(status)) {
-		var kib int64
-		if _, err := fmt.Sscanf(line, "VmHWM: %d kB", &kib); err == nil {
-			return size.Format(kib * size.KiB)
-		}
+	if peak := highwater.Read().Peak; peak > 0 {
+		return size.Format(peak)
 	}
 	return "not reported by this system"
 }

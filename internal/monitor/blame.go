@@ -12,7 +12,7 @@ type tally struct {
 
 // learn explains a sample's resident memory.
 func (m *Monitor) learn(s *sample) {
-	t := tally{excess: s.grown - s.garbage - s.stacks - s.Used, pending: s.Loading}
+	t := tally{excess: s.grown + s.unseen - s.garbage - s.stacks - s.Used, pending: s.Loading}
 	for _, e := range m.estimates {
 		e.running = 0
 	}
@@ -80,7 +80,7 @@ func (m *Monitor) blame(s *sample, t tally) {
 		}
 		residue -= e.running * e.alone
 	}
-	watched, level := m.spans(s, t)
+	watched, level := m.spans(s, t, main == nil)
 	for _, e := range m.estimates {
 		if e.running == 0 {
 			continue
@@ -109,21 +109,25 @@ func (m *Monitor) blame(s *sample, t tally) {
 			e.bound = max(e.bound, min(ws, e.alone+residue/e.running))
 			e.peakCrowd = e.running
 		}
-		if blameless && e.measured() > 0 && !e.known && !e.Cautious() {
-			e.doubt()
+		if blameless && e.measured() > 0 && !e.Cautious() && (!e.known || e == main) {
+			e.doubt() // what a sum shows of an excess may be only a part
 		}
 	}
 }
 
 // spans returns for how much of the time since the last sample the partitions
 // were watched, and for how much of it their use was level at their estimate.
-func (m *Monitor) spans(s *sample, t tally) (watched, level time.Duration) {
+func (m *Monitor) spans(s *sample, t tally, mixed bool) (watched, level time.Duration) {
 	if !t.pending {
 		watched = s.at - m.learnedAt
 	}
 	// Memory that grows at an even pace crosses this band in a tenth of its life.
-	// Partitions that have given most of theirs back say nothing of their peak.
-	if t.pending || s.garbage > noise(t.weight) || t.held < t.weight/2 || t.excess < -t.held/10 || t.excess > noise(t.weight) {
+	under := t.held / 10
+	if mixed {
+		under = t.held / 100 // one circuit's thrift must not hide another's excess
+	}
+	// Partitions that have given most of their memory back say nothing of their peak.
+	if t.pending || s.garbage > noise(t.weight) || t.held < t.weight/2 || t.excess < -under || t.excess > noise(t.weight) {
 		return watched, 0
 	}
 	if m.levelUntil == m.learnedAt {

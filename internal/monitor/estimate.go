@@ -73,18 +73,20 @@ func (m *Monitor) Watch(c *sched.Circuit, remembered Use) *Estimate {
 func (e *Estimate) Cautious() bool { return e != nil && !e.settled.Load() }
 
 // Observe takes a sample for a cautious circuit, whose partition is about to give memory back.
-// It never waits: if a sample is being taken, or just was, that one serves.
+// If one is being taken, it waits for that one, which its release would spoil.
 func (e *Estimate) Observe() {
-	if !e.Cautious() || !e.m.mu.TryLock() {
+	if !e.Cautious() {
 		return
 	}
+	e.m.mu.Lock()
 	defer e.m.mu.Unlock()
-	if e.m.Scheduler.Now()-e.m.sampledAt >= Fastest/4 {
-		e.m.sample()
+	if now := e.m.Scheduler.Now(); now >= e.m.observeFrom {
+		e.m.observeFrom = now + Fastest/4
+		e.m.sample(true)
 	}
 }
 
-// Ended notes a partition that ended well. It does not wait either: the next one can be judged instead.
+// Ended notes a partition that ended well. It does not wait: the next one can be judged instead.
 func (e *Estimate) Ended(started, now time.Duration) {
 	if e == nil {
 		return

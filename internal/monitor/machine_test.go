@@ -7,6 +7,7 @@ import (
 
 	"github.com/headroom-go/headroom/budget/host"
 	"github.com/headroom-go/headroom/internal/goheap"
+	"github.com/headroom-go/headroom/internal/highwater"
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/sched"
 	"github.com/headroom-go/headroom/internal/size"
@@ -72,6 +73,7 @@ func newMachine(t *testing.T) *machine {
 		Probes: Probes{
 			Resident: func() (int64, error) { return w.resident, nil },
 			Heap:     func() goheap.Sizes { return goheap.Sizes{Heap: w.garbage + w.free, Free: w.free, Stacks: w.stacks} },
+			Mark:     func() highwater.Mark { return highwater.Mark{Peak: w.peak, Now: w.resident} },
 			Host: func() (host.Memory, error) {
 				return host.Memory{Limit: w.limit, Room: max(w.limit-w.cotenant-w.resident, 0)}, w.hostErr
 			},

@@ -1,12 +1,16 @@
 // Package monitor compares the ledger with the real process and host, and corrects the ledger.
 //
 // Resident memory that the ledger does not expect is blamed on the running partitions, whose
-// circuits are charged more from then on (estimate.go). If it is still there when nothing runs, it
+// circuits are charged more from then on (blame.go). If it is still there when nothing runs, it
 // is the program's own: it lowers the ceiling instead. So does a host with too little room.
 // Neither stops work for ever, since a lone partition needs only that the host has room for it.
+//
+// A circuit is charged double until it has been measured (estimate.go), if need be with one
+// partition running alone (trial.go).
 package monitor
 
 import (
+	"cmp"
 	"math"
 	"sync"
 	"sync/atomic"
@@ -14,6 +18,7 @@ import (
 
 	"github.com/headroom-go/headroom/budget/host"
 	"github.com/headroom-go/headroom/internal/goheap"
+	"github.com/headroom-go/headroom/internal/highwater"
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/sched"
 	"github.com/headroom-go/headroom/internal/size"
@@ -37,6 +42,7 @@ type Probes struct {
 	Resident func() (int64, error)
 	Host     func() (host.Memory, error)
 	Heap     func() goheap.Sizes
+	Mark     func() highwater.Mark
 }
 
 // Config is what a monitor works with.
@@ -48,27 +54,28 @@ type Config struct {
 	Learned func(id string, use Use)
 }
 
-// A Monitor corrects one scheduler. It has no goroutine: its owner calls Tick.
+// A Monitor corrects one scheduler. It has no goroutine: its owner calls Tick, from one at a time.
 type Monitor struct {
 	Config
+	reachAt time.Duration // when Tick last read the host
 
 	mu        sync.Mutex
 	estimates map[*ledger.Class]*Estimate
 	base      int64 // resident memory of the idle process
 	baseGo    goheap.Sizes
 	stray     int64 // resident beyond that when nothing last ran
-	sampledAt time.Duration
 	unowned   int64 // resident now, or about to be, and charged to no one
 
-	learnedAt  time.Duration // the last sample that could be explained
-	levelUntil time.Duration // the last that found use level with the estimates
-	longest    time.Duration // the longest that a partition has taken
-	trial      *trial        // or nil
-	trying     atomic.Bool   // trial is not nil
+	observeFrom time.Duration // partitions that end before this are served by the last one's sample
+	learnedAt   time.Duration // the last sample that could be explained
+	levelUntil  time.Duration // the last that found use level with the estimates
+	marked      mark          // the last reading of the high-water mark that a later one can be compared with
+	longest     time.Duration // the longest that a partition has taken
+	trial       *trial        // or nil
+	trying      atomic.Bool   // trial is not nil
 
-	reach   int64 // resident plus the host's room, which this process's own growth does not change
-	reachAt time.Duration
-	err     error // the first failure of a probe
+	reach int64 // resident plus the host's room, which this process's own growth does not change
+	err   error // the first failure of a probe
 }
 
 // New returns a monitor that takes the process as it is now for the idle process.
@@ -92,10 +99,10 @@ func (m *Monitor) Unexplained() int64 {
 
 // Tick takes a sample, acts on it, and returns how soon the next is due and whether all is quiet.
 func (m *Monitor) Tick() (next time.Duration, idle bool) {
+	m.readHost()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.readHost()
-	s, ok := m.sample()
+	s, ok := m.sample(false)
 	if m.overdue(s.at) {
 		m.failTrial()
 	}
@@ -114,8 +121,8 @@ func (m *Monitor) Tick() (next time.Duration, idle bool) {
 	}
 	next = busyInterval
 	for _, h := range s.Holders {
-		if h.Class != nil && !h.Pending && m.estimates[h.Class].Cautious() {
-			next = min(next, max((s.at-h.Admitted)/8, Fastest))
+		if m.unmeasured(h) {
+			next = min(next, max((s.at-h.Admitted)/4, Fastest))
 			if s.garbage > noise(h.Bytes) {
 				m.Scheduler.Collect() // it would hide what the partition uses
 			}
@@ -124,6 +131,7 @@ func (m *Monitor) Tick() (next time.Duration, idle bool) {
 	return next, false
 }
 
+// readHost holds no lock while it reads, since that can be slow and a release may be waiting for it.
 func (m *Monitor) readHost() {
 	now := m.Scheduler.Now()
 	if now-m.reachAt < hostInterval {
@@ -131,15 +139,13 @@ func (m *Monitor) readHost() {
 	}
 	m.reachAt = now
 	// The process may grow or shrink while the host is read, so take the smaller of before and after.
-	before, err := m.Resident()
-	if !m.probed(err) {
-		return
-	}
-	mem, err := m.Host()
-	if !m.probed(err) {
-		return
-	}
-	if after, err := m.Resident(); m.probed(err) {
+	before, beforeErr := m.Resident()
+	mem, hostErr := m.Host()
+	after, afterErr := m.Resident()
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.probed(cmp.Or(beforeErr, hostErr, afterErr)) {
 		m.reach = min(before, after) + mem.Room
 		if mem.Room == 0 {
 			m.reach = min(m.reach, mem.Limit) // room stops at zero, though usage may be past the limit
@@ -159,36 +165,6 @@ func (m *Monitor) Err() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.err
-}
-
-// A sample is the ledger and the process at one moment.
-type sample struct {
-	ledger.Snapshot
-	at      time.Duration
-	grown   int64 // resident beyond the idle process
-	garbage int64 // the most of that which may be credited but uncollected
-	stacks  int64 // and the most that may be goroutines, as of jobs that are waiting: no partition's doing
-	free    int64 // heap that is resident and holds nothing
-}
-
-func (m *Monitor) sample() (sample, bool) {
-	s := sample{Snapshot: m.Scheduler.Snapshot(), at: m.Scheduler.Now()}
-	m.sampledAt = s.at
-	resident, err := m.Resident()
-	if !m.probed(err) {
-		return s, false
-	}
-	goNow := m.Heap()
-	after := m.Scheduler.Stats()
-	m.base, m.baseGo.Heap = min(m.base, resident), min(m.baseGo.Heap, goNow.Heap)
-	s.grown, s.garbage = resident-m.base, min(s.Dirty, goNow.Heap-m.baseGo.Heap)
-	s.stacks, s.free = max(goNow.Stacks-m.baseGo.Stacks, 0), goNow.Free
-	// A reading that straddles a grant or a release would blame the wrong partitions.
-	if after.Credits == s.Credits && after.Used == s.Used && after.Dirty == s.Dirty {
-		m.learn(&s)
-	}
-	m.squeeze(&s, resident)
-	return s, true
 }
 
 // squeeze sets the ledger's ceilings.

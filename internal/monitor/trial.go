@@ -8,8 +8,11 @@ import (
 )
 
 const (
-	// trialSamples is how many samples a trial takes of a life, or of several lives if they are brief.
-	trialSamples  = 32
+	// trialSamples is how many samples a trial takes at least, of one life or of several brief ones.
+	trialSamples = 32
+	// Once an estimate is seen to be wrong, more partitions are tried for this long: the samples
+	// may have caught only the foot of a brief peak.
+	thoroughTrial = time.Second
 	mostTrialRuns = 8
 )
 
@@ -18,13 +21,14 @@ const (
 type trial struct {
 	e       *Estimate
 	started bool          // a partition has been let through, and is not known to have ended
-	since   time.Duration // when the trial began to wait for what it now waits for
-	ended   int64         // e.ended when the partition was let through
+	since   time.Duration // when that was, or when the trial began to wait for rest
+	ended   int64         // e.ended at that time
 
-	rest, free    int64 // the excess with nothing running, and the free heap then
-	last, peak    int64 // the partition's excess at the last sample, and at most
-	rising        bool  // the last was more than the one before
+	rest, free int64 // the excess at rest, and the free heap then
+	peak       int64 // the most excess beyond that
+
 	runs, samples int
+	ran           time.Duration
 }
 
 // callTrial begins a trial, if a circuit in doubt is being kept waiting for memory.
@@ -39,33 +43,34 @@ func (m *Monitor) callTrial() {
 	m.Scheduler.Ration(0)
 }
 
+// Trying reports whether a trial is under way. It goes on sooner if Tick follows each release.
+func (m *Monitor) Trying() bool { return m != nil && m.trying.Load() }
+
 // conduct moves the trial on by one sample.
 func (m *Monitor) conduct(s *sample, now tally) {
 	t, e := m.trial, m.trial.e
-	switch {
-	case t.started && s.Partitions > 0:
-		if e.running == 0 {
-			return // it is waiting for a load
-		}
-		if now.pending || e != m.main(now.weight) {
+	if s.Partitions > 0 {
+		switch {
+		case !t.started || e.running == 0: // others have yet to end, or it waits for a load
+		case now.pending || e.running > 1 || e != m.main(now.weight):
 			m.failTrial() // urgent work has joined it
-			return
+		default:
+			t.measure(s, now.excess)
 		}
-		t.measure(s, now)
-	case t.started && e.ended.Load() > t.ended:
-		t.started, t.since = false, s.at
-		if t.runs++; t.samples >= trialSamples || t.runs >= mostTrialRuns {
+		return
+	}
+	if t.started && e.ended.Load() > t.ended {
+		t.measure(s, now.excess+s.garbage-e.circuit.WorkingSet) // what it had on the heap is still there
+		t.runs, t.ran = t.runs+1, t.ran+s.at-t.since
+		if t.started, t.since = false, s.at; t.enough() {
 			m.passTrial()
 			return
 		}
-		m.conduct(s, now)
-	case s.Partitions > 0:
-	case s.NextUp != &e.circuit.Class:
-		m.endTrial() // its jobs have gone, or others come first
+	}
+	switch {
+	case s.NextUp != &e.circuit.Class || t.started && s.Blocked == ledger.Rationed:
+		m.endTrial() // its jobs have gone, others come first, or the partition failed
 	case t.started:
-		if s.Blocked == ledger.Rationed {
-			m.endTrial() // the partition failed
-		}
 	case s.Dirty > 0:
 		m.Scheduler.Collect()
 	case !s.InFlux:
@@ -75,29 +80,30 @@ func (m *Monitor) conduct(s *sample, now tally) {
 	}
 }
 
-func (t *trial) measure(s *sample, now tally) {
+func (t *trial) measure(s *sample, excess int64) {
 	reused := max(t.free-s.free, 0)
-	excess := (now.excess - t.rest + reused) / t.e.running
-	t.rising = excess > t.last+now.weight/(8*trialSamples)
-	t.last, t.peak = excess, max(t.peak, excess)
+	// The process was read at rest just before, so far less than the usual noise is left.
+	if excess += reused - t.rest; excess > max(t.e.circuit.WorkingSet/40, 512*size.KiB) {
+		t.peak = max(t.peak, excess)
+	}
 	t.samples++
 }
 
-// Trying reports whether a trial is under way. It goes on sooner if Tick follows each release.
-func (m *Monitor) Trying() bool { return m != nil && m.trying.Load() }
+func (t *trial) enough() bool {
+	wrong := t.peak > 0 || t.e.alone > 0
+	return t.runs >= mostTrialRuns || t.samples >= trialSamples && (!wrong || t.ran >= thoroughTrial)
+}
 
 // pace is the time until the trial's next sample.
 func (t *trial) pace(s *sample) time.Duration {
-	next := max((s.at-t.since)/trialSamples, Fastest)
 	switch {
-	case !t.started && s.Partitions > 0:
+	case t.started:
+		return min(max((s.at-t.since)/trialSamples, Fastest), busyInterval)
+	case s.Partitions > 0:
 		return busyInterval
-	case !t.started:
+	default:
 		return Fastest
-	case t.rising:
-		next /= 4 // the peak may be freed the moment that it is reached
 	}
-	return min(next, busyInterval)
 }
 
 // overdue reports whether the trial has waited longer than partitions take.
@@ -107,11 +113,8 @@ func (m *Monitor) overdue(now time.Duration) bool {
 }
 
 func (m *Monitor) passTrial() {
-	e, peak := m.trial.e, m.trial.peak
-	// The process was read at rest just before, so far less than the usual noise is left.
-	if peak > max(e.circuit.WorkingSet/40, 512*size.KiB) {
-		e.alone = max(e.alone, peak)
-	}
+	e := m.trial.e
+	e.alone = max(e.alone, m.trial.peak)
 	e.settle(true)
 	e.apply()
 	m.endTrial()

@@ -216,3 +216,16 @@ func TestExcessThatAppearsInASettledMixIsTracedToItsCircuit(t *testing.T) {
 	a.wantMeasured(a.real)
 	b.wantMeasured(ws)
 }
+
+func TestAPeakBetweenTwoSamplesIsNotTakenForALevel(t *testing.T) {
+	w := newMachine(t)
+	a := w.plain(1)
+	a.submit(50)
+	w.clock.Advance(500 * time.Millisecond)
+	w.use(5 * gib)
+	w.use(-5 * gib)
+	w.clock.Advance(600 * time.Millisecond)
+	if a.wantMeasured(ws + gib); !w.m.Trying() {
+		t.Error("no trial follows")
+	}
+}
