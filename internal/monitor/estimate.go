@@ -40,9 +40,10 @@ type Estimate struct {
 	watched, level time.Duration
 	mixed          bool
 
-	crowd  int64 // the most of its partitions seen at once: a round
-	doubts int64 // partitions that have ended since it was first judged in vain
-	tried  bool  // a trial has failed
+	life   time.Duration // of the partition that ended last
+	crowd  int64         // the most of its partitions seen at once: a round
+	doubts int64         // partitions that have ended since it was first judged in vain
+	tried  bool          // a trial has failed
 
 	stretch, sampled int64         // how many sampled partitions make a stretch, and how many the present one has had
 	recent           int64         // the most that can have been its excess in that stretch
@@ -96,15 +97,15 @@ func (e *Estimate) Ended(started, now time.Duration) {
 		return
 	}
 	defer e.m.mu.Unlock()
-	life := now - started
-	e.m.longest = max(e.m.longest, life)
-	if e.clearAt >= now-life/2 {
+	e.life = now - started
+	e.m.longest = max(e.m.longest, e.life)
+	if e.clearAt >= now-e.life/2 {
 		if e.sampled++; e.sampled >= e.stretch {
 			e.reconsider()
 		}
 	}
 	if e.m.trial == nil {
-		e.judge(life)
+		e.judge()
 	}
 	e.apply()
 }
@@ -114,8 +115,8 @@ func (e *Estimate) Ended(started, now time.Duration) {
 const doubtfulRounds = 4
 
 // judge draws what follows from the samples, if they cover enough of a partition's life.
-func (e *Estimate) judge(life time.Duration) {
-	judged, byItself := e.watched >= life/2, !e.mixed
+func (e *Estimate) judge() {
+	judged, byItself := e.watched >= e.life/2, !e.mixed
 	if judged {
 		if e.alone == 0 && e.level > e.watched/4 && (byItself || e.guess == 0) {
 			e.settle(byItself)

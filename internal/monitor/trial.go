@@ -98,7 +98,7 @@ func (t *trial) enough() bool {
 func (t *trial) pace(s *sample) time.Duration {
 	switch {
 	case t.started:
-		return min(max((s.at-t.since)/trialSamples, Fastest), busyInterval)
+		return min(max(max(s.at-t.since, t.e.life/2)/trialSamples, Fastest), busyInterval)
 	case s.Partitions > 0:
 		return busyInterval
 	default:

@@ -25,6 +25,7 @@ import (
 	"github.com/headroom-go/headroom/internal/offheap"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/synth"
+	"github.com/headroom-go/headroom/internal/trace"
 )
 
 const (
@@ -126,14 +127,14 @@ func child(spec string) error {
 		return err
 	}
 	o := outcome{Idle: procStatus("VmRSS"), Total: c.Budget().Stats().Total}
-	start, startCPU := time.Now(), cpuTime()
+	start := time.Now()
 	errs := make([]error, w.Jobs)
 	var wg sync.WaitGroup
 	for i := range w.Jobs {
 		wg.Go(func() { errs[i] = w.job(c, i) })
 	}
 	wg.Wait()
-	o.Took, o.CPU, o.Peak = time.Since(start), cpuTime()-startCPU, procStatus("VmHWM")
+	o.Took, o.CPU, o.Peak = time.Since(start), cpuTime()-loadedCPU(), procStatus("VmHWM")
 	for _, s := range c.Status().Circuits {
 		if s.Jobs.Done > 0 {
 			o.Charged = append(o.Charged, s.ChargedBytes)
@@ -142,10 +143,16 @@ func child(spec string) error {
 	return errors.Join(append(errs, c.Close(), json.NewEncoder(os.Stdout).Encode(o))...)
 }
 
+func cpuTime() time.Duration { return trace.Busy() * time.Duration(runtime.GOMAXPROCS(0)) }
+
+// loadedCPU is the CPU time when the first partition started, and so after its SRS was loaded.
+var loadedCPU = sync.OnceValue(cpuTime)
+
 func (w workload) job(c *admit.Controller, i int) error {
 	circuit := i % len(w.Factors)
 	job := admit.Job{Circuit: fmt.Sprint(circuit)}
 	prove := func(_ context.Context, g *admit.Grant) error {
+		loadedCPU()
 		s := w.shape
 		if s.Uneven {
 			s = s.times(0.5 + rand.New(rand.NewPCG(uint64(i), uint64(g.Partition()))).Float64())
@@ -241,10 +248,4 @@ func procStatus(key string) (bytes int64) {
 		}
 	}
 	panic("no " + key + " in /proc/self/status")
-}
-
-func cpuTime() time.Duration {
-	var u syscall.Rusage
-	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &u)
-	return time.Duration(u.Utime.Nano() + u.Stime.Nano())
 }

@@ -25,7 +25,9 @@ var (
 		{"freed-at-once", shape{}},
 		{"growing", shape{Ramp: life}},
 		{"growing-unevenly", shape{Ramp: life, Uneven: true}},
+		{"early-part", shape{Hold: life / 2, Early: true}},
 		{"late-spike", shape{Before: life}},
+		{"spike-on-top", shape{Hold: life, Scratch: true}},
 	}
 )
 
@@ -41,6 +43,10 @@ func TestTwiceTheEstimateStaysWithinTheBudgetOnlyWithAdaptive(t *testing.T) {
 		if r := w.run(t).ratio(); r > 1.05 {
 			t.Errorf("%s: peak RSS is %.2f times the budget", m, r)
 		}
+	}
+	uneven := workload{Jobs: 10, Factors: []float64{2}, Memory: pages, shape: shape{Ramp: life, Uneven: true}}
+	if got := uneven.run(t).Charged[0]; got < workingSet*18/10 {
+		t.Errorf("partitions that never peak together are charged %s", size.Format(got))
 	}
 	control := workload{Jobs: 4, Factors: []float64{2}, Memory: huge, shape: shape{Hold: time.Second}, Fixed: true}
 	if r := control.run(t).ratio(); r < 1.2 {
@@ -68,7 +74,7 @@ func TestAKilledDaemonComesBackWithATenthLess(t *testing.T) {
 
 // BenchmarkOveruse reports peak RSS, less the idle process, over the budget.
 func BenchmarkOveruse(b *testing.B) {
-	for _, factors := range [][]float64{{1}, {1.2}, {1.5}, {2}, {2, 1}, {2, 0.5, 1.5}} {
+	for _, factors := range [][]float64{{1}, {1.3}, {2}, {2, 1}, {2, 0.5, 1.5}} {
 		for _, m := range memories {
 			for _, s := range shapes {
 				b.Run(fmt.Sprintf("factors=%v/memory=%s/shape=%s", factors, m, s.name), func(b *testing.B) {
@@ -85,29 +91,48 @@ func BenchmarkOveruse(b *testing.B) {
 
 // BenchmarkRightEstimates reports the throughput with adaptive over that without.
 func BenchmarkRightEstimates(b *testing.B) {
-	for _, factors := range [][]float64{{1}, {1, 1}} {
-		for _, m := range memories {
-			b.Run(fmt.Sprintf("circuits=%d/memory=%s", len(factors), m), func(b *testing.B) {
-				var adaptive, fixed time.Duration
-				for b.Loop() {
-					w := workload{Jobs: 160, Factors: factors, Memory: m, shape: shape{Hold: 2 * life}}
-					adaptive += w.run(b).Took
-					w.Fixed = true
-					fixed += w.run(b).Took
-				}
-				b.ReportMetric(float64(fixed)/float64(adaptive), "throughput")
-			})
+	for _, c := range []struct {
+		name string
+		jobs int
+		shape
+	}{
+		{"held", 160, shape{Hold: 2 * life}},
+		{"growing", 480, shape{Ramp: 2 * life, Uneven: true}}, // each circuit needs a trial
+	} {
+		for _, factors := range [][]float64{{1}, {1, 1}} {
+			for _, m := range []memory{heap, pages} {
+				b.Run(fmt.Sprintf("shape=%s/circuits=%d/memory=%s", c.name, len(factors), m), func(b *testing.B) {
+					var adaptive, fixed time.Duration
+					for b.Loop() {
+						w := workload{Jobs: c.jobs, Factors: factors, Memory: m, shape: c.shape}
+						adaptive += w.run(b).Took
+						w.Fixed = true
+						fixed += w.run(b).Took
+					}
+					b.ReportMetric(float64(fixed)/float64(adaptive), "throughput")
+				})
+			}
 		}
 	}
 }
 
-// BenchmarkMonitor reports the whole process's CPU use while four unmeasured partitions sleep.
+// BenchmarkMonitor reports the whole process's CPU use while its partitions sleep.
 func BenchmarkMonitor(b *testing.B) {
-	var cpu, took time.Duration
-	for b.Loop() {
-		w := workload{Jobs: 1, Factors: []float64{0.01}, Memory: huge, shape: shape{Hold: 20 * time.Second}}
-		o := w.run(b)
-		cpu, took = cpu+o.CPU, took+o.Took
+	for _, c := range []struct {
+		name string
+		jobs int
+		hold time.Duration
+	}{
+		{"one-job", 1, 20 * time.Second},
+		{"queue-and-trial", 17, 5 * time.Second},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			var cpu, took time.Duration
+			for b.Loop() {
+				o := workload{Jobs: c.jobs, Factors: []float64{0.001}, Memory: pages, shape: shape{Hold: c.hold}}.run(b)
+				cpu, took = cpu+o.CPU, took+o.Took
+			}
+			b.ReportMetric(100*float64(cpu)/float64(took), "%core")
+		})
 	}
-	b.ReportMetric(100*float64(cpu)/float64(took), "%core")
 }
