@@ -225,3 +225,20 @@ func TestGoMemoryLimitIsTheBudgetLessOffHeapBytesUntilClose(t *testing.T) {
 	}
 	wantLimit(math.MaxInt64)
 }
+
+func TestATrialShowsInTheStatusAndEndsAsSoonAsItsPartitionDoes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPretendHost(t)
+		c := p.open()
+		start := time.Now()
+		var wg sync.WaitGroup
+		wg.Go(func() { p.run(c, 5+1+10, 5*size.GiB) })
+		time.Sleep(1500 * time.Millisecond)
+		if s := c.Status(); s.Queue.Head.Reason != "trial" || s.Memory.WorkingSetBytes != 20*size.GiB {
+			t.Errorf("%+v, %+v", s.Queue.Head, s.Memory)
+		}
+		if wg.Wait(); time.Since(start) > 3010*time.Millisecond {
+			t.Errorf("a cautious round, a trial and a full round took %v", time.Since(start))
+		}
+	})
+}

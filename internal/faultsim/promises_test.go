@@ -155,7 +155,7 @@ func (w *world) checkAdmissions(s *ledger.Snapshot, admitted []*job) {
 			ceiling = w.ceiling
 		}
 		w.checkRoom(s, j.Priority == ledger.Critical, ceiling)
-		if j.c != nil && j.Priority < ledger.High && w.ration != ledger.Unrationed {
+		if j.c != nil && j.Priority < ledger.High && w.Now() < w.rationEnds {
 			require(w.ration > 0, "ordinary partitions do not start beyond the ration")
 			w.ration--
 		}
@@ -249,7 +249,7 @@ func (w *world) checkProgress(s *ledger.Snapshot) {
 		return
 	}
 	worst, top := w.worstShortfall(s)
-	if w.ration == 0 && top < ledger.High && s.NextUp != nil {
+	if w.ration == 0 && w.Now() <= w.rationEnds && top < ledger.High && s.NextUp != nil {
 		return
 	}
 	require(worst > 0 || top != ledger.Critical && s.Synthesizing == w.settings.Slots, "2: the head does not wait while it fits")

@@ -36,6 +36,7 @@ type world struct {
 	faultRate            int // one chance in this many, or none if 0
 	total, ceiling, lone int64
 	ration               int
+	rationEnds           time.Duration
 	tasks                int  // started by the ledger and not yet run
 	inTask               bool // one of them is running
 	lastMiss             time.Duration
@@ -76,7 +77,7 @@ type grant struct {
 }
 
 func newWorld(seed uint64, seen map[string]int, logf func(string, ...any)) *world {
-	w := &world{rng: rand.New(rand.NewPCG(seed, 0)), seen: seen, logf: logf, ceiling: math.MaxInt64, lone: math.MaxInt64, ration: ledger.Unrationed, lastMiss: -time.Hour}
+	w := &world{rng: rand.New(rand.NewPCG(seed, 0)), seen: seen, logf: logf, ceiling: math.MaxInt64, lone: math.MaxInt64, lastMiss: -time.Hour}
 	w.faultRate, w.total = pick(w, 3, 10, 50), w.between(40, 250)
 	w.settings = sched.Settings{
 		Total: w.total, Reserve: pick(w, sched.AutoReserve, sched.AutoReserve, 0, w.between(1, 20)),
@@ -197,11 +198,6 @@ func (w *world) squeeze(ceiling, lone int64) {
 	w.l.Squeeze(ceiling, lone)
 }
 
-func (w *world) setRation(n int) {
-	w.ration = n
-	w.l.Ration(n)
-}
-
 // disturb is the operator, the host or the monitor.
 func (w *world) disturb() {
 	c := pick(w, w.circuits...)
@@ -227,8 +223,8 @@ func (w *world) disturb() {
 		w.squeeze(math.MaxInt64, math.MaxInt64)
 	case 5:
 		w.note("ration")
-		w.setRation(w.rng.IntN(2))
-		w.soon(time.Minute, func() { w.setRation(ledger.Unrationed) })
+		w.ration, w.rationEnds = w.rng.IntN(2), w.Now()+w.upTo(time.Minute)
+		w.l.Ration(w.ration, w.rationEnds)
 	}
 }
 

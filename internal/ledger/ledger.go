@@ -54,7 +54,10 @@ type Ledger struct {
 	reserve int64 // kept for critical work
 	ceiling int64 // what the host allows beside running work
 	lone    int64 // what the host allows when nothing else runs; at least ceiling
-	ration  int   // how many more partitions below High may start, or Unrationed
+
+	// Until rationEnds, only so many more partitions below High may start.
+	ration     int
+	rationEnds time.Duration
 
 	peak    int64
 	urgent  int64 // the part of used that draws on the reserve
@@ -100,7 +103,7 @@ func New(total int64, cfg Config) (*Ledger, error) {
 	if err := checkTotal(total); err != nil {
 		return nil, err
 	}
-	l := &Ledger{total: total, calm: -1, ceiling: math.MaxInt64, lone: math.MaxInt64, ration: Unrationed, cfg: cfg, rt: cfg.Runtime}
+	l := &Ledger{total: total, calm: -1, ceiling: math.MaxInt64, lone: math.MaxInt64, cfg: cfg, rt: cfg.Runtime}
 	if l.rt == nil {
 		l.rt = realTime{start: time.Now()}
 	}
@@ -149,15 +152,16 @@ func (l *Ledger) Squeeze(ceiling, lone int64) {
 	l.lone = max(lone, l.ceiling)
 }
 
-// Unrationed is the ration that holds no one back.
-const Unrationed = -1
-
-// Ration lets only n more partitions start, so that one can be measured alone.
-// High and critical work is neither held back nor counted. The caller must end it soon.
-func (l *Ledger) Ration(n int) {
+// Ration lets only n more partitions start before the given time, so that one can be measured
+// alone. High and critical work is neither held back nor counted. Ration(0, 0) ends it sooner.
+func (l *Ledger) Ration(n int, until time.Duration) {
 	l.mu.Lock()
 	defer l.unlock()
-	l.ration = n
+	l.ration, l.rationEnds = n, until
+}
+
+func (l *Ledger) rations(w *Waiter) bool {
+	return l.rationEnds > 0 && w.ordinaryJob() && l.rt.Now() < l.rationEnds
 }
 
 // Update runs f under the lock, so that several settings change in one step.

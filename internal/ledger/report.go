@@ -195,7 +195,7 @@ func (l *Ledger) Vacancies(c *Class, p Priority, most int) int {
 	if l.needsSlot(w) {
 		most = min(most, l.cfg.Slots-l.synthesizing)
 	}
-	if l.ration != Unrationed && w.rationed() {
+	if l.rations(w) {
 		most = min(most, l.ration)
 	}
 	var a ask

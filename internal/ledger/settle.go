@@ -38,7 +38,7 @@ func (l *Ledger) settle() {
 		l.price(&a, l.next())
 		l.blocked = l.admit(&a)
 	}
-	if l.nextUp = nil; l.blocked != None && a.w.rationed() {
+	if l.nextUp = nil; l.blocked != None && a.w.ordinaryJob() {
 		l.nextUp = a.w.Class
 	}
 	if l.blocked != Eviction && l.blocked != Collection {
@@ -164,7 +164,8 @@ func (l *Ledger) heldDirectly(a *ask) int64 {
 // admit grants a, or starts what will let it be granted and returns why it waits.
 func (l *Ledger) admit(a *ask) Reason {
 	urgent := a.w.urgent()
-	if l.ration == 0 && a.w.rationed() {
+	if l.ration == 0 && l.rations(a.w) {
+		l.wake(l.rationEnds)
 		return Rationed
 	}
 	if l.needsSlot(a.w) && l.synthesizing >= l.cfg.Slots {
@@ -257,7 +258,7 @@ func (l *Ledger) startPartition(r *record, a *ask) {
 	if r.slot {
 		l.synthesizing++
 	}
-	if l.ration > 0 && a.w.rationed() {
+	if l.ration > 0 && l.rations(a.w) {
 		l.ration--
 	}
 	for _, e := range a.buffers {

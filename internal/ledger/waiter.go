@@ -74,7 +74,7 @@ type Grant struct {
 
 func (w *Waiter) urgent() bool { return w.Priority == Critical }
 
-func (w *Waiter) rationed() bool { return w.Class != nil && w.Priority < High }
+func (w *Waiter) ordinaryJob() bool { return w.Class != nil && w.Priority < High }
 
 func (w *Waiter) needs() Needs {
 	if w.Class != nil {

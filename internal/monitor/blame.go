@@ -155,8 +155,8 @@ func (m *Monitor) setStray(stray int64, idle bool) {
 		e.firm, e.peakCrowd = e.alone, 0
 		// A neighbour that used less than its estimate may have hidden this circuit's excess,
 		// and on an empty machine the next burst may be all its own.
-		if idle && !e.known && !e.Cautious() {
-			e.doubt()
+		if idle && !e.known && !e.Cautious() && !e.found.hopeless() {
+			e.settled.Store(false)
 		}
 	}
 }

@@ -43,7 +43,7 @@ type Estimate struct {
 	life   time.Duration // of the partition that ended last
 	crowd  int64         // the most of its partitions seen at once: a round
 	doubts int64         // partitions that have ended since it was first judged in vain
-	tried  bool          // a trial has failed
+	found  findings
 
 	stretch, sampled int64         // how many sampled partitions make a stretch, and how many the present one has had
 	recent           int64         // the most that can have been its excess in that stretch
@@ -98,7 +98,6 @@ func (e *Estimate) Ended(started, now time.Duration) {
 	}
 	defer e.m.mu.Unlock()
 	e.life = now - started
-	e.m.longest = max(e.m.longest, e.life)
 	if e.clearAt >= now-e.life/2 {
 		if e.sampled++; e.sampled >= e.stretch {
 			e.reconsider()
@@ -128,8 +127,11 @@ func (e *Estimate) judge() {
 	}
 	if e.doubts++; e.doubts >= doubtfulRounds*max(e.crowd, 2) {
 		e.settle(byItself && e.crowd == 1)
+		if e.found.calls > 0 {
+			e.found.giveUp() // caution delays it, and its trials do not get on
+		}
 	} else {
-		e.m.callTrial()
+		e.m.callTrial(e.m.Scheduler.Snapshot())
 	}
 }
 
@@ -142,9 +144,9 @@ func (e *Estimate) settle(byItself bool) {
 	e.settled.Store(true)
 }
 
-// doubt begins caution again.
+// doubt has the circuit measured afresh.
 func (e *Estimate) doubt() {
-	e.known, e.tried, e.watched, e.level, e.mixed = false, false, 0, 0, false
+	e.known, e.found, e.watched, e.level, e.mixed = false, findings{}, 0, 0, false
 	e.settled.Store(false)
 }
 
@@ -156,7 +158,10 @@ const firstStretch = 100
 func (e *Estimate) reconsider() {
 	if e.recent < max(e.measured(), e.bound)/4 {
 		e.alone, e.firm, e.guess, e.bound = 0, 0, 0, 0
-		e.stretch *= 2 // an excess that only a trial shows would otherwise cost one at every stretch
+		// An excess that only a trial shows would otherwise cost one at every stretch.
+		if e.stretch *= 2; e.found.peak == 0 {
+			e.stretch = firstStretch
+		}
 		e.doubt()
 	}
 	e.recent, e.sampled = 0, 0

@@ -31,6 +31,7 @@ type machine struct {
 	m     *Monitor
 
 	stopTick func()
+	stopped  bool       // as by a log handler that blocks
 	uneven   *rand.Rand // if set, partitions take from half to one and a half times as long
 
 	resident, peak, garbage int64
@@ -93,9 +94,23 @@ func newMachine(t *testing.T) *machine {
 
 // tick does what a controller's watcher does.
 func (w *machine) tick() {
-	w.stopTick()
+	if w.stopTick(); w.stopped {
+		return
+	}
 	next, _ := w.m.Tick()
 	w.stopTick = w.clock.After(min(next, hostInterval/2), w.tick)
+}
+
+// until runs the machine until done, and returns how long that took.
+func (w *machine) until(done func() bool) time.Duration {
+	w.t.Helper()
+	start := w.clock.Now()
+	for !done() {
+		if w.clock.Step(); w.clock.Now() > start+time.Hour {
+			w.t.Fatal("still waiting after an hour")
+		}
+	}
+	return w.clock.Now() - start
 }
 
 // pace is a new partition's times, in hundredths of its shape's.

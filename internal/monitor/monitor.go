@@ -70,7 +70,6 @@ type Monitor struct {
 	learnedAt   time.Duration // the last sample that could be explained
 	levelUntil  time.Duration // the last that found use level with the estimates
 	marked      mark          // the last reading of the high-water mark that a later one can be compared with
-	longest     time.Duration // the longest that a partition has taken
 	trial       *trial        // or nil
 	trying      atomic.Bool   // trial is not nil
 
@@ -103,14 +102,11 @@ func (m *Monitor) Tick() (next time.Duration, idle bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	s, ok := m.sample(false)
-	if m.overdue(s.at) {
-		m.failTrial()
-	}
-	if m.trial != nil {
-		return m.trial.pace(&s), false
-	}
 	if !ok {
 		return idleInterval, true
+	}
+	if m.callTrial(s.Snapshot); m.trial != nil {
+		return m.trial.pace(&s), false
 	}
 	if s.Partitions == 0 && s.Waiting == 0 && !s.InFlux {
 		if s.Dirty > 0 {

@@ -22,6 +22,9 @@ type sample struct {
 func (m *Monitor) sample(ending bool) (sample, bool) {
 	s := sample{Snapshot: m.Scheduler.Snapshot(), at: m.Scheduler.Now()}
 	resident, err := m.Resident()
+	if m.trial != nil && (err != nil || s.at >= m.trial.deadline) {
+		m.failTrial()
+	}
 	if !m.probed(err) {
 		return s, false
 	}

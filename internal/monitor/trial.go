@@ -8,39 +8,68 @@ import (
 )
 
 const (
-	// trialSamples is how many samples a trial takes at least, of one life or of several brief ones.
+	// trialSamples is how many samples a circuit's trials take at least, of one life or of several brief ones.
 	trialSamples = 32
 	// Once an estimate is seen to be wrong, more partitions are tried for this long: the samples
 	// may have caught only the foot of a brief peak.
 	thoroughTrial = time.Second
-	mostTrialRuns = 8
+	// mostTrials bounds both the partitions of a circuit that run alone, and the times that work is stopped for them.
+	mostTrials = 8
 )
 
-// A trial measures a circuit by running one partition alone. It lets the running ones end,
-// reads the process at rest, starts one, and takes the most that the process then grows.
+// A trial measures a circuit by running one partition alone. It lets the running ones end, starts
+// one, and takes the most that the process then holds above what it holds at rest, before or after.
 type trial struct {
-	e       *Estimate
-	started bool          // a partition has been let through, and is not known to have ended
-	since   time.Duration // when that was, or when the trial began to wait for rest
-	ended   int64         // e.ended at that time
+	e        *Estimate
+	started  bool          // a partition has been let through
+	since    time.Duration // when that was
+	ended    int64         // e.ended at that time
+	deadline time.Duration
 
-	rest, free int64 // the excess at rest, and the free heap then
-	peak       int64 // the most excess beyond that
+	rest, free int64 // the excess before it started, less the free heap; and that heap
+	peak       int64 // the most excess above rest
+}
 
-	runs, samples int
-	ran           time.Duration
+// findings is what a circuit's trials have shown. They add up, since other jobs may come between.
+type findings struct {
+	calls, runs, samples int
+	ran                  time.Duration
+	peak                 int64
+}
+
+func (f *findings) hopeless() bool { return f.calls >= mostTrials }
+
+func (f *findings) giveUp() { f.calls = mostTrials }
+
+// inDoubt returns the circuit whose partition is next, if only a trial can settle it.
+func (m *Monitor) inDoubt(s *ledger.Snapshot) *Estimate {
+	if e := m.estimates[s.NextUp]; e != nil && e.doubts > 0 && !e.found.hopeless() {
+		return e
+	}
+	return nil
 }
 
 // callTrial begins a trial, if a circuit in doubt is being kept waiting for memory.
-func (m *Monitor) callTrial() {
-	s := m.Scheduler.Snapshot()
-	e := m.estimates[s.NextUp]
-	if e == nil || e.doubts == 0 || e.tried || s.Blocked == ledger.Slot || s.Loading {
+func (m *Monitor) callTrial(s ledger.Snapshot) {
+	if m.trial != nil || s.Blocked == ledger.Slot || s.Loading {
 		return
 	}
-	m.trial = &trial{e: e, since: m.Scheduler.Now()}
-	m.trying.Store(true)
-	m.Scheduler.Ration(0)
+	if e := m.inDoubt(&s); e != nil {
+		m.trial = &trial{e: e}
+		m.trying.Store(true)
+		m.ration(0)
+	} else if e := m.estimates[s.Head.Class]; e != nil && e.doubts > 0 && s.Head.Priority >= ledger.High {
+		e.found.giveUp() // urgent work waits for no trial
+	}
+}
+
+// ration lets n partitions start, and waits only a few lives for the next step. Those that run
+// may be far longer, or be waiting for those held back, as when a GPU takes them in batches.
+func (m *Monitor) ration(n int) {
+	t := m.trial
+	t.started, t.since = n > 0, m.Scheduler.Now()
+	t.deadline = t.since + 4*t.e.life + busyInterval
+	m.Scheduler.Ration(n, t.deadline)
 }
 
 // Trying reports whether a trial is under way. It goes on sooner if Tick follows each release.
@@ -49,84 +78,71 @@ func (m *Monitor) Trying() bool { return m != nil && m.trying.Load() }
 // conduct moves the trial on by one sample.
 func (m *Monitor) conduct(s *sample, now tally) {
 	t, e := m.trial, m.trial.e
-	if s.Partitions > 0 {
-		switch {
-		case !t.started || e.running == 0: // others have yet to end, or it waits for a load
-		case now.pending || e.running > 1 || e != m.main(now.weight):
+	switch {
+	case t.started && e.running > 0:
+		if now.pending || e.running > 1 || e != m.main(now.weight) {
 			m.failTrial() // urgent work has joined it
-		default:
-			t.measure(s, now.excess)
-		}
-		return
-	}
-	if t.started && e.ended.Load() > t.ended {
-		t.measure(s, now.excess+s.garbage-e.circuit.WorkingSet) // what it had on the heap is still there
-		t.runs, t.ran = t.runs+1, t.ran+s.at-t.since
-		if t.started, t.since = false, s.at; t.enough() {
-			m.passTrial()
 			return
 		}
-	}
-	switch {
-	case s.NextUp != &e.circuit.Class || t.started && s.Blocked == ledger.Rationed:
-		m.endTrial() // its jobs have gone, others come first, or the partition failed
-	case t.started:
+		t.peak = max(t.peak, now.excess-min(s.free, t.free)-t.rest) // it may use the free heap again
+		e.found.samples++
+	case s.Partitions > 0 || s.InFlux: // others have yet to end, or it waits for a load
 	case s.Dirty > 0:
 		m.Scheduler.Collect()
-	case !s.InFlux:
-		t.started, t.since, t.ended = true, s.at, e.ended.Load()
-		t.rest, t.free = now.excess, s.free
-		m.Scheduler.Ration(1)
+	case t.started && e.ended.Load() == t.ended:
+		if s.NextUp == nil || s.Blocked == ledger.Rationed {
+			m.endTrial() // the partition failed, or its job has gone
+		}
+	default:
+		rest := now.excess - s.free
+		if t.started {
+			e.tried(t.peak-max(rest-t.rest, 0), s.at-t.since)
+		}
+		if e = m.inDoubt(&s.Snapshot); e == nil {
+			m.endTrial()
+			return
+		}
+		*t = trial{e: e, ended: e.ended.Load(), rest: rest, free: s.free}
+		m.ration(1)
 	}
 }
 
-func (t *trial) measure(s *sample, excess int64) {
-	reused := max(t.free-s.free, 0)
-	// The process was read at rest just before, so far less than the usual noise is left.
-	if excess += reused - t.rest; excess > max(t.e.circuit.WorkingSet/40, 512*size.KiB) {
-		t.peak = max(t.peak, excess)
+// tried notes the excess of a partition that ran alone, and settles the circuit if that is enough.
+func (e *Estimate) tried(excess int64, life time.Duration) {
+	f := &e.found
+	// The process was read at rest, so far less than the usual noise is left.
+	if excess > max(e.circuit.WorkingSet/40, 512*size.KiB) {
+		f.peak = max(f.peak, excess)
 	}
-	t.samples++
-}
-
-func (t *trial) enough() bool {
-	wrong := t.peak > 0 || t.e.alone > 0
-	return t.runs >= mostTrialRuns || t.samples >= trialSamples && (!wrong || t.ran >= thoroughTrial)
+	f.runs, f.ran = f.runs+1, f.ran+life
+	e.doubts = 1 // caution does not run out while trials get on
+	e.alone, e.firm = max(e.alone, f.peak), max(e.firm, f.peak)
+	if f.runs >= mostTrials || f.samples >= trialSamples && (e.alone == 0 || f.ran >= thoroughTrial) {
+		e.settle(true)
+	}
+	e.apply()
 }
 
 // pace is the time until the trial's next sample.
 func (t *trial) pace(s *sample) time.Duration {
 	switch {
+	case s.Partitions == 0 && (!t.started || s.Blocked == ledger.Rationed):
+		return Fastest
 	case t.started:
 		return min(max(max(s.at-t.since, t.e.life/2)/trialSamples, Fastest), busyInterval)
-	case s.Partitions > 0:
-		return busyInterval
 	default:
-		return Fastest
+		return busyInterval
 	}
 }
 
-// overdue reports whether the trial has waited longer than partitions take.
-// They may be waiting for those that it holds back, as when a GPU takes them in batches.
-func (m *Monitor) overdue(now time.Duration) bool {
-	return m.trial != nil && now-m.trial.since > 2*m.longest+busyInterval
-}
-
-func (m *Monitor) passTrial() {
-	e := m.trial.e
-	e.alone = max(e.alone, m.trial.peak)
-	e.settle(true)
-	e.apply()
-	m.endTrial()
-}
-
 func (m *Monitor) failTrial() {
-	m.trial.e.tried = true
+	m.trial.e.found.giveUp()
 	m.endTrial()
 }
 
 func (m *Monitor) endTrial() {
+	m.trial.e.found.calls++
 	m.trial = nil
 	m.trying.Store(false)
-	m.Scheduler.Ration(ledger.Unrationed)
+	m.Scheduler.Ration(0, 0)
 }

@@ -18,15 +18,18 @@ func growing(tenth int) (_, _ time.Duration) {
 // spike has no memory until its last hundredth.
 func spike(int) (_, _ time.Duration) { return 990 * time.Millisecond, time.Second }
 
+// brief grows for 20 ms, which is too short for one trial to be enough.
+func brief(tenth int) (_, _ time.Duration) {
+	return time.Duration(tenth) * 2 * time.Millisecond, 20 * time.Millisecond
+}
+
 // inTrial returns a machine on which a trial of a has just been called, with the other four partitions of its first round running.
 func inTrial(t *testing.T) (w *machine, a *kind) {
 	w = newMachine(t)
 	w.uneven = rand.New(rand.NewPCG(1, 0))
 	a = w.plain(1.5)
 	a.submit(50)
-	for a.done == 0 {
-		w.clock.Advance(time.Millisecond)
-	}
+	w.until(func() bool { return a.done > 0 })
 	if !w.m.Trying() || w.s.Stats().Blocked != ledger.Rationed || a.running != 4 {
 		t.Fatalf("no trial: %+v", w.s.Stats())
 	}
@@ -35,9 +38,7 @@ func inTrial(t *testing.T) (w *machine, a *kind) {
 }
 
 func (w *machine) untilTheTrialStarts() {
-	for !w.m.trial.started {
-		w.clock.Advance(time.Millisecond)
-	}
+	w.until(func() bool { return w.m.Trying() && w.m.trial.started })
 }
 
 func TestPeaksThatDidNotCoincideWhileMeasuredMayLater(t *testing.T) {
@@ -151,7 +152,7 @@ func TestATrialDoesNotWaitForEverForAPartitionThatDoesNotEnd(t *testing.T) {
 			w.clock.Advance(time.Millisecond)
 			a.shape = held
 		}
-		if w.clock.Advance(4 * time.Second); w.m.Trying() {
+		if w.clock.Advance(7 * time.Second); w.m.Trying() {
 			t.Errorf("stuck %s the trial", stage)
 		}
 		w.clock.Advance(time.Minute)
@@ -163,8 +164,8 @@ func TestAPartitionThatFailsInItsTrialProvesNothing(t *testing.T) {
 	w, a := inTrial(t)
 	w.untilTheTrialStarts()
 	a.fails = true
-	if w.clock.Advance(1100 * time.Millisecond); w.m.Trying() || !a.estimate.Cautious() || a.running != 5 {
-		t.Errorf("%d run; trying %v, cautious %v", a.running, w.m.Trying(), a.estimate.Cautious())
+	if w.clock.Advance(1100 * time.Millisecond); !a.estimate.Cautious() || a.estimate.found.runs != 0 || a.running != 5 {
+		t.Errorf("%d run; cautious %v, %+v", a.running, a.estimate.Cautious(), a.estimate.found)
 	}
 }
 
@@ -179,9 +180,7 @@ func TestATrialIsNotMisledByWhatTheProcessHoldsAtRest(t *testing.T) {
 		a := w.plain(1.25)
 		a.shape = spike
 		a.submit(20)
-		for !w.m.Trying() || a.running > 0 {
-			w.clock.Step()
-		}
+		w.until(func() bool { return w.m.Trying() && a.running == 0 })
 		prepare(w)
 		w.clock.Advance(2 * time.Second)
 		if got := ws + w.s.Fit(a.Circuit).Measured; got != a.real {
@@ -227,5 +226,133 @@ func TestAPeakBetweenTwoSamplesIsNotTakenForALevel(t *testing.T) {
 	w.clock.Advance(600 * time.Millisecond)
 	if a.wantMeasured(ws + gib); !w.m.Trying() {
 		t.Error("no trial follows")
+	}
+}
+
+// burst submits jobs of one partition to each circuit in turn, and returns how long they take. A pause follows.
+func (w *machine) burst(jobs int, kinds ...*kind) time.Duration {
+	for range jobs {
+		for _, k := range kinds {
+			k.submit(1)
+		}
+	}
+	took := w.until(func() bool { s := w.s.Stats(); return s.Waiting+s.Partitions == 0 })
+	w.clock.Advance(5 * time.Second)
+	return took
+}
+
+func TestACircuitThatCannotHaveATrialIsNotDoubtedAfterEveryPause(t *testing.T) {
+	w := newMachine(t)
+	urgent := w.circuit("urgent", 1, ledger.High, Use{})
+	urgent.shape = growing
+	w.burst(10, urgent)
+	w.burst(10, urgent)
+	if took := w.burst(10, urgent); took != time.Second {
+		t.Errorf("the third burst took %v", took)
+	}
+
+	// In strict alternation, its jobs may never again be first in the queue.
+	w = newMachine(t)
+	a, b := w.plain(1.5), w.circuit("b", 1, ledger.Normal, Use{})
+	a.shape, b.shape = brief, brief
+	if w.burst(40, a, b); a.estimate.Cautious() {
+		t.Errorf("it is in doubt again: %+v", a.estimate.found)
+	}
+}
+
+func TestBriefPartitionsOfAlternatingCircuitsAddUpToATrial(t *testing.T) {
+	w := newMachine(t)
+	a, b := w.plain(1.5), w.circuit("b", 1, ledger.Normal, Use{})
+	a.shape, b.shape = brief, brief
+	w.uneven = rand.New(rand.NewPCG(1, 0))
+	w.burst(80, a, b)
+	a.wantMeasured(a.real)
+	if b.wantMeasured(ws); !w.learned["a"].Settled || !w.learned["b"].Settled {
+		t.Errorf("%+v", w.learned)
+	}
+}
+
+func TestATrialWaitsByItsOwnCircuitsTimes(t *testing.T) {
+	w := newMachine(t)
+	slow, a := w.circuit("slow", 1, ledger.Normal, Use{WorkingSet: ws, Measured: ws, Settled: true}), w.plain(1)
+	slow.shape, a.shape = func(int) (_, _ time.Duration) { return 0, 10 * time.Minute }, growing
+	w.burst(1, slow)
+	slow.submit(1)
+	a.submit(50)
+	if took := w.until(func() bool { return a.done == 50 }); took > 15*time.Second {
+		t.Errorf("fifty partitions of a second took %v", took)
+	}
+}
+
+func TestATrialDoesNotBlameItsCircuitForTheDaemonsOwnMemory(t *testing.T) {
+	for name, change := range map[string]func(*machine, ledger.Hold){
+		"released": func(_ *machine, h ledger.Hold) { h.Release() },
+		"touched":  func(w *machine, _ ledger.Hold) { w.use(8 * gib) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newMachine(t)
+			untouched, _ := w.s.TryAcquire(8 * gib)
+			a := w.plain(1)
+			a.shape = growing
+			a.submit(100)
+			w.untilTheTrialStarts()
+			w.clock.Advance(300 * time.Millisecond)
+			change(w, untouched)
+			w.clock.Advance(2 * time.Second)
+			a.wantMeasured(ws)
+		})
+	}
+}
+
+func TestAnExcessThatOnlyATrialShowsIsMeasuredAgainEverMoreRarely(t *testing.T) {
+	w := newMachine(t)
+	a := w.plain(1.5)
+	a.shape, w.uneven = spike, rand.New(rand.NewPCG(1, 0))
+	a.submit(16 * firstStretch)
+	trials := 0
+	for ; ; trials++ {
+		if w.until(func() bool { return w.m.Trying() || a.running == 0 && w.s.Stats().Waiting == 0 }); !w.m.Trying() {
+			break
+		}
+		w.until(func() bool { return !w.m.Trying() })
+	}
+	if trials < 2 || trials > 5 {
+		t.Errorf("%d trials in 16 stretches", trials)
+	}
+}
+
+func TestEachPassingSpikeIsForgottenAsSoonAsTheFirst(t *testing.T) {
+	w := newMachine(t)
+	a := w.plain(1)
+	a.submit(20 * firstStretch)
+	for range 5 {
+		w.clock.Advance(5500 * time.Millisecond)
+		w.use(20 * gib)
+		w.clock.Advance(300 * time.Millisecond)
+		w.use(-20 * gib)
+		from := a.done
+		if w.until(func() bool { return w.s.Fit(a.Circuit).Extra == 0 }); a.done == from || a.done-from > 3*firstStretch {
+			t.Fatalf("a spike was charged to %d partitions", a.done-from)
+		}
+	}
+}
+
+func TestWorkGoesOnIfTheMonitorStopsDuringATrial(t *testing.T) {
+	w, a := inTrial(t)
+	w.stopped = true
+	w.clock.Advance(time.Minute)
+	a.wantDone(50)
+}
+
+func TestAWrongEstimateIsTriedMoreThanOnceIfThatIsQuick(t *testing.T) {
+	w := newMachine(t)
+	a := w.plain(1.25)
+	a.shape = func(int) (_, _ time.Duration) { return 0, 200 * time.Millisecond }
+	a.submit(50)
+	w.until(func() bool { return a.estimate.found.runs == 1 })
+	a.real = 2 * ws
+	w.until(func() bool { return !w.m.Trying() })
+	if a.wantMeasured(2 * ws); a.estimate.found.runs != 5 {
+		t.Errorf("%d partitions ran alone, want a second's worth", a.estimate.found.runs)
 	}
 }
