@@ -54,6 +54,7 @@ type kind struct {
 	estimate      *Estimate
 	real          int64
 	shape         shape
+	early         int64 // given back at once
 	fails         bool
 	running, most int
 	done          int
@@ -167,6 +168,9 @@ func (k *kind) submit(partitions int) {
 func (k *kind) run(g ledger.Grant) {
 	k.running++
 	k.most = max(k.most, k.running)
+	if k.early > 0 {
+		g.EndSynthesis(k.early)
+	}
 	n, pace := k.real, k.pace()
 	var ends time.Duration
 	for tenth := range 10 {

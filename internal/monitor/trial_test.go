@@ -356,3 +356,45 @@ func TestAWrongEstimateIsTriedMoreThanOnceIfThatIsQuick(t *testing.T) {
 		t.Errorf("%d partitions ran alone, want a second's worth", a.estimate.found.runs)
 	}
 }
+
+func TestALevelThatSaysNothingOfThePeakEndsInATrial(t *testing.T) {
+	for name, submit := range map[string]func(w *machine){
+		"one circuit's thrift nearly cancels another's excess": func(w *machine) {
+			w.plain(1.2).submit(2)
+			w.circuit("b", 0.7, ledger.Normal, Use{}).submit(20)
+		},
+		"most of the working set has been given back": func(w *machine) {
+			a := w.plain(0.25)
+			a.early = ws * 3 / 4
+			a.submit(20)
+		},
+	} {
+		w := newMachine(t)
+		submit(w)
+		if w.clock.Advance(1500 * time.Millisecond); !w.m.Trying() {
+			t.Errorf("no trial, though %s", name)
+		}
+	}
+}
+
+func TestNoTrialIsHeldForWorkThatWaitsOnlyForASlot(t *testing.T) {
+	w := newMachine(t)
+	a := w.sized("a", gib/4, 1, ledger.Normal, Use{})
+	a.shape = growing
+	a.submit(300)
+	if took := w.until(func() bool { return a.done == 300 }); took != 3*time.Second {
+		t.Errorf("three rounds of a hundred took %v", took)
+	}
+}
+
+func TestARationShowsInTheVacanciesUntilItEnds(t *testing.T) {
+	w := newMachine(t)
+	a := w.plain(1)
+	w.s.Ration(1, time.Second)
+	for _, want := range []int{1, 5} {
+		if got := w.s.Vacancies(&a.Class, ledger.Normal, 100); got != want {
+			t.Errorf("%d could start at %v, want %d", got, w.clock.Now(), want)
+		}
+		w.clock.Advance(time.Second)
+	}
+}
