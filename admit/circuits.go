@@ -127,9 +127,9 @@ func (c Config) circuit(name string) (id string, err error) {
 	if _, ok := c.Circuits[name]; ok {
 		return name, nil
 	}
-	folded := foldName(name)
+	folded := text.Fold(name)
 	for id := range c.Circuits {
-		if foldName(id) == folded { // Validate allows one at most
+		if text.Fold(id) == folded { // Validate allows one at most
 			return id, nil
 		}
 	}

@@ -7,10 +7,10 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/headroom-go/headroom/internal/size"
+	"github.com/headroom-go/headroom/internal/text"
 )
 
 // Auto stands for "auto" in a [Config]'s TotalBudget, SafetyMargin and UrgentReserve.
@@ -37,7 +37,7 @@ func (m PCEMode) valid() bool { return m == PCEAuto || m == PCEAlways || m == PC
 
 // UnmarshalText reads a mode's name in any letter case.
 func (m *PCEMode) UnmarshalText(name []byte) error {
-	mode := PCEMode(foldName(string(name)))
+	mode := PCEMode(text.Fold(string(name)))
 	if !mode.valid() {
 		return fmt.Errorf("unknown PCE mode %q: use auto, always or never", name)
 	}
@@ -139,7 +139,7 @@ func (c Config) Validate() error {
 	}
 	ids := make(map[string]string, len(c.Circuits))
 	for _, id := range slices.Sorted(maps.Keys(c.Circuits)) {
-		key, folded := keyPath("circuits", id), foldName(id)
+		key, folded := keyPath("circuits", id), text.Fold(id)
 		if folded == "" {
 			return fmt.Errorf("%s: a circuit needs a name", key)
 		}
@@ -181,9 +181,6 @@ func checkCount(key string, n, most int) error {
 	}
 	return nil
 }
-
-// foldName gives one form to names that differ only in letter case or surrounding spaces.
-func foldName(name string) string { return strings.ToLower(strings.TrimSpace(name)) }
 
 // path resolves a circuit's file or the manifest. No file stays no file.
 func (c Config) path(file string) string {

@@ -96,7 +96,7 @@ func circuitKeys(c *Circuit) configKeys {
 func (d *configDecoder) decode(document tomlTable) error {
 	d.tables = d.knownTables()
 	err := eachKey("", document, func(path, name string, value tomlValue) error {
-		name = foldName(name)
+		name = text.Fold(name)
 		if name == "circuits" {
 			return eachKey(path, value, d.circuit)
 		}
@@ -123,7 +123,7 @@ func (d *configDecoder) decode(document tomlTable) error {
 func (d *configDecoder) table(path string, table tomlValue, keys configKeys) (given map[string]bool, err error) {
 	given = map[string]bool{}
 	return given, eachKey(path, table, func(path, name string, value tomlValue) error {
-		name = foldName(name)
+		name = text.Fold(name)
 		set, ok := keys[name]
 		if !ok {
 			d.unknownKey(path, name, keys)
@@ -139,7 +139,7 @@ func (d *configDecoder) table(path string, table tomlValue, keys configKeys) (gi
 
 // circuit applies one [circuits.ID] table, to a built-in circuit or a new one.
 func (d *configDecoder) circuit(path, name string, table tomlValue) error {
-	id := foldName(name)
+	id := text.Fold(name)
 	base, builtin := d.cfg.Circuits[id]
 	if !builtin {
 		id, base = strings.TrimSpace(name), Circuit{Partitions: 1}
@@ -233,10 +233,10 @@ func eachKey(parent string, value tomlValue, visit func(path, name string, value
 	seen := make(map[string]string, len(table))
 	for _, name := range slices.Sorted(maps.Keys(table)) {
 		path := keyPath(parent, name)
-		if twin, ok := seen[foldName(name)]; ok {
+		if twin, ok := seen[text.Fold(name)]; ok {
 			return errTwinKeys(twin, path)
 		}
-		seen[foldName(name)] = path
+		seen[text.Fold(name)] = path
 		if err := visit(path, name, table[name]); err != nil {
 			return err
 		}

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/headroom-go/headroom/internal/text"
 )
 
 type (
@@ -98,7 +100,7 @@ func setDeviceCount(field *int) configSetter {
 
 func orAuto(parse func(string) (int64, error)) func(string) (int64, error) {
 	return func(s string) (int64, error) {
-		if foldName(s) == "auto" {
+		if text.Fold(s) == "auto" {
 			return Auto, nil
 		}
 		n, err := parse(s)
@@ -118,7 +120,7 @@ func parseCount(s string) (int, error) {
 }
 
 func parseSwitch(s string) (bool, error) {
-	switch foldName(s) {
+	switch text.Fold(s) {
 	case "true":
 		return true, nil
 	case "false":

@@ -49,14 +49,14 @@ func (w Work) scaled(n, per int64) Work {
 
 // circuit returns the index of the named circuit, which it adds at its first use.
 func (b *builder) circuit(name string) (int, error) {
-	folded := fold(name)
+	folded := text.Fold(name)
 	if i, ok := b.index[folded]; ok {
 		return i, nil
 	}
 	var c Circuit
 	known := slices.Sorted(maps.Keys(b.cfg.Circuits))
-	configured := slices.IndexFunc(known, func(id string) bool { return fold(id) == folded })
-	recorded := slices.IndexFunc(b.trace.Circuits, func(c trace.Circuit) bool { return fold(c.ID) == folded })
+	configured := slices.IndexFunc(known, func(id string) bool { return text.Fold(id) == folded })
+	recorded := slices.IndexFunc(b.trace.Circuits, func(c trace.Circuit) bool { return text.Fold(c.ID) == folded })
 	switch {
 	case recorded >= 0 && configured >= 0:
 		c = b.recordedCircuit(b.reconfigured(b.trace.Circuits[recorded], known[configured]))

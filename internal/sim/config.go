@@ -2,7 +2,6 @@ package sim
 
 import (
 	"os"
-	"strings"
 
 	"github.com/BurntSushi/toml"
 
@@ -58,9 +57,7 @@ func key[T comparable](c *ConfigFile, value, byDefault T, path ...string) choice
 func keyName(path []string) string {
 	var name string
 	for _, part := range path {
-		name += "\x00" + fold(part)
+		name += "\x00" + text.Fold(part)
 	}
 	return name
 }
-
-func fold(name string) string { return strings.ToLower(strings.TrimSpace(name)) }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/headroom-go/headroom/internal/sched"
+	"github.com/headroom-go/headroom/internal/text"
 	"github.com/headroom-go/headroom/internal/trace"
 )
 
@@ -211,7 +212,7 @@ func (b *builder) measureLoads() {
 	alone := timesAlone(edgesOf(spans), len(spans), 1)
 	failed, worked := make([]bool, len(b.Circuits)), make([]bool, len(b.Circuits))
 	for i, l := range loads {
-		index, ok := b.index[fold(l.Circuit)]
+		index, ok := b.index[text.Fold(l.Circuit)]
 		if !ok {
 			continue
 		}

@@ -2,6 +2,9 @@ package text
 
 import "strings"
 
+// Fold gives one form to names that differ only in letter case or surrounding spaces.
+func Fold(name string) string { return strings.ToLower(strings.TrimSpace(name)) }
+
 // Nearest returns the known name that name most likely stands for, if any is
 // close: a few slips of typing away, or a longer name that begins or ends with
 // it. Letter case and the choice of separator count for nothing. A tie goes to
