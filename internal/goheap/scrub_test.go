@@ -31,7 +31,8 @@ func (s *stage) partition(first bool) {
 		runtime.KeepAlive(&slots)
 		return
 	}
-	for s.spinning.Store(true); !s.stop.Load(); {
+	for !s.stop.Load() {
+		s.spinning.Store(true)
 	}
 }
 

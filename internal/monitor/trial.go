@@ -51,7 +51,8 @@ func (m *Monitor) inDoubt(s *ledger.Snapshot) *Estimate {
 
 // callTrial begins a trial, if a circuit in doubt is being kept waiting for memory.
 func (m *Monitor) callTrial(s ledger.Snapshot) {
-	if m.trial != nil || s.Blocked == ledger.Slot || s.Loading {
+	short := s.Blocked == ledger.Memory || s.Blocked == ledger.Spared || s.Blocked == ledger.Squeezed
+	if m.trial != nil || !short || s.Loading {
 		return
 	}
 	if e := m.inDoubt(&s); e != nil {
