@@ -10,7 +10,7 @@ import (
 const (
 	// trialSamples is how many samples a circuit's trials take at least, of one life or of several brief ones.
 	trialSamples = 32
-	// Once an estimate is seen to be wrong, more partitions are tried for this long: the samples
+	// Once an estimate seems wrong, more partitions are tried for this long: the samples
 	// may have caught only the foot of a brief peak.
 	thoroughTrial = time.Second
 	// mostTrials bounds both the partitions of a circuit that run alone, and the times that work is stopped for them.
@@ -118,7 +118,7 @@ func (e *Estimate) tried(excess int64, life time.Duration) {
 	f.runs, f.ran = f.runs+1, f.ran+life
 	e.doubts = 1 // caution does not run out while trials get on
 	e.alone, e.firm = max(e.alone, f.peak), max(e.firm, f.peak)
-	if f.runs >= mostTrials || f.samples >= trialSamples && (e.alone == 0 || f.ran >= thoroughTrial) {
+	if f.runs >= mostTrials || f.samples >= trialSamples && (e.measured() == 0 || f.ran >= thoroughTrial) {
 		e.settle(true)
 	}
 	e.apply()
