@@ -40,12 +40,11 @@ func (m *Monitor) learn(s *sample) {
 		t.excess -= m.stray
 		m.blame(s, t)
 	} else {
-		m.levelUntil = -1
+		m.last = view{}
 		if s.Partitions == 0 && !s.InFlux && s.Dirty == 0 {
 			m.setStray(max(t.excess, 0), s.Waiting == 0)
 		}
 	}
-	m.learnedAt = s.at
 
 	owed := m.stray + min(s.stacks, s.grown)
 	for _, e := range m.estimates {
@@ -115,25 +114,29 @@ func (m *Monitor) blame(s *sample, t tally) {
 	}
 }
 
-// spans returns for how much of the time since the last sample the partitions
-// were watched, and for how much of it their use was level at their estimate.
+// A view is what a sample showed of running partitions: whether nothing hid
+// their use, and whether that was level at their estimate.
+type view struct {
+	at             time.Duration
+	watched, level bool
+}
+
+// spans returns for how much of the time since the last sample each of those held.
 func (m *Monitor) spans(s *sample, t tally, mixed bool) (watched, level time.Duration) {
-	if !t.pending {
-		watched = s.at - m.learnedAt
-	}
-	// Memory that grows at an even pace crosses this band in a tenth of its life.
-	under := t.held / 10
+	under := t.held / 10 // memory that grows at an even pace crosses this in a tenth of its life
 	if mixed {
 		under = t.held / 100 // one circuit's thrift must not hide another's excess
 	}
 	// Partitions that have given most of their memory back say nothing of their peak.
-	if t.pending || s.garbage > noise(t.weight) || t.held < t.weight/2 || t.excess < -under || t.excess > noise(t.weight) {
-		return watched, 0
+	telling := !t.pending && s.garbage <= noise(t.weight) && t.held >= t.weight/2
+	last, now := m.last, view{s.at, !t.pending, telling && -under <= t.excess && t.excess <= noise(t.weight)}
+	m.last = now
+	if last.watched && now.watched {
+		watched = now.at - last.at
 	}
-	if m.levelUntil == m.learnedAt {
+	if last.level && now.level {
 		level = watched
 	}
-	m.levelUntil = s.at
 	return watched, level
 }
 

@@ -67,11 +67,10 @@ type Monitor struct {
 	unowned   int64 // resident now, or about to be, and charged to no one
 
 	observeFrom time.Duration // partitions that end before this are served by the last one's sample
-	learnedAt   time.Duration // the last sample that could be explained
-	levelUntil  time.Duration // the last that found use level with the estimates
-	marked      mark          // the last reading of the high-water mark that a later one can be compared with
-	trial       *trial        // or nil
-	trying      atomic.Bool   // trial is not nil
+	last        view
+	marked      mark        // the last reading of the high-water mark that a later one can be compared with
+	trial       *trial      // or nil
+	trying      atomic.Bool // trial is not nil
 
 	reach int64 // resident plus the host's room, which this process's own growth does not change
 	err   error // the first failure of a probe
@@ -85,7 +84,7 @@ func New(cfg Config) (*Monitor, error) {
 	}
 	return &Monitor{
 		Config: cfg, estimates: map[*ledger.Class]*Estimate{},
-		base: base, baseGo: cfg.Heap(), reach: math.MaxInt64, reachAt: -hostInterval, levelUntil: -1,
+		base: base, baseGo: cfg.Heap(), reach: math.MaxInt64, reachAt: -hostInterval,
 	}, nil
 }
 

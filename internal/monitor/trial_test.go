@@ -398,3 +398,18 @@ func TestARationShowsInTheVacanciesUntilItEnds(t *testing.T) {
 		w.clock.Advance(time.Second)
 	}
 }
+
+func TestTimeAtRestDoesNotCountAgainstALevel(t *testing.T) {
+	w := newMachine(t)
+	a := w.plain(1)
+	a.shape, a.fails = func(int) (_, _ time.Duration) { return 0, 10 * time.Millisecond }, true
+	w.burst(1, a) // loads the SRS, and proves nothing
+	a.fails = false
+	w.stopped = true // an idle monitor samples rarely
+	w.clock.Advance(time.Second)
+	w.stopped = false
+	a.submit(20)
+	if w.until(func() bool { return a.done > 1 }); a.estimate.Cautious() {
+		t.Error("it is still in doubt")
+	}
+}
