@@ -125,7 +125,11 @@ func (e *Estimate) judge() {
 	if !e.Cautious() || !judged && e.doubts == 0 {
 		return
 	}
-	if e.doubts++; e.doubts >= doubtfulRounds*max(e.crowd, 2) {
+	patience := doubtfulRounds * max(e.crowd, 2)
+	if e.measured() > 0 {
+		patience *= 4 // the estimate seems wrong, and the sums may show only a part of how much
+	}
+	if e.doubts++; e.doubts >= patience {
 		e.settle(byItself && e.crowd == 1)
 		if e.found.calls > 0 {
 			e.found.giveUp() // caution delays it, and its trials do not get on

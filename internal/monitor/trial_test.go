@@ -255,7 +255,7 @@ func TestACircuitThatCannotHaveATrialIsNotDoubtedAfterEveryPause(t *testing.T) {
 	w = newMachine(t)
 	a, b := w.plain(1.5), w.circuit("b", 1, ledger.Normal, Use{})
 	a.shape, b.shape = brief, brief
-	if w.burst(40, a, b); a.estimate.Cautious() {
+	if w.burst(80, a, b); a.estimate.Cautious() {
 		t.Errorf("it is in doubt again: %+v", a.estimate.found)
 	}
 }
@@ -411,5 +411,14 @@ func TestTimeAtRestDoesNotCountAgainstALevel(t *testing.T) {
 	a.submit(20)
 	if w.until(func() bool { return a.done > 1 }); a.estimate.Cautious() {
 		t.Error("it is still in doubt")
+	}
+}
+
+func TestWithoutATrialCautionLastsLongerIfTheEstimateSeemsWrong(t *testing.T) {
+	w := newMachine(t)
+	a := w.circuit("a", 1.25, ledger.High, Use{})
+	a.submit(200)
+	if w.until(func() bool { return !a.estimate.Cautious() }); a.done != 4*doubtfulRounds*5 {
+		t.Errorf("caution ended after %d partitions", a.done)
 	}
 }

@@ -81,6 +81,10 @@ type outcome struct {
 
 func (o outcome) ratio() float64 { return float64(o.Peak-o.Idle) / budget }
 
+func (o *outcome) add(p outcome) { o.CPU, o.Took = o.CPU+p.CPU, o.Took+p.Took }
+
+func (o outcome) percentOfCore() float64 { return 100 * float64(o.CPU) / float64(o.Took) }
+
 func TestMain(m *testing.M) {
 	if spec := os.Getenv(childEnv); spec != "" {
 		if err := child(spec); err != nil {

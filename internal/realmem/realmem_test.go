@@ -116,7 +116,7 @@ func BenchmarkRightEstimates(b *testing.B) {
 	}
 }
 
-// BenchmarkMonitor reports the whole process's CPU use while its partitions sleep.
+// BenchmarkMonitor reports the whole process's CPU use while its partitions sleep, with adaptive and without.
 func BenchmarkMonitor(b *testing.B) {
 	for _, c := range []struct {
 		name string
@@ -127,12 +127,15 @@ func BenchmarkMonitor(b *testing.B) {
 		{"queue-and-trial", 17, 5 * time.Second},
 	} {
 		b.Run(c.name, func(b *testing.B) {
-			var cpu, took time.Duration
+			var with, without outcome
 			for b.Loop() {
-				o := workload{Jobs: c.jobs, Factors: []float64{0.001}, Memory: pages, shape: shape{Hold: c.hold}}.run(b)
-				cpu, took = cpu+o.CPU, took+o.Took
+				w := workload{Jobs: c.jobs, Factors: []float64{0.001}, Memory: pages, shape: shape{Hold: c.hold}}
+				with.add(w.run(b))
+				w.Fixed = true
+				without.add(w.run(b))
 			}
-			b.ReportMetric(100*float64(cpu)/float64(took), "%core")
+			b.ReportMetric(with.percentOfCore(), "%core")
+			b.ReportMetric(without.percentOfCore(), "%core-without")
 		})
 	}
 }
