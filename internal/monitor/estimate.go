@@ -103,7 +103,7 @@ func (e *Estimate) Ended(started, now time.Duration) {
 			e.reconsider()
 		}
 	}
-	if e.m.trial == nil {
+	if e.m.trial == nil && (e.Cautious() || !e.known || e.guess > 0) {
 		e.judge()
 	}
 	e.apply()
@@ -113,9 +113,9 @@ func (e *Estimate) Ended(started, now time.Duration) {
 // caution delays no one, nor for urgent work, and one that is held may fail.
 const doubtfulRounds = 4
 
-// judge draws what follows from the samples, if they cover enough of a partition's life.
+// judge draws what follows from the samples, if they cover enough of a partition's life, or never could.
 func (e *Estimate) judge() {
-	judged, byItself := e.watched >= e.life/2, !e.mixed
+	judged, byItself := e.watched >= e.life/2 || e.life < Fastest, !e.mixed
 	if judged {
 		if e.alone == 0 && e.level > e.watched/4 && (byItself || e.guess == 0) {
 			e.settle(byItself)

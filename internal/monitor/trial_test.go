@@ -422,3 +422,17 @@ func TestWithoutATrialCautionLastsLongerIfTheEstimateSeemsWrong(t *testing.T) {
 		t.Errorf("caution ended after %d partitions", a.done)
 	}
 }
+
+func TestPartitionsTooBriefToWatchDoNotStayCautiousForEver(t *testing.T) {
+	w := newMachine(t)
+	a := w.plain(0.5)
+	a.shape = func(int) (_, _ time.Duration) { return 0, time.Microsecond }
+	w.stopped = true // they are over before the monitor wakes
+	for range 2 * doubtfulRounds {
+		w.burst(1, a)
+		w.m.last = view{}
+	}
+	if a.estimate.Cautious() {
+		t.Error("it is still cautious")
+	}
+}
