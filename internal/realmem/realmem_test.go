@@ -89,6 +89,17 @@ func BenchmarkOveruse(b *testing.B) {
 	}
 }
 
+// BenchmarkOveruseWithHandles is the same for grants that are released by hand. A stale
+// pointer on a reused stack shows only in a run this long.
+func BenchmarkOveruseWithHandles(b *testing.B) {
+	var worst float64
+	for b.Loop() {
+		w := workload{Jobs: 100, Factors: []float64{1}, Memory: heap, shape: shape{Hold: 2 * life}, Handles: true}
+		worst = max(worst, w.run(b).ratio())
+	}
+	b.ReportMetric(worst, "rss/budget")
+}
+
 // BenchmarkRightEstimates reports the throughput with adaptive over that without.
 func BenchmarkRightEstimates(b *testing.B) {
 	for _, c := range []struct {
