@@ -31,7 +31,7 @@ type Circuit struct {
 	PCESize int64
 	// working_set: what one partition takes from the start of synthesis.
 	WorkingSet int64
-	// early_release: the part of WorkingSet that is freed once the GPU has the partition.
+	// early_release: the part of WorkingSet that [Grant.ProveStarted] frees.
 	EarlyRelease int64
 	// extraction_set: what extracting the PCE takes beside the PCE itself.
 	// Zero means as much as WorkingSet.

@@ -73,9 +73,10 @@ func (d *demo) prove(ctx context.Context, g *admit.Grant) error {
 	g.Synthesized() // another partition may have the synthesis slot
 
 	d.gpu.Lock()
-	defer d.gpu.Unlock()
-	g.ProveStarted() // the GPU has the early buffer's content, so another partition may have its bytes
-	return await(ctx, time.After(pace.gpu))
+	err = await(ctx, time.After(pace.gpu)) // the kernels read the early buffer until they end
+	d.gpu.Unlock()
+	g.ProveStarted() // only now may another partition have its bytes
+	return err
 }
 
 // fill writes a byte of the SRS to every page, so that the kernel has to provide them all.
