@@ -17,11 +17,11 @@ import (
 	"time"
 
 	"github.com/headroom-go/headroom/budget/host"
-	"github.com/headroom-go/headroom/internal/goheap"
-	"github.com/headroom-go/headroom/internal/highwater"
 	"github.com/headroom-go/headroom/internal/monitor"
 	"github.com/headroom-go/headroom/internal/size"
-	"github.com/headroom-go/headroom/internal/synth"
+	"github.com/headroom-go/headroom/internal/sys/goheap"
+	"github.com/headroom-go/headroom/internal/sys/highwater"
+	"github.com/headroom-go/headroom/internal/testkit/synth"
 )
 
 // A pretendHost stands in for the machine, so that these tests can speak of GiB and run in virtual time.

@@ -16,7 +16,7 @@ import (
 	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/budget"
 	"github.com/headroom-go/headroom/internal/size"
-	"github.com/headroom-go/headroom/internal/synth"
+	"github.com/headroom-go/headroom/internal/testkit/synth"
 )
 
 // benchController has the default settings, and room for 16 partitions of its circuit "c".

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/headroom-go/headroom/internal/ledger"
-	"github.com/headroom-go/headroom/internal/offheap"
 	"github.com/headroom-go/headroom/internal/size"
+	"github.com/headroom-go/headroom/internal/sys/offheap"
 )
 
 // A grant has two sets of buffers, and its circuit a pool for each.

@@ -14,14 +14,14 @@ import (
 
 	"github.com/headroom-go/headroom/budget"
 	"github.com/headroom-go/headroom/budget/host"
-	"github.com/headroom-go/headroom/internal/goheap"
-	"github.com/headroom-go/headroom/internal/highwater"
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/monitor"
-	"github.com/headroom-go/headroom/internal/offheap"
 	"github.com/headroom-go/headroom/internal/recovery"
 	"github.com/headroom-go/headroom/internal/sched"
 	"github.com/headroom-go/headroom/internal/size"
+	"github.com/headroom-go/headroom/internal/sys/goheap"
+	"github.com/headroom-go/headroom/internal/sys/highwater"
+	"github.com/headroom-go/headroom/internal/sys/offheap"
 	"github.com/headroom-go/headroom/internal/trace"
 )
 

@@ -4,8 +4,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/headroom-go/headroom/internal/goheap"
 	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/sys/goheap"
 	"github.com/headroom-go/headroom/internal/trace"
 	"github.com/headroom-go/headroom/pce"
 	"github.com/headroom-go/headroom/srs"

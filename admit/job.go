@@ -9,8 +9,8 @@ import (
 	"sync"
 
 	"github.com/headroom-go/headroom/budget"
-	"github.com/headroom-go/headroom/internal/goheap"
 	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/sys/goheap"
 	"github.com/headroom-go/headroom/internal/trace"
 )
 

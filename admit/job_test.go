@@ -9,7 +9,7 @@ import (
 
 	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/budget"
-	lt "github.com/headroom-go/headroom/internal/ledgertest"
+	lt "github.com/headroom-go/headroom/internal/testkit/ledgertest"
 )
 
 func TestHandleGivesEachPartitionOnceThenEOF(t *testing.T) {

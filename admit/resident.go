@@ -11,10 +11,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/headroom-go/headroom/internal/atomicfile"
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/sched"
 	"github.com/headroom-go/headroom/internal/size"
+	"github.com/headroom-go/headroom/internal/sys/atomicfile"
 	"github.com/headroom-go/headroom/internal/trace"
 	"github.com/headroom-go/headroom/pce"
 )

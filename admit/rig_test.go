@@ -16,8 +16,8 @@ import (
 	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/budget"
 	"github.com/headroom-go/headroom/internal/ledger"
-	lt "github.com/headroom-go/headroom/internal/ledgertest"
 	"github.com/headroom-go/headroom/internal/size"
+	lt "github.com/headroom-go/headroom/internal/testkit/ledgertest"
 )
 
 const (

@@ -13,9 +13,9 @@ import (
 	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/budget"
 	"github.com/headroom-go/headroom/evict"
-	lt "github.com/headroom-go/headroom/internal/ledgertest"
 	"github.com/headroom-go/headroom/internal/size"
-	"github.com/headroom-go/headroom/internal/synth"
+	lt "github.com/headroom-go/headroom/internal/testkit/ledgertest"
+	"github.com/headroom-go/headroom/internal/testkit/synth"
 	"github.com/headroom-go/headroom/pce"
 	"github.com/headroom-go/headroom/srs"
 )

@@ -25,10 +25,10 @@ import (
 	"github.com/headroom-go/headroom/budget"
 	"github.com/headroom-go/headroom/budget/host"
 	"github.com/headroom-go/headroom/internal/ledger"
-	lt "github.com/headroom-go/headroom/internal/ledgertest"
-	"github.com/headroom-go/headroom/internal/offheap"
 	"github.com/headroom-go/headroom/internal/size"
-	"github.com/headroom-go/headroom/internal/synth"
+	"github.com/headroom-go/headroom/internal/sys/offheap"
+	lt "github.com/headroom-go/headroom/internal/testkit/ledgertest"
+	"github.com/headroom-go/headroom/internal/testkit/synth"
 )
 
 var soakLength = flag.Duration("soak", time.Second, "how long TestSoak runs")

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/headroom-go/headroom/admit"
-	lt "github.com/headroom-go/headroom/internal/ledgertest"
+	lt "github.com/headroom-go/headroom/internal/testkit/ledgertest"
 	"github.com/headroom-go/headroom/internal/trace"
 )
 

@@ -17,8 +17,8 @@ package budget
 import (
 	"context"
 
-	"github.com/headroom-go/headroom/internal/goheap"
 	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/sys/goheap"
 )
 
 var (

@@ -13,7 +13,7 @@ import (
 
 	"github.com/headroom-go/headroom/budget"
 	"github.com/headroom-go/headroom/internal/ledger"
-	lt "github.com/headroom-go/headroom/internal/ledgertest"
+	lt "github.com/headroom-go/headroom/internal/testkit/ledgertest"
 )
 
 // rig is a budget of 10 that must have drained when the test ends.

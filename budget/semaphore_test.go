@@ -10,7 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/headroom-go/headroom/budget"
-	lt "github.com/headroom-go/headroom/internal/ledgertest"
+	lt "github.com/headroom-go/headroom/internal/testkit/ledgertest"
 )
 
 func TestMain(m *testing.M) { os.Exit(lt.Seeded(m)) }

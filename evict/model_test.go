@@ -14,7 +14,7 @@ import (
 
 	"github.com/headroom-go/headroom/budget"
 	"github.com/headroom-go/headroom/internal/ledger"
-	lt "github.com/headroom-go/headroom/internal/ledgertest"
+	lt "github.com/headroom-go/headroom/internal/testkit/ledgertest"
 )
 
 func TestMain(m *testing.M) { os.Exit(lt.Seeded(m)) }

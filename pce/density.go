@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"math/bits"
 
-	"github.com/headroom-go/headroom/internal/offheap"
+	"github.com/headroom-go/headroom/internal/sys/offheap"
 )
 
 // Density says which variables occur in A and B, and so which points of the

@@ -3,7 +3,7 @@ package pce
 import (
 	"encoding/binary"
 
-	"github.com/headroom-go/headroom/internal/binfile"
+	"github.com/headroom-go/headroom/internal/sys/binfile"
 )
 
 const (

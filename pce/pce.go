@@ -21,9 +21,9 @@ import (
 	"io/fs"
 	"unsafe"
 
-	"github.com/headroom-go/headroom/internal/atomicfile"
-	"github.com/headroom-go/headroom/internal/binfile"
-	"github.com/headroom-go/headroom/internal/offheap"
+	"github.com/headroom-go/headroom/internal/sys/atomicfile"
+	"github.com/headroom-go/headroom/internal/sys/binfile"
+	"github.com/headroom-go/headroom/internal/sys/offheap"
 )
 
 // ErrCorrupt is wrapped by every error about a file's content, as opposed to a

@@ -18,7 +18,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/headroom-go/headroom/internal/offheap"
+	"github.com/headroom-go/headroom/internal/sys/offheap"
 )
 
 // A circuit is a constraint system as a user's extractor would hold it.

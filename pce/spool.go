@@ -5,7 +5,7 @@ import (
 	"errors"
 	"io"
 
-	"github.com/headroom-go/headroom/internal/offheap"
+	"github.com/headroom-go/headroom/internal/sys/offheap"
 )
 
 // Both are multiples of every element's size, so no element spans two blocks.

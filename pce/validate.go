@@ -7,7 +7,7 @@ import (
 	"io"
 	"math/bits"
 
-	"github.com/headroom-go/headroom/internal/binfile"
+	"github.com/headroom-go/headroom/internal/sys/binfile"
 )
 
 // Verify validates a file exactly as [Load] does, without keeping it. It needs

@@ -9,9 +9,9 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/headroom-go/headroom/internal/binfile"
-	"github.com/headroom-go/headroom/internal/offheap"
-	"github.com/headroom-go/headroom/internal/synth"
+	"github.com/headroom-go/headroom/internal/sys/binfile"
+	"github.com/headroom-go/headroom/internal/sys/offheap"
+	"github.com/headroom-go/headroom/internal/testkit/synth"
 )
 
 // cubicSections says where each section of the cubic circuit's file starts. All

@@ -3,8 +3,8 @@ package srs
 import (
 	"testing"
 
-	"github.com/headroom-go/headroom/internal/loadbench"
-	"github.com/headroom-go/headroom/internal/synth"
+	"github.com/headroom-go/headroom/internal/testkit/loadbench"
+	"github.com/headroom-go/headroom/internal/testkit/synth"
 )
 
 func BenchmarkSRSLoad(b *testing.B) {

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/headroom-go/headroom/internal/binfile"
+	"github.com/headroom-go/headroom/internal/sys/binfile"
 )
 
 // A Section is a named point, or array of points, of a parameter file.

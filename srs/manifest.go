@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/headroom-go/headroom/internal/binfile"
+	"github.com/headroom-go/headroom/internal/sys/binfile"
 	"github.com/headroom-go/headroom/internal/text"
 )
 

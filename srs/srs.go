@@ -19,8 +19,8 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/headroom-go/headroom/internal/binfile"
-	"github.com/headroom-go/headroom/internal/offheap"
+	"github.com/headroom-go/headroom/internal/sys/binfile"
+	"github.com/headroom-go/headroom/internal/sys/offheap"
 )
 
 // ErrCorrupt is wrapped by every error about a file's content, as opposed to a

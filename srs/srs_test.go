@@ -16,8 +16,8 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/headroom-go/headroom/internal/offheap"
-	"github.com/headroom-go/headroom/internal/synth"
+	"github.com/headroom-go/headroom/internal/sys/offheap"
+	"github.com/headroom-go/headroom/internal/testkit/synth"
 )
 
 // A fixture is a small parameter file in which every point is different.

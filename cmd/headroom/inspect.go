@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/headroom-go/headroom/internal/binfile"
+	"github.com/headroom-go/headroom/internal/sys/binfile"
 	"github.com/headroom-go/headroom/internal/text"
 	"github.com/headroom-go/headroom/pce"
 	"github.com/headroom-go/headroom/srs"

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/headroom-go/headroom/internal/synth"
+	"github.com/headroom-go/headroom/internal/testkit/synth"
 )
 
 // inspectFiles writes one file of each kind, under names that give no hint.

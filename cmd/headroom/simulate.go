@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/headroom-go/headroom/internal/report"
 	"github.com/headroom-go/headroom/internal/sched"
 	"github.com/headroom-go/headroom/internal/sim"
+	"github.com/headroom-go/headroom/internal/sim/report"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/text"
 	"github.com/headroom-go/headroom/internal/trace"

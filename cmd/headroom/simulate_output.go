@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/headroom-go/headroom/internal/report"
 	"github.com/headroom-go/headroom/internal/sim"
+	"github.com/headroom-go/headroom/internal/sim/report"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/text"
 	"github.com/headroom-go/headroom/internal/trace"

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/headroom-go/headroom/internal/size"
-	"github.com/headroom-go/headroom/internal/synth"
+	"github.com/headroom-go/headroom/internal/testkit/synth"
 )
 
 // field returns what follows a label in the summary.

@@ -18,7 +18,7 @@ import (
 
 	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/internal/size"
-	"github.com/headroom-go/headroom/internal/synth"
+	"github.com/headroom-go/headroom/internal/testkit/synth"
 	"github.com/headroom-go/headroom/internal/text"
 	"github.com/headroom-go/headroom/srs"
 )

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/headroom-go/headroom/admit"
-	"github.com/headroom-go/headroom/internal/highwater"
 	"github.com/headroom-go/headroom/internal/size"
+	"github.com/headroom-go/headroom/internal/sys/highwater"
 )
 
 func summarize(w io.Writer, s admit.Status, jobs int, took time.Duration) {

@@ -10,8 +10,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/headroom-go/headroom/internal/ledger"
-	lt "github.com/headroom-go/headroom/internal/ledgertest"
-	"github.com/headroom-go/headroom/internal/vtime"
+	"github.com/headroom-go/headroom/internal/sim/vtime"
+	lt "github.com/headroom-go/headroom/internal/testkit/ledgertest"
 )
 
 func TestMain(m *testing.M) { os.Exit(lt.Seeded(m)) }

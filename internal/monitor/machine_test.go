@@ -6,12 +6,12 @@ import (
 	"time"
 
 	"github.com/headroom-go/headroom/budget/host"
-	"github.com/headroom-go/headroom/internal/goheap"
-	"github.com/headroom-go/headroom/internal/highwater"
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/sched"
+	"github.com/headroom-go/headroom/internal/sim/vtime"
 	"github.com/headroom-go/headroom/internal/size"
-	"github.com/headroom-go/headroom/internal/vtime"
+	"github.com/headroom-go/headroom/internal/sys/goheap"
+	"github.com/headroom-go/headroom/internal/sys/highwater"
 )
 
 const (

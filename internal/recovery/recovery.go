@@ -16,9 +16,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/headroom-go/headroom/internal/atomicfile"
 	"github.com/headroom-go/headroom/internal/monitor"
 	"github.com/headroom-go/headroom/internal/size"
+	"github.com/headroom-go/headroom/internal/sys/atomicfile"
 	"github.com/headroom-go/headroom/internal/text"
 )
 

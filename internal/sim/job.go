@@ -6,7 +6,7 @@ import (
 	"io"
 
 	"github.com/headroom-go/headroom/internal/ledger"
-	"github.com/headroom-go/headroom/internal/report"
+	"github.com/headroom-go/headroom/internal/sim/report"
 )
 
 // A job is a Job that has arrived, and plays the daemon's goroutine that collects its grants.

@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"github.com/headroom-go/headroom/admit"
-	"github.com/headroom-go/headroom/internal/report"
 	"github.com/headroom-go/headroom/internal/sched"
+	"github.com/headroom-go/headroom/internal/sim/report"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/trace"
 )
@@ -187,7 +187,7 @@ func TestSlowingIsFittedAndTakenOutOfRecordedTimes(t *testing.T) {
 }
 
 func TestADaemonLogGivesItsJobsAndIsNotFittedTo(t *testing.T) {
-	logs, _ := filepath.Glob("../cuzklog/testdata/daemon-synthetic-*.log")
+	logs, _ := filepath.Glob("cuzklog/testdata/daemon-synthetic-*.log")
 	if len(logs) != 2 {
 		t.Fatalf("found %q", logs)
 	}

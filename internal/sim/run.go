@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/headroom-go/headroom/internal/report"
 	"github.com/headroom-go/headroom/internal/sched"
+	"github.com/headroom-go/headroom/internal/sim/report"
+	"github.com/headroom-go/headroom/internal/sim/vtime"
 	"github.com/headroom-go/headroom/internal/trace"
-	"github.com/headroom-go/headroom/internal/vtime"
 )
 
 // Watch asks a run for more than its result. Each field may be nil.

@@ -5,7 +5,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/headroom-go/headroom/internal/vtime"
+	"github.com/headroom-go/headroom/internal/sim/vtime"
 )
 
 // horizon is where a run gives up. It leaves a Duration room for any one step beyond it.

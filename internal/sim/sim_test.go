@@ -15,8 +15,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/headroom-go/headroom/internal/ledger"
-	"github.com/headroom-go/headroom/internal/report"
 	"github.com/headroom-go/headroom/internal/sched"
+	"github.com/headroom-go/headroom/internal/sim/report"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/trace"
 )

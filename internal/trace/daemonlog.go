@@ -3,7 +3,7 @@ package trace
 import (
 	"time"
 
-	"github.com/headroom-go/headroom/internal/cuzklog"
+	"github.com/headroom-go/headroom/internal/sim/cuzklog"
 )
 
 func fromLog(p *cuzklog.Parser) (*builder, error) {

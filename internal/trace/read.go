@@ -9,7 +9,7 @@ import (
 	"io"
 	"strings"
 
-	"github.com/headroom-go/headroom/internal/cuzklog"
+	"github.com/headroom-go/headroom/internal/sim/cuzklog"
 	"github.com/headroom-go/headroom/internal/text"
 )
 

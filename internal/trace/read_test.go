@@ -47,7 +47,7 @@ func gzipped(s string) string {
 
 func sampleLog(t testing.TB) string {
 	t.Helper()
-	data, err := os.ReadFile("../cuzklog/testdata/daemon-synthetic-ansi.log")
+	data, err := os.ReadFile("../sim/cuzklog/testdata/daemon-synthetic-ansi.log")
 	if err != nil {
 		t.Fatal(err)
 	}

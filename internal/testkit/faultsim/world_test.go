@@ -10,7 +10,7 @@ import (
 
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/sched"
-	"github.com/headroom-go/headroom/internal/vtime"
+	"github.com/headroom-go/headroom/internal/sim/vtime"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"runtime"
 	"testing"
 
-	"github.com/headroom-go/headroom/internal/synth"
+	"github.com/headroom-go/headroom/internal/testkit/synth"
 	"github.com/headroom-go/headroom/pce"
 	"github.com/headroom-go/headroom/srs"
 )

@@ -47,7 +47,7 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 	}
 	for seed := uint64(1); seed <= *seeds; seed++ {
 		if err := simulate(seed, seen, nil); err != nil {
-			t.Fatalf("%v\nreplay: go test ./internal/faultsim -run Promises -seed %d", err, seed)
+			t.Fatalf("%v\nreplay: go test ./internal/testkit/faultsim -run Promises -seed %d", err, seed)
 		}
 	}
 	t.Logf("%d seeds: %v", *seeds, seen)

@@ -22,9 +22,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/headroom-go/headroom/admit"
-	"github.com/headroom-go/headroom/internal/offheap"
 	"github.com/headroom-go/headroom/internal/size"
-	"github.com/headroom-go/headroom/internal/synth"
+	"github.com/headroom-go/headroom/internal/sys/offheap"
+	"github.com/headroom-go/headroom/internal/testkit/synth"
 	"github.com/headroom-go/headroom/internal/trace"
 )
 

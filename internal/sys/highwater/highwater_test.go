@@ -4,8 +4,8 @@ import (
 	"runtime"
 	"testing"
 
-	"github.com/headroom-go/headroom/internal/offheap"
 	"github.com/headroom-go/headroom/internal/size"
+	"github.com/headroom-go/headroom/internal/sys/offheap"
 )
 
 func TestThePeakOutlastsTheMemory(t *testing.T) {

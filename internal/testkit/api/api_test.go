@@ -15,7 +15,7 @@ import (
 
 const (
 	module = "github.com/headroom-go/headroom/"
-	record = "../../api.txt"
+	record = "../../../api.txt"
 )
 
 var update = flag.Bool("update", false, "rewrite api.txt")
@@ -109,7 +109,7 @@ func TestTheExportedAPIIsAsRecorded(t *testing.T) {
 	}
 	for _, line := range now {
 		if !slices.Contains(recorded, line) {
-			t.Errorf("new; promise it with go test ./internal/api -update: %s", line)
+			t.Errorf("new; promise it with go test ./internal/testkit/api -update: %s", line)
 		}
 	}
 }
