@@ -14,10 +14,10 @@ import (
 
 	"github.com/headroom-go/headroom/budget"
 	"github.com/headroom-go/headroom/budget/host"
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/monitor"
 	"github.com/headroom-go/headroom/internal/recovery"
-	"github.com/headroom-go/headroom/internal/sched"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/sys/goheap"
 	"github.com/headroom-go/headroom/internal/sys/highwater"
@@ -29,7 +29,7 @@ import (
 type Controller struct {
 	cfg      Config
 	log      *slog.Logger
-	sched    *sched.Scheduler
+	engine   *engine.Engine
 	circuits map[string]*served
 	sorted   []*served
 	loads    *semaphore.Weighted
@@ -86,8 +86,8 @@ func Open(cfg Config, opts ...Option) (*Controller, error) {
 	}
 	c.full, c.reduced = total, total
 	c.total.Store(total)
-	if c.sched, err = sched.New(sched.Settings{
-		Total: total, Reserve: cfg.UrgentReserve, Mode: sched.Mode(cfg.PCE),
+	if c.engine, err = engine.New(engine.Settings{
+		Total: total, Reserve: cfg.UrgentReserve, Mode: engine.Mode(cfg.PCE),
 		Slots: cfg.SynthesisSlots, MaxJobs: cfg.MaxQueuedJobs, MinIdle: cfg.EvictionMinIdle, MaxBypass: cfg.MaxBypass,
 		Collect: c.heap.Collect, OnResize: c.resized,
 	}); err != nil {
@@ -133,7 +133,7 @@ func (o *options) readHost() (host.Memory, error) {
 }
 
 func (c *Controller) logStart(mem host.Memory, hostErr error) {
-	s := c.sched.Stats()
+	s := c.engine.Stats()
 	c.log.Info("memory budget initialized", "total_budget", size.Format(s.Total),
 		"max_partitions_in_budget", c.maxPartitions(s.Total),
 		"total_bytes", s.Total, "urgent_reserve", size.Format(s.Reserve), "adaptive", c.cfg.Adaptive)
@@ -147,7 +147,7 @@ func (c *Controller) logStart(mem host.Memory, hostErr error) {
 			"total_budget", size.Format(s.Total), "limit", size.Format(mem.Limit), "source", mem.Source)
 	}
 	for _, cc := range c.sorted {
-		if fit := c.sched.Fit(cc.Circuit); fit.HasSRS {
+		if fit := c.engine.Fit(cc.Circuit); fit.HasSRS {
 			c.log.Info("circuit available", "circuit", cc.ID, "partitions_with_pce", fit.With,
 				"partitions_without_pce", fit.Without, "uses_pce", fit.UsesPCE)
 		}
@@ -167,7 +167,7 @@ func (c *Controller) maxPartitions(total int64) int64 {
 func (c *Controller) resized(total int64) {
 	c.total.Store(total)
 	if w := c.trace.Load(); w != nil {
-		w.Resize(trace.Resize{Budget: total, At: c.sched.Now()})
+		w.Resize(trace.Resize{Budget: total, At: c.engine.Now()})
 	}
 	c.limitHeap()
 }
@@ -181,7 +181,7 @@ func (c *Controller) limitHeap() {
 
 // Budget returns the budget underneath, for the daemon's other memory. Its requests wait in the
 // same queue as jobs, and no job of their priority passes them.
-func (c *Controller) Budget() *budget.Budget { return (*budget.Budget)(c.sched.Ledger) }
+func (c *Controller) Budget() *budget.Budget { return (*budget.Budget)(c.engine.Ledger) }
 
 // Close fails the jobs that are waiting with [budget.ErrClosed], stops loads and extractions, and
 // frees what is idle. It does not wait for running partitions: what they use is freed when they are
@@ -190,7 +190,7 @@ func (c *Controller) Close() error {
 	var err error
 	c.closing.Do(func() {
 		c.stopWatching()
-		err = c.sched.Close()
+		err = c.engine.Close()
 		c.heapLimit.Close()
 		c.keeper.Close()
 		err = errors.Join(err, c.trace.Load().Close())
@@ -225,7 +225,7 @@ func (c *Controller) addCircuits(o *options) error {
 		cc := &served{c: c, spec: spec, extract: extractors[id]}
 		cc.srs.init(cc, trace.SRS, spec.SRSFile, spec.SRSSize, srsLoaders[id])
 		cc.pce.init(cc, trace.PCE, spec.PCEFile, spec.PCESize, pceLoaders[id])
-		cc.Circuit = c.sched.Add(sched.Spec{
+		cc.Circuit = c.engine.Add(engine.Spec{
 			ID: id, WorkingSet: spec.WorkingSet, EarlyRelease: spec.EarlyRelease,
 			ExtractionSet: spec.ExtractionSet, Priority: ledger.Priority(spec.Priority),
 		}, &cc.srs, &cc.pce)

@@ -111,7 +111,7 @@ func (g *Grant) enter(p phase) bool {
 	}
 	g.phase = p
 	if c := g.h.cc.c; p < released && c.trace.Load() != nil {
-		g.times[p] = c.sched.Now()
+		g.times[p] = c.engine.Now()
 	}
 	return true
 }
@@ -154,7 +154,7 @@ func (g *Grant) release(err error) {
 	g.mu.Unlock()
 
 	c := h.cc.c
-	started, now := g.times[synthesizing], c.sched.Now()
+	started, now := g.times[synthesizing], c.engine.Now()
 	if err == nil {
 		h.cc.estimate.Ended(started, now)
 	}

@@ -129,14 +129,14 @@ func (c *Controller) Submit(job Job) (*Handle, error) {
 	err = cc.refresh()
 	if w := c.trace.Load(); w != nil {
 		h.seq = c.jobs.Add(1)
-		w.Job(trace.Job{Seq: h.seq, ID: job.ID, Circuit: cc.ID, At: c.sched.Now(), Partitions: job.Partitions, Priority: priority})
+		w.Job(trace.Job{Seq: h.seq, ID: job.ID, Circuit: cc.ID, At: c.engine.Now(), Partitions: job.Partitions, Priority: priority})
 	}
 	c.keeper.Begin(priority != budget.Critical)
 	if err != nil {
 		// Being too large goes first, as finding the file would not help.
-		err = cmp.Or(c.sched.Fits(&h.waiter), err)
+		err = cmp.Or(c.engine.Fits(&h.waiter), err)
 	} else {
-		err = c.sched.Submit(&h.waiter)
+		err = c.engine.Submit(&h.waiter)
 	}
 	if err != nil {
 		h.end(err)
@@ -153,7 +153,7 @@ func (h *Handle) wrap(err error) error {
 // Next waits for the job's next partition. After the last it returns [io.EOF].
 // If ctx ends first, the job keeps its place and Next may be called again.
 func (h *Handle) Next(ctx context.Context) (*Grant, error) {
-	granted, err := h.cc.c.sched.Next(ctx, &h.waiter)
+	granted, err := h.cc.c.engine.Next(ctx, &h.waiter)
 	switch {
 	case err == nil:
 		return h.start(granted), nil
@@ -170,7 +170,7 @@ func (h *Handle) Next(ctx context.Context) (*Grant, error) {
 // Cancel withdraws the partitions that Next has not returned; it then fails with
 // [context.Canceled]. Grants that it has returned must still be released.
 func (h *Handle) Cancel() {
-	taken := h.cc.c.sched.Cancel(&h.waiter, context.Canceled)
+	taken := h.cc.c.engine.Cancel(&h.waiter, context.Canceled)
 	h.settle(func() {
 		// Cancelling a job that has had all its grants changes nothing.
 		if h.err == nil && taken < h.last {
@@ -222,7 +222,7 @@ func (h *Handle) end(err error) {
 	count.Add(1)
 	c.keeper.End()
 	if w := c.trace.Load(); w != nil {
-		w.JobEnd(trace.JobEnd{Seq: h.seq, At: c.sched.Now(), Outcome: outcome, Err: errorText(err)})
+		w.JobEnd(trace.JobEnd{Seq: h.seq, At: c.engine.Now(), Outcome: outcome, Err: errorText(err)})
 	}
 }
 

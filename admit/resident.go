@@ -11,8 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
-	"github.com/headroom-go/headroom/internal/sched"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/sys/atomicfile"
 	"github.com/headroom-go/headroom/internal/trace"
@@ -83,8 +83,8 @@ func sameFile(a, b fs.FileInfo) bool {
 // Load implements [ledger.Owner].
 func (r *resident) Load(how ledger.Load) {
 	c := r.cc.c
-	job := load{resident: r, Load: how, start: c.sched.Now()}
-	ledger.Guard("loading "+r.entry.Label, func() error { return job.run(c.sched.Context()) }, func(err error) {
+	job := load{resident: r, Load: how, start: c.engine.Now()}
+	ledger.Guard("loading "+r.entry.Label, func() error { return job.run(c.engine.Context()) }, func(err error) {
 		job.report(err)
 		if r.kind == trace.PCE {
 			job.judgePCE(err)
@@ -93,7 +93,7 @@ func (r *resident) Load(how ledger.Load) {
 		if err != nil {
 			err = fmt.Errorf("loading the %s: %w", r.name(), err)
 		}
-		c.sched.Finish(r.entry, err)
+		c.engine.Finish(r.entry, err)
 	})
 }
 
@@ -116,20 +116,20 @@ func (l *load) run(ctx context.Context) error {
 			return err
 		}
 		defer c.loads.Release(1)
-		l.start = c.sched.Now()
+		l.start = c.engine.Now()
 	}
 	// The file may have changed since the charge was made, and nothing is allocated uncharged.
 	if l.probed = l.probe(); l.err != nil {
 		return l.err
 	}
-	l.cc.update(func(f *sched.Files) {
+	l.cc.update(func(f *engine.Files) {
 		if l.kind == trace.SRS {
 			f.SRSBytes = l.probed.bytes
 		} else {
-			f.PCEBytes, f.PCE = l.probed.bytes, sched.File
+			f.PCEBytes, f.PCE = l.probed.bytes, engine.File
 		}
 	})
-	if !c.sched.Refit(l.entry, l.probed.bytes) {
+	if !c.engine.Refit(l.entry, l.probed.bytes) {
 		return ledger.ErrOutgrown
 	}
 	value, err := l.loader.load(ctx, l.file)
@@ -173,7 +173,7 @@ func (l *load) judgePCE(err error) {
 	cc := l.cc
 	// Unwrapping runs the user's code, so it is done outside the lock.
 	fine, corrupt := err == nil || errors.Is(err, ledger.ErrOutgrown), errors.Is(err, pce.ErrCorrupt)
-	cc.update(func(f *sched.Files) {
+	cc.update(func(f *engine.Files) {
 		switch {
 		case fine:
 			cc.failures = 0
@@ -182,18 +182,18 @@ func (l *load) judgePCE(err error) {
 			cc.corrupt = l.info
 		default:
 			cc.failures++
-			cc.restUntil = cc.c.sched.Now() + pceRest
+			cc.restUntil = cc.c.engine.Now() + pceRest
 		}
-		f.PCE = sched.Nowhere
+		f.PCE = engine.Nowhere
 	})
 }
 
 func (l *load) report(err error) {
 	c := l.cc.c
-	if errors.Is(err, ledger.ErrOutgrown) && !l.Build || err != nil && c.sched.Context().Err() != nil {
+	if errors.Is(err, ledger.ErrOutgrown) && !l.Build || err != nil && c.engine.Context().Err() != nil {
 		return
 	}
-	took := c.sched.Now() - l.start
+	took := c.engine.Now() - l.start
 	record := trace.Load{Circuit: l.cc.ID, Kind: l.kind, Extraction: l.Build, Bytes: l.probed.bytes, Start: l.start, Duration: took}
 	log := c.log.With("circuit", l.cc.ID)
 	switch {
@@ -221,9 +221,9 @@ func (r *resident) Evict() bool {
 	r.value = nil
 	r.loaded.Store(false)
 	defer c.limitHeap()
-	if c.sched.Context().Err() == nil {
+	if c.engine.Context().Err() == nil {
 		r.counts.evictions.Add(1)
-		c.trace.Load().Eviction(trace.Eviction{Circuit: r.cc.ID, Kind: r.kind, Bytes: r.bytes, At: c.sched.Now()})
+		c.trace.Load().Eviction(trace.Eviction{Circuit: r.cc.ID, Kind: r.kind, Bytes: r.bytes, At: c.engine.Now()})
 		defer c.log.Info(r.name()+" evicted", "circuit", r.cc.ID, "size", size.Format(r.bytes))
 	}
 	value.close()

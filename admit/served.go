@@ -10,15 +10,15 @@ import (
 	"sync"
 	"time"
 
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/monitor"
-	"github.com/headroom-go/headroom/internal/sched"
 	"github.com/headroom-go/headroom/internal/trace"
 )
 
 // served is a circuit as a controller runs it.
 type served struct {
-	*sched.Circuit
+	*engine.Circuit
 	c        *Controller
 	spec     Circuit
 	srs, pce resident
@@ -27,9 +27,9 @@ type served struct {
 	counts   circuitCounts
 
 	mu        sync.Mutex
-	files     sched.Files // as the scheduler was last told
-	corrupt   fs.FileInfo // the PCE file that is skipped until it changes
-	failures  int         // other failures of the PCE, in a row
+	files     engine.Files // as the scheduler was last told
+	corrupt   fs.FileInfo  // the PCE file that is skipped until it changes
+	failures  int          // other failures of the PCE, in a row
 	restUntil time.Duration
 }
 
@@ -53,7 +53,7 @@ func (cc *served) refresh() error {
 	if !srsFile.done && !pceFile.done {
 		return nil
 	}
-	cc.update(func(f *sched.Files) {
+	cc.update(func(f *engine.Files) {
 		if srsFile.done {
 			f.SRSBytes, f.HasSRS = srsFile.bytes, srsFile.err == nil
 		}
@@ -64,27 +64,27 @@ func (cc *served) refresh() error {
 	return srsFile.err
 }
 
-func (cc *served) source(p probed) sched.Source {
+func (cc *served) source(p probed) engine.Source {
 	switch {
-	case cc.failures >= pceTries && cc.c.sched.Now() < cc.restUntil:
-		return sched.Nowhere
+	case cc.failures >= pceTries && cc.c.engine.Now() < cc.restUntil:
+		return engine.Nowhere
 	case p.err == nil && !sameFile(p.info, cc.corrupt):
-		return sched.File
+		return engine.File
 	case errors.Is(p.err, fs.ErrNotExist) && cc.extract != nil:
-		return sched.Extractor
+		return engine.Extractor
 	}
-	return sched.Nowhere
+	return engine.Nowhere
 }
 
 // update changes what is known of the files, under the circuit's lock.
-func (cc *served) update(change func(*sched.Files)) {
+func (cc *served) update(change func(*engine.Files)) {
 	cc.mu.Lock()
 	f := cc.files
 	change(&f)
 	changed := f != cc.files
 	if changed {
 		cc.files = f
-		cc.c.sched.SetFiles(cc.Circuit, f)
+		cc.c.engine.SetFiles(cc.Circuit, f)
 		cc.record()
 	}
 	cc.mu.Unlock()
@@ -99,12 +99,12 @@ func (cc *served) record() {
 		ID: cc.ID, SRSBytes: cc.files.SRSBytes, PCEBytes: cc.files.PCEBytes,
 		WorkingSet: cc.WorkingSet, EarlyRelease: cc.spec.EarlyRelease, ExtractionSet: cc.ExtractionSet,
 		Partitions: cc.spec.Partitions, Priority: cc.spec.Priority,
-		PCEFile: cc.files.PCE == sched.File, Extractor: cc.extract != nil && cc.pce.path != "",
+		PCEFile: cc.files.PCE == engine.File, Extractor: cc.extract != nil && cc.pce.path != "",
 	})
 }
 
 func (c *Controller) startTrace(w io.Writer) {
-	s := c.sched.Stats()
+	s := c.engine.Stats()
 	c.trace.Store(trace.NewWriter(w, trace.Header{
 		Budget: s.Total, Reserve: s.Reserve, Slots: c.cfg.SynthesisSlots, ConcurrentLoads: c.cfg.MaxConcurrentLoads,
 		PCEMode: string(c.cfg.PCE), MinIdle: c.cfg.EvictionMinIdle, MaxBypass: c.cfg.MaxBypass,
@@ -130,12 +130,12 @@ func (c *Controller) Preload(ctx context.Context, circuit string) error {
 }
 
 func (cc *served) preload(ctx context.Context) error {
-	l := cc.c.sched
+	l := cc.c.engine
 	if err := cc.refresh(); err != nil {
 		return err
 	}
 	w := &ledger.Waiter{Label: "preload", Priority: cc.Priority, Class: &cc.Class, Count: 1}
-	if fit := l.Fit(cc.Circuit); fit.UsesPCE && fit.PCE == sched.Extractor {
+	if fit := l.Fit(cc.Circuit); fit.UsesPCE && fit.PCE == engine.Extractor {
 		w.Priority = min(w.Priority, ledger.Normal) // urgent grants do not wait for room to extract in
 	}
 	if err := l.Submit(w); err != nil {
@@ -170,7 +170,7 @@ func (c *Controller) Evict(circuit string) error {
 		return err
 	}
 	for _, e := range []*ledger.Entry{&cc.PCE, &cc.SRS} {
-		if !c.sched.Evict(e) {
+		if !c.engine.Evict(e) {
 			err = fmt.Errorf("evicting %q: %w", e.Label, ErrInUse)
 		}
 	}
@@ -195,12 +195,12 @@ func (c *Controller) Capacity(circuit string) (Capacity, error) {
 		return Capacity{}, err
 	}
 	fileErr := cc.refresh()
-	if err := cmp.Or(c.sched.Fits(&ledger.Waiter{Class: &cc.Class, Priority: cc.Priority}), fileErr); err != nil {
+	if err := cmp.Or(c.engine.Fits(&ledger.Waiter{Class: &cc.Class, Priority: cc.Priority}), fileErr); err != nil {
 		return Capacity{}, fmt.Errorf("circuit %q: %w", cc.ID, err)
 	}
-	n := c.sched.Vacancies(&cc.Class, cc.Priority, maxQueuedJobs)
+	n := c.engine.Vacancies(&cc.Class, cc.Priority, maxQueuedJobs)
 	return Capacity{
 		Jobs: (n + cc.spec.Partitions - 1) / cc.spec.Partitions, Partitions: n,
-		SRSResident: c.sched.State(&cc.SRS) == ledger.Ready,
+		SRSResident: c.engine.State(&cc.SRS) == ledger.Ready,
 	}, nil
 }

@@ -5,8 +5,8 @@ import (
 	"net/http"
 
 	"github.com/headroom-go/headroom/budget"
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
-	"github.com/headroom-go/headroom/internal/sched"
 )
 
 // Status is a controller at one moment. As JSON, its memory, allocations and uptime_secs are cuzk's.
@@ -134,9 +134,9 @@ func (c *Controller) Status() Status {
 	for _, cc := range c.sorted {
 		entries = append(entries, &cc.SRS, &cc.PCE)
 	}
-	s := c.sched.Snapshot(entries...)
+	s := c.engine.Snapshot(entries...)
 	status := Status{
-		UptimeSecs: c.sched.Now().Seconds(),
+		UptimeSecs: c.engine.Now().Seconds(),
 		Memory: MemoryStatus{
 			TotalBytes: s.Total, UsedBytes: s.Used, AvailableBytes: max(s.Total-s.Used, 0), PeakBytes: s.Peak,
 			UsableBytes: s.Limit, ReserveBytes: s.Reserve, PooledBytes: s.Pooled,
@@ -206,9 +206,9 @@ func describeHead(s ledger.Snapshot) *Head {
 }
 
 func (cc *served) status() CircuitStatus {
-	fit, n := cc.c.sched.Fit(cc.Circuit), &cc.counts
+	fit, n := cc.c.engine.Fit(cc.Circuit), &cc.counts
 	s := CircuitStatus{
-		Circuit: cc.ID, SRS: cc.srs.status(fit.HasSRS, fit.SRSBytes), PCE: cc.pce.status(fit.PCE == sched.File, fit.PCEBytes),
+		Circuit: cc.ID, SRS: cc.srs.status(fit.HasSRS, fit.SRSBytes), PCE: cc.pce.status(fit.PCE == engine.File, fit.PCEBytes),
 		WorkingSetBytes: cc.WorkingSet, ChargedBytes: cc.WorkingSet + fit.Extra,
 		PartitionsWithPCE: fit.With, PartitionsWithoutPCE: fit.Without, UsesPCE: fit.UsesPCE,
 		Jobs:  JobCounts{n.done.Load(), n.failed.Load(), n.cancelled.Load(), n.tooLarge.Load(), n.queueFull.Load()},

@@ -55,7 +55,7 @@ func (w *watcher) wake() {
 
 func (c *Controller) adapt(probes monitor.Probes, margin int64) {
 	m, err := monitor.New(monitor.Config{
-		Probes: probes, Scheduler: c.sched, Margin: margin, Learned: c.keeper.Remember,
+		Probes: probes, Engine: c.engine, Margin: margin, Learned: c.keeper.Remember,
 	})
 	if err != nil {
 		c.log.Warn("adaptive is off: cannot read this process's memory use", "error", err)
@@ -93,7 +93,7 @@ func (c *Controller) startWatching() {
 					c.log.Warn("cannot read memory use; the last reading stands until it can be read again", "error", err)
 				}
 			}
-			if now := c.sched.Now(); now-reviewed >= reviewInterval {
+			if now := c.engine.Now(); now-reviewed >= reviewInterval {
 				reviewed = now
 				c.review(now)
 			}
@@ -111,14 +111,14 @@ func (c *Controller) stopWatching() {
 func (c *Controller) review(now time.Duration) {
 	// A critical circuit needs its reserve before its first job, even if its files came late.
 	for _, cc := range c.sorted {
-		if cc.spec.Priority == budget.Critical && !c.sched.Fit(cc.Circuit).HasSRS {
+		if cc.spec.Priority == budget.Critical && !c.engine.Fit(cc.Circuit).HasSRS {
 			_ = cc.refresh()
 		}
 	}
 	c.limitHeap()
 	c.advise()
 
-	w, s := &c.watcher, c.sched.Stats()
+	w, s := &c.watcher, c.engine.Stats()
 	// An "auto" budget is always a little short, by what the system uses, and that is no news.
 	// Work waits only now and then under a squeeze, so one is over when the room is back.
 	if !w.squeezed && s.Blocked == ledger.Squeezed && s.Limit < s.Total-s.Total/20 {
@@ -137,7 +137,7 @@ func (c *Controller) review(now time.Duration) {
 // advise logs the measured use that has not been logged yet.
 func (c *Controller) advise() {
 	for _, cc := range c.sorted {
-		used, last := cc.WorkingSet+c.sched.Fit(cc.Circuit).Measured, c.watcher.advised[cc]
+		used, last := cc.WorkingSet+c.engine.Fit(cc.Circuit).Measured, c.watcher.advised[cc]
 		if used > cc.WorkingSet && used > last+last/20 {
 			c.watcher.advised[cc] = used
 			c.log.Warn("partitions use more than their working set, and are charged for it; put this in the config",
@@ -148,7 +148,7 @@ func (c *Controller) advise() {
 }
 
 func (c *Controller) checkStall(now time.Duration) {
-	w, s := &c.watcher, c.sched.Snapshot()
+	w, s := &c.watcher, c.engine.Snapshot()
 	if s.Waiting == 0 || s.Head.Turn != w.turn || s.Head.Passed {
 		w.turn, w.turnSince, w.warnAfter = s.Head.Turn, now, leastStall
 		return
@@ -176,13 +176,13 @@ func (c *Controller) recover() {
 	c.recovering.Lock()
 	total, deaths := c.keeper.Budget(c.full)
 	for _, cc := range c.sorted {
-		if fit := c.sched.Fit(cc.Circuit); fit.HasSRS && fit.Least <= c.full {
+		if fit := c.engine.Fit(cc.Circuit); fit.HasSRS && fit.Least <= c.full {
 			total = max(total, fit.Least)
 		}
 	}
 	before, said := c.reduced, c.deaths
 	mine := c.total.Load() == before
-	if mine && total != before && c.sched.Resize(total) == nil {
+	if mine && total != before && c.engine.Resize(total) == nil {
 		c.reduced = total
 	}
 	c.deaths = deaths

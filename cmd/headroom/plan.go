@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/headroom-go/headroom/admit"
-	"github.com/headroom-go/headroom/internal/sched"
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/sim"
 	"github.com/headroom-go/headroom/internal/sim/report"
 	"github.com/headroom-go/headroom/internal/size"
@@ -228,11 +228,11 @@ func (p budgetPlan) config() string {
 	out.line("# The machine needs room beyond this for the system and the rest of the daemon.")
 	const winning = "winning-32g"
 	filecoin := slices.ContainsFunc(p.in.Circuits, func(c sim.Circuit) bool { _, ok := defaults.Circuits[c.ID]; return ok })
-	if w := defaults.Circuits[winning]; filecoin && p.Chosen.Reserve == 0 && p.in.Reserve == sched.AutoReserve {
+	if w := defaults.Circuits[winning]; filecoin && p.Chosen.Reserve == 0 && p.in.Reserve == engine.AutoReserve {
 		out.line("# Add %s if the daemon also serves WinningPoSt.", size.Format(w.SRSSize+w.PCESize+w.WorkingSet))
 	}
 	out.line("total_budget = %q", size.Exact(p.Chosen.Budget))
-	if p.in.Mode != sched.Mode(defaults.PCE) || p.in.From.Mode == sim.Flag {
+	if p.in.Mode != engine.Mode(defaults.PCE) || p.in.From.Mode == sim.Flag {
 		out.line("pce = %q", p.in.Mode)
 	}
 	if p.in.Slots != defaults.SynthesisSlots || p.in.From.Slots == sim.Flag {

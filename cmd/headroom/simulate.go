@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/headroom-go/headroom/internal/sched"
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/sim"
 	"github.com/headroom-go/headroom/internal/sim/report"
 	"github.com/headroom-go/headroom/internal/size"
@@ -84,7 +84,7 @@ type simulationJSON struct {
 	Peak        int64                  `json:"peak_bytes"`
 	Slots       int                    `json:"slots"`
 	GPUs        int                    `json:"gpus"`
-	Mode        sched.Mode             `json:"pce"`
+	Mode        engine.Mode            `json:"pce"`
 	Contention  float64                `json:"contention"`
 	GPUBusy     float64                `json:"gpu_busy"`
 	SRSLoads    int                    `json:"srs_loads"`

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/headroom-go/headroom/admit"
-	"github.com/headroom-go/headroom/internal/sched"
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/sim"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/text"
@@ -46,7 +46,7 @@ func (f *simFlags) register(cmd *cobra.Command, budgetUsage string) {
 	flags.Func("pce", "when to use PCEs: `MODE` is auto, always or never (default auto)", func(s string) error {
 		var mode admit.PCEMode
 		err := mode.UnmarshalText([]byte(s))
-		f.Mode = sched.Mode(mode)
+		f.Mode = engine.Mode(mode)
 		return err
 	})
 	flags.BoolVar(&f.Warm, "warm", false, "start with the SRS and PCE loaded")

@@ -4,7 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/headroom-go/headroom/internal/sched"
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/size"
 )
 
@@ -25,7 +25,7 @@ type Use struct {
 // to coincide, and calls for a trial.
 type Estimate struct {
 	m       *Monitor
-	circuit *sched.Circuit
+	circuit *engine.Circuit
 	settled atomic.Bool
 	ended   atomic.Int64 // partitions that ended well
 
@@ -55,7 +55,7 @@ type Estimate struct {
 }
 
 // Watch starts measuring a circuit, from what was remembered if that was for the same working set.
-func (m *Monitor) Watch(c *sched.Circuit, remembered Use) *Estimate {
+func (m *Monitor) Watch(c *engine.Circuit, remembered Use) *Estimate {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	e := &Estimate{m: m, circuit: c, stretch: firstStretch, clearAt: -1, use: Use{WorkingSet: c.WorkingSet, Measured: c.WorkingSet}}
@@ -81,7 +81,7 @@ func (e *Estimate) Observe() {
 	}
 	e.m.mu.Lock()
 	defer e.m.mu.Unlock()
-	if now := e.m.Scheduler.Now(); now >= e.m.observeFrom {
+	if now := e.m.Engine.Now(); now >= e.m.observeFrom {
 		e.m.observeFrom = now + Fastest/4
 		e.m.sample(true)
 	}
@@ -135,7 +135,7 @@ func (e *Estimate) judge() {
 			e.found.giveUp() // caution delays it, and its trials do not get on
 		}
 	} else {
-		e.m.callTrial(e.m.Scheduler.Snapshot())
+		e.m.callTrial(e.m.Engine.Snapshot())
 	}
 }
 
@@ -183,9 +183,9 @@ func (e *Estimate) apply() {
 		extra = max(extra, ws)
 	}
 	if extra != e.extra || ws+e.measured() != e.use.Measured {
-		e.m.Scheduler.SetExtra(e.circuit, e.measured(), extra)
+		e.m.Engine.SetExtra(e.circuit, e.measured(), extra)
 		if extra < e.extra {
-			e.m.Scheduler.Relax(&e.circuit.Class) // or caution would last a round longer than it must
+			e.m.Engine.Relax(&e.circuit.Class) // or caution would last a round longer than it must
 		}
 		e.extra = extra
 	}

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/headroom-go/headroom/budget/host"
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
-	"github.com/headroom-go/headroom/internal/sched"
 	"github.com/headroom-go/headroom/internal/sim/vtime"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/sys/goheap"
@@ -27,7 +27,7 @@ const (
 type machine struct {
 	t     *testing.T
 	clock vtime.Clock
-	s     *sched.Scheduler
+	s     *engine.Engine
 	m     *Monitor
 
 	stopTick func()
@@ -49,7 +49,7 @@ type shape func(tenth int) (reached, ends time.Duration)
 func held(int) (_, _ time.Duration) { return 100 * time.Millisecond, time.Second }
 
 type kind struct {
-	*sched.Circuit
+	*engine.Circuit
 	*machine
 	estimate      *Estimate
 	real          int64
@@ -63,15 +63,15 @@ type kind struct {
 func newMachine(t *testing.T) *machine {
 	w := &machine{t: t, resident: idle, limit: 1000 * gib, learned: map[string]Use{}}
 	var err error
-	w.s, err = sched.New(sched.Settings{
-		Total: total, Reserve: sched.AutoReserve, Slots: 100, Mode: sched.Never, Runtime: &w.clock,
+	w.s, err = engine.New(engine.Settings{
+		Total: total, Reserve: engine.AutoReserve, Slots: 100, Mode: engine.Never, Runtime: &w.clock,
 		Collect: func(_, _ int64) { w.resident, w.garbage = w.resident-w.garbage, 0 },
 	})
 	if err != nil {
 		t.Fatal(err)
 	}
 	w.m, err = New(Config{
-		Scheduler: w.s, Margin: margin, Learned: func(id string, use Use) { w.learned[id] = use },
+		Engine: w.s, Margin: margin, Learned: func(id string, use Use) { w.learned[id] = use },
 		Probes: Probes{
 			Resident: func() (int64, error) { return w.resident, nil },
 			Heap:     func() goheap.Sizes { return goheap.Sizes{Heap: w.garbage + w.free, Free: w.free, Stacks: w.stacks} },
@@ -133,8 +133,8 @@ func (w *machine) circuit(id string, factor float64, p ledger.Priority, remember
 
 func (w *machine) sized(id string, workingSet int64, factor float64, p ledger.Priority, remembered Use) *kind {
 	k := &kind{machine: w, real: int64(factor * float64(workingSet)), shape: held}
-	k.Circuit = w.s.Add(sched.Spec{ID: id, WorkingSet: workingSet, Priority: p}, k, nil)
-	w.s.SetFiles(k.Circuit, sched.Files{SRSBytes: srs, HasSRS: true})
+	k.Circuit = w.s.Add(engine.Spec{ID: id, WorkingSet: workingSet, Priority: p}, k, nil)
+	w.s.SetFiles(k.Circuit, engine.Files{SRSBytes: srs, HasSRS: true})
 	k.estimate = w.m.Watch(k.Circuit, remembered)
 	return k
 }

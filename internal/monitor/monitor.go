@@ -17,8 +17,8 @@ import (
 	"time"
 
 	"github.com/headroom-go/headroom/budget/host"
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
-	"github.com/headroom-go/headroom/internal/sched"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/sys/goheap"
 	"github.com/headroom-go/headroom/internal/sys/highwater"
@@ -48,8 +48,8 @@ type Probes struct {
 // Config is what a monitor works with.
 type Config struct {
 	Probes
-	Scheduler *sched.Scheduler
-	Margin    int64 // to leave free on the host
+	Engine *engine.Engine
+	Margin int64 // to leave free on the host
 	// Learned is called, under the monitor's lock, when what is known of a circuit changes.
 	Learned func(id string, use Use)
 }
@@ -109,7 +109,7 @@ func (m *Monitor) Tick() (next time.Duration, idle bool) {
 	}
 	if s.Partitions == 0 && s.Waiting == 0 && !s.InFlux {
 		if s.Dirty > 0 {
-			m.Scheduler.Collect() // until it is gone, garbage cannot be told from growth
+			m.Engine.Collect() // until it is gone, garbage cannot be told from growth
 			return busyInterval, false
 		}
 		return idleInterval, true
@@ -119,7 +119,7 @@ func (m *Monitor) Tick() (next time.Duration, idle bool) {
 		if m.unmeasured(h) {
 			next = min(next, max((s.at-h.Admitted)/4, Fastest))
 			if s.garbage > noise(h.Bytes) {
-				m.Scheduler.Collect() // it would hide what the partition uses
+				m.Engine.Collect() // it would hide what the partition uses
 			}
 		}
 	}
@@ -128,7 +128,7 @@ func (m *Monitor) Tick() (next time.Duration, idle bool) {
 
 // readHost holds no lock while it reads, since that can be slow and a release may be waiting for it.
 func (m *Monitor) readHost() {
-	now := m.Scheduler.Now()
+	now := m.Engine.Now()
 	if now-m.reachAt < hostInterval {
 		return
 	}
@@ -174,5 +174,5 @@ func (m *Monitor) squeeze(s *sample, resident int64) {
 		lone = m.reach - resident + min(s.grown, s.Used+s.garbage)
 		ceiling = min(ceiling, lone-m.Margin)
 	}
-	m.Scheduler.Squeeze(ceiling, lone)
+	m.Engine.Squeeze(ceiling, lone)
 }

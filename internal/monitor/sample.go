@@ -20,7 +20,7 @@ type sample struct {
 
 // sample reads the process and acts on it. If ending, a partition is about to give memory back.
 func (m *Monitor) sample(ending bool) (sample, bool) {
-	s := sample{Snapshot: m.Scheduler.Snapshot(), at: m.Scheduler.Now()}
+	s := sample{Snapshot: m.Engine.Snapshot(), at: m.Engine.Now()}
 	resident, err := m.Resident()
 	if m.trial != nil && (err != nil || s.at >= m.trial.deadline) {
 		m.failTrial()
@@ -30,7 +30,7 @@ func (m *Monitor) sample(ending bool) (sample, bool) {
 	}
 	goNow := m.Heap()
 	s.unseen = m.unseen(&s, resident, ending)
-	after := m.Scheduler.Stats()
+	after := m.Engine.Stats()
 	m.base, m.baseGo.Heap = min(m.base, resident), min(m.baseGo.Heap, goNow.Heap)
 	s.grown, s.garbage = resident-m.base, min(s.Dirty, goNow.Heap-m.baseGo.Heap)
 	s.stacks, s.free = max(goNow.Stacks-m.baseGo.Stacks, 0), goNow.Free

@@ -68,9 +68,9 @@ func (m *Monitor) callTrial(s ledger.Snapshot) {
 // may be far longer, or be waiting for those held back, as when a GPU takes them in batches.
 func (m *Monitor) ration(n int) {
 	t := m.trial
-	t.started, t.since = n > 0, m.Scheduler.Now()
+	t.started, t.since = n > 0, m.Engine.Now()
 	t.deadline = t.since + 4*t.e.life + busyInterval
-	m.Scheduler.Ration(n, t.deadline)
+	m.Engine.Ration(n, t.deadline)
 }
 
 // Trying reports whether a trial is under way. It goes on sooner if Tick follows each release.
@@ -89,7 +89,7 @@ func (m *Monitor) conduct(s *sample, now tally) {
 		e.found.samples++
 	case s.Partitions > 0 || s.InFlux: // others have yet to end, or it waits for a load
 	case s.Dirty > 0:
-		m.Scheduler.Collect()
+		m.Engine.Collect()
 	case t.started && e.ended.Load() == t.ended:
 		if s.NextUp == nil || s.Blocked == ledger.Rationed {
 			m.endTrial() // the partition failed, or its job has gone
@@ -145,5 +145,5 @@ func (m *Monitor) endTrial() {
 	m.trial.e.found.calls++
 	m.trial = nil
 	m.trying.Store(false)
-	m.Scheduler.Ration(0, 0)
+	m.Engine.Ration(0, 0)
 }

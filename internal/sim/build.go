@@ -7,8 +7,8 @@ import (
 
 	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/budget/host"
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
-	"github.com/headroom-go/headroom/internal/sched"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/trace"
 )
@@ -21,7 +21,7 @@ const DefaultBudget = 256 * size.GiB
 type Flags struct {
 	Budget      int64
 	Slots, GPUs int
-	Mode        sched.Mode
+	Mode        engine.Mode
 	Warm        bool // caches start loaded
 	Extract     bool // no PCE file exists yet
 	Sweep       bool // the scenario is for Plan, and needs no budget
@@ -93,7 +93,7 @@ func (b *builder) settle(recordedGPUs int) error {
 	cfg, def, rec, from := b.cfg, admit.DefaultConfig(), b.trace.Settings, &b.From
 	b.Slots, from.Slots = choose(ifSet(b.flags.Slots), key(cfg, cfg.SynthesisSlots, def.SynthesisSlots, "pipeline", "max_parallel_synthesis"), ifSet(rec.Slots))
 	b.GPUs, from.GPUs = choose(ifSet(b.flags.GPUs), choice[int]{max(cfg.GPUs, 1), cfg.GPUs > 0}, ifSet(recordedGPUs))
-	b.Mode, from.Mode = choose(ifSet(b.flags.Mode), key(cfg, sched.Mode(cfg.PCE), sched.Mode(def.PCE), "memory", "pce"), ifSet(sched.Mode(rec.PCEMode)))
+	b.Mode, from.Mode = choose(ifSet(b.flags.Mode), key(cfg, engine.Mode(cfg.PCE), engine.Mode(def.PCE), "memory", "pce"), ifSet(engine.Mode(rec.PCEMode)))
 	b.Reserve = noFlag(key(cfg, cfg.UrgentReserve, def.UrgentReserve, "memory", "urgent_reserve"), ifKnown(rec.Reserve))
 	b.MinIdle = noFlag(key(cfg, cfg.EvictionMinIdle, def.EvictionMinIdle, "memory", "eviction_min_idle"), ifKnown(rec.MinIdle))
 	b.MaxBypass = noFlag(key(cfg, cfg.MaxBypass, def.MaxBypass, "memory", "max_bypass"), ifKnown(rec.MaxBypass))

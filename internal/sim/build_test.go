@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/headroom-go/headroom/budget/host"
-	"github.com/headroom-go/headroom/internal/sched"
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/trace"
 )
 
@@ -21,7 +21,7 @@ func TestAFlagBeatsTheConfigWhichBeatsTheTrace(t *testing.T) {
 	const toml = "[Memory]\nPCE = \"auto\"\n[pipeline]\nmax_parallel_synthesis = 5\n[circuits.c]\nsrs_file = \"x\"\nworking_set = \"1MiB\"\n"
 	s := build(t, tiny+jobLine("C", 0), config(t, toml), Flags{Slots: 7})
 	want := Origins{Budget: Recorded, Slots: Flag, GPUs: Default, Mode: Config, Contention: Default}
-	if s.From != want || s.Budget != 1000 || s.Slots != 7 || s.GPUs != 1 || s.Mode != sched.Auto {
+	if s.From != want || s.Budget != 1000 || s.Slots != 7 || s.GPUs != 1 || s.Mode != engine.Auto {
 		t.Errorf("got %+v", s)
 	}
 	if c := s.Circuits[0]; c.WorkingSet != 1<<20 || c.SRSBytes != 100 || c.Partitions != 2 {
@@ -32,7 +32,7 @@ func TestAFlagBeatsTheConfigWhichBeatsTheTrace(t *testing.T) {
 func TestAConfigWhoseKeysAreUnknownGivesWhatIsNotDefault(t *testing.T) {
 	cfg := config(t, "[pipeline]\nmax_parallel_synthesis = 5")
 	cfg.keys = nil
-	if s := build(t, tiny+jobLine("c", 0), cfg, Flags{}); s.Slots != 5 || s.Mode != sched.Never || s.Budget != 1000 {
+	if s := build(t, tiny+jobLine("c", 0), cfg, Flags{}); s.Slots != 5 || s.Mode != engine.Never || s.Budget != 1000 {
 		t.Errorf("got %+v", s)
 	}
 }
@@ -64,7 +64,7 @@ working_set = "1GiB"
 priority = "critical"
 `, dir)), Flags{Budget: 20 * gib})
 	c := s.Circuits[0]
-	if r := runOf(t, s); c.SRSBytes != 1234 || c.PCE != sched.Nowhere || r.Reserve != gib+1234 {
+	if r := runOf(t, s); c.SRSBytes != 1234 || c.PCE != engine.Nowhere || r.Reserve != gib+1234 {
 		t.Errorf("got %+v and a reserve of %d", c, r.Reserve)
 	}
 	wantSeconds(t, "synthesis", c.Typical.Synthesis, 29/2.0)
@@ -176,7 +176,7 @@ func TestContentionIsNotFittedToNoise(t *testing.T) {
 			spans = append(spans, span{from, from + 400 - length})
 		}
 	}
-	if got, ok := fitContention(spans, make([]int, len(spans)), sched.Contention); ok || got != sched.Contention {
+	if got, ok := fitContention(spans, make([]int, len(spans)), engine.Contention); ok || got != engine.Contention {
 		t.Errorf("got %v", got)
 	}
 }

@@ -10,8 +10,8 @@ import (
 
 	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/budget"
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
-	"github.com/headroom-go/headroom/internal/sched"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/text"
 	"github.com/headroom-go/headroom/internal/trace"
@@ -74,9 +74,9 @@ func (b *builder) circuit(name string) (int, error) {
 		return 0, fmt.Errorf("circuit %q: its working set must be at least 1 byte, and no size more than %s", c.ID, size.Format(largest))
 	}
 
-	c.HasSRS, c.Warm, c.Speedup = true, b.flags.Warm, sched.Speedup
-	if b.flags.Extract && c.PCE == sched.File {
-		c.PCE = sched.Extractor
+	c.HasSRS, c.Warm, c.Speedup = true, b.flags.Warm, engine.Speedup
+	if b.flags.Extract && c.PCE == engine.File {
+		c.PCE = engine.Extractor
 	}
 	c.Extraction = scale(porepExtraction, c.PCEBytes, porepPCE)
 	c.Typical, c.TimesFrom = builtinWork[folded], Default
@@ -99,11 +99,11 @@ func unknownCircuit(name string, known []string) error {
 func (b *builder) configuredCircuit(id string) Circuit {
 	spec := b.cfg.Circuits[id]
 	c := Circuit{
-		Spec: sched.Spec{
+		Spec: engine.Spec{
 			ID: id, WorkingSet: spec.WorkingSet, EarlyRelease: spec.EarlyRelease,
 			ExtractionSet: spec.ExtractionSet, Priority: ledger.Priority(spec.Priority),
 		},
-		Files:      sched.Files{SRSBytes: spec.SRSSize, PCEBytes: spec.PCESize},
+		Files:      engine.Files{SRSBytes: spec.SRSSize, PCEBytes: spec.PCESize},
 		Partitions: spec.Partitions,
 	}
 	if n, ok := b.fileSize(spec.SRSFile); ok {
@@ -115,7 +115,7 @@ func (b *builder) configuredCircuit(id string) Circuit {
 		c.PCEBytes = n
 	}
 	if spec.PCEFile != "" && c.PCEBytes > 0 {
-		c.PCE = sched.File
+		c.PCE = engine.File
 	} else if spec.PCEFile != "" {
 		b.warn("circuit %q has no PCE file here and no pce_size, so it runs without a PCE", id)
 	}
@@ -159,18 +159,18 @@ func override[T any](v *T, c choice[T]) {
 
 func (b *builder) recordedCircuit(rec trace.Circuit) Circuit {
 	c := Circuit{
-		Spec: sched.Spec{
+		Spec: engine.Spec{
 			ID: rec.ID, WorkingSet: rec.WorkingSet, EarlyRelease: rec.EarlyRelease,
 			ExtractionSet: rec.ExtractionSet, Priority: ledger.Priority(rec.Priority),
 		},
-		Files:      sched.Files{SRSBytes: rec.SRSBytes, PCEBytes: rec.PCEBytes},
+		Files:      engine.Files{SRSBytes: rec.SRSBytes, PCEBytes: rec.PCEBytes},
 		Partitions: rec.Partitions,
 	}
 	switch {
 	case rec.PCEFile, b.trace.Source == trace.JobLines && !rec.Extractor && c.PCEBytes > 0:
-		c.PCE = sched.File
+		c.PCE = engine.File
 	case rec.Extractor:
-		c.PCE = sched.Extractor
+		c.PCE = engine.Extractor
 	}
 	return c
 }

@@ -3,8 +3,8 @@ package sim
 import (
 	"time"
 
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
-	"github.com/headroom-go/headroom/internal/sched"
 	"github.com/headroom-go/headroom/internal/size"
 )
 
@@ -15,7 +15,7 @@ const loadRate = 3 * size.GiB
 type circuit struct {
 	*Circuit
 	index    int
-	served   *sched.Circuit
+	served   *engine.Circuit
 	srs, pce file
 }
 
@@ -43,7 +43,7 @@ type disk struct {
 
 func (m *machine) addCircuit(i int) {
 	c := &circuit{Circuit: &m.s.Circuits[i], index: i}
-	c.served = m.sched.Add(c.Spec, &c.srs, &c.pce)
+	c.served = m.engine.Add(c.Spec, &c.srs, &c.pce)
 	c.srs = file{m: m, c: c, entry: &c.served.SRS, bytes: c.SRSBytes, measured: c.SRSLoads, count: &m.SRSLoads}
 	c.pce = file{m: m, c: c, entry: &c.served.PCE, bytes: c.PCEBytes, measured: c.PCELoads, count: &m.PCELoads}
 	m.circuits = append(m.circuits, c)
@@ -52,17 +52,17 @@ func (m *machine) addCircuit(i int) {
 
 func (m *machine) setFiles(c *circuit) {
 	files := c.Files
-	if files.PCE == sched.Extractor && (m.extracted[c.index] || c.Warm) {
-		files.PCE = sched.File
+	if files.PCE == engine.Extractor && (m.extracted[c.index] || c.Warm) {
+		files.PCE = engine.File
 	}
-	m.sched.SetFiles(c.served, files)
+	m.engine.SetFiles(c.served, files)
 }
 
 // warm loads in no time what the warm circuits would use, as far as that evicts nothing.
 func (m *machine) warm() {
 	for _, critical := range [...]bool{true, false} {
 		for _, c := range m.circuits {
-			if c.Warm && (c.Priority == ledger.Critical) == critical && c.srs.preload() && m.sched.Fit(c.served).UsesPCE {
+			if c.Warm && (c.Priority == ledger.Critical) == critical && c.srs.preload() && m.engine.Fit(c.served).UsesPCE {
 				c.pce.preload()
 			}
 		}
@@ -70,7 +70,7 @@ func (m *machine) warm() {
 }
 
 func (f *file) preload() bool {
-	l := f.m.sched
+	l := f.m.engine
 	room, ok := l.TryAcquire(f.bytes)
 	room.Release()
 	w := &ledger.Waiter{Need: f.entry}
@@ -91,15 +91,15 @@ func (f *file) Load(how ledger.Load) {
 	switch {
 	case f.instant:
 		f.instant = false
-		m.sched.Loaded(f.entry)
+		m.engine.Loaded(f.entry)
 		return
 	case how.Build:
 		m.Extractions++
 		m.clock.At(m.clock.Now()+f.c.Extraction, func() {
 			m.extracted[f.c.index] = true
 			m.setFiles(f.c)
-			m.sched.Refit(f.entry, f.bytes) // it only shrinks
-			m.sched.Loaded(f.entry)
+			m.engine.Refit(f.entry, f.bytes) // it only shrinks
+			m.engine.Loaded(f.entry)
 		})
 		return
 	}
@@ -137,7 +137,7 @@ func (f *file) read(then func()) {
 		if f.evicted {
 			f.m.disk.reloading--
 		}
-		f.m.sched.Loaded(f.entry)
+		f.m.engine.Loaded(f.entry)
 		then()
 	}}, alone)
 }

@@ -34,7 +34,7 @@ func (m *machine) submit(index int) {
 	} else {
 		j.collect = j.take
 		j.waiter = ledger.Waiter{Label: j.ID, Priority: j.Priority, Class: &c.served.Class, Count: j.Partitions, Notify: j.wake}
-		j.err = m.sched.Submit(&j.waiter)
+		j.err = m.engine.Submit(&j.waiter)
 	}
 	j.endIfDone()
 }
@@ -49,7 +49,7 @@ func (j *job) wake() {
 func (j *job) take() {
 	j.woken = false
 	for {
-		g, ok, err := j.m.sched.Take(&j.waiter)
+		g, ok, err := j.m.engine.Take(&j.waiter)
 		if !ok {
 			j.err = err
 			j.endIfDone()

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/headroom-go/headroom/internal/sched"
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/text"
 	"github.com/headroom-go/headroom/internal/trace"
 )
@@ -21,7 +21,7 @@ type sample struct {
 // measure replaces the built-in times by the trace's, and returns how many GPUs that shows, or 0.
 func (b *builder) measure() (gpus int) {
 	samples, syntheses, waits, proofs := b.samples()
-	b.Contention, b.From.Contention = sched.Contention, Default
+	b.Contention, b.From.Contention = engine.Contention, Default
 	// cuzk runs on the kind of machine that the default was fitted to. Any program may link admit.
 	if b.trace.Source != trace.DaemonLog {
 		b.fit(samples, syntheses)
@@ -110,7 +110,7 @@ func (b *builder) fit(samples []sample, syntheses []span) {
 	for i, s := range samples {
 		busy += s.busy * float64(syntheses[i].to-syntheses[i].from)
 	}
-	if c := contentionOfUse(syntheses, busy); c > 2*sched.Contention {
+	if c := contentionOfUse(syntheses, busy); c > 2*engine.Contention {
 		b.Contention, b.From.Contention = c, Recorded
 	}
 	if c, ok := fitContention(syntheses, groups, b.Contention); ok {
@@ -226,10 +226,10 @@ func (b *builder) measureLoads() {
 	for i := range b.Circuits {
 		switch c := &b.Circuits[i]; {
 		case failed[i] && !worked[i]:
-			c.PCE = sched.Nowhere
+			c.PCE = engine.Nowhere
 			b.warn("the PCE of %q never loaded when recorded, so it is replayed without one", c.ID)
-		case worked[i] && c.PCE == sched.Nowhere:
-			c.PCE = sched.File // it appeared while the daemon ran
+		case worked[i] && c.PCE == engine.Nowhere:
+			c.PCE = engine.File // it appeared while the daemon ran
 		}
 	}
 }

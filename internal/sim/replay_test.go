@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/headroom-go/headroom/admit"
-	"github.com/headroom-go/headroom/internal/sched"
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/sim/report"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/trace"
@@ -149,7 +149,7 @@ func TestARecordingPredictsARunAtAnotherBudget(t *testing.T) {
 
 func TestBusyCPUsGiveTheContentionOfARunAtOneConcurrency(t *testing.T) {
 	// Two at a time, a second each: with a contention of 0.6 they take 2 × 0.6 / 1.6 of the machine.
-	for busyMS, want := range map[int]float64{0: sched.Contention, 20: sched.Contention, 750: 0.6, 1000: 1} {
+	for busyMS, want := range map[int]float64{0: engine.Contention, 20: engine.Contention, 750: 0.6, 1000: 1} {
 		var lines string
 		for seq := range 20 {
 			at := seq / 2 * 1000
@@ -195,7 +195,7 @@ func TestADaemonLogGivesItsJobsAndIsNotFittedTo(t *testing.T) {
 		log, err := os.ReadFile(path)
 		check(t, err)
 		s := build(t, string(log), nil, Flags{})
-		if r := runOf(t, s); r.Completed != 3 || r.Partitions != 21 || s.Contention != sched.Contention || s.Circuits[0].TimesFrom != Recorded {
+		if r := runOf(t, s); r.Completed != 3 || r.Partitions != 21 || s.Contention != engine.Contention || s.Circuits[0].TimesFrom != Recorded {
 			t.Errorf("%s: %+v", path, r)
 		}
 	}

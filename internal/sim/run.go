@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/headroom-go/headroom/internal/sched"
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/sim/report"
 	"github.com/headroom-go/headroom/internal/sim/vtime"
 	"github.com/headroom-go/headroom/internal/trace"
@@ -78,7 +78,7 @@ type run struct {
 type machine struct {
 	*run
 	clock    vtime.Clock
-	sched    *sched.Scheduler
+	engine   *engine.Engine
 	circuits []*circuit
 	cpu      *share
 	disk     disk
@@ -100,7 +100,7 @@ func (m *machine) live(begins time.Duration, resizes []trace.Resize) error {
 	var failed error
 	for _, resize := range resizes {
 		m.clock.At(resize.At+m.late, func() {
-			if err := m.sched.Resize(resize.Budget); err != nil {
+			if err := m.engine.Resize(resize.Budget); err != nil {
 				failed = fmt.Errorf("the resize at %v: %w", resize.At, err)
 			}
 		})
@@ -121,7 +121,7 @@ func (m *machine) live(begins time.Duration, resizes []trace.Resize) error {
 		m.clock.Step()
 	}
 	m.observe(0)
-	m.Peak = max(m.Peak, m.sched.Stats().Peak)
+	m.Peak = max(m.Peak, m.engine.Stats().Peak)
 	return nil
 }
 
@@ -129,7 +129,7 @@ func (m *machine) boot() (err error) {
 	s := m.s
 	m.cpu, m.disk.share = newShare(&m.clock, s.Contention), newShare(&m.clock, 1)
 	m.gpuQueue.before = (*partition).before
-	m.sched, err = sched.New(sched.Settings{
+	m.engine, err = engine.New(engine.Settings{
 		Total: s.Budget, Reserve: s.Reserve, Mode: s.Mode, Slots: s.Slots, MaxJobs: s.MaxJobs,
 		MinIdle: s.MinIdle, MaxBypass: s.MaxBypass, Runtime: &m.clock,
 	})
@@ -140,9 +140,9 @@ func (m *machine) boot() (err error) {
 		m.addCircuit(i)
 	}
 	if m.next == 0 {
-		m.Reserve = m.sched.Stats().Reserve
+		m.Reserve = m.engine.Stats().Reserve
 		for i, c := range m.circuits {
-			m.Circuits[i].Fit = m.sched.Fit(c.served)
+			m.Circuits[i].Fit = m.engine.Fit(c.served)
 		}
 		m.warm()
 	}
@@ -162,7 +162,7 @@ func (m *machine) arrive() {
 
 // observe notes the state that holds for the next d.
 func (m *machine) observe(d time.Duration) {
-	stats := m.sched.Stats()
+	stats := m.engine.Stats()
 	if m.underWay {
 		busy := float64(float64(d) * float64(m.gpusBusy) / float64(m.s.GPUs))
 		m.spent[GPU] += busy

@@ -10,19 +10,19 @@ package sim
 import (
 	"time"
 
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
-	"github.com/headroom-go/headroom/internal/sched"
 	"github.com/headroom-go/headroom/internal/trace"
 )
 
 // A Scenario is a machine and a workload, with nothing left to decide. Run does not change it.
 type Scenario struct {
-	Budget, Reserve    int64 // Reserve may be sched.AutoReserve
+	Budget, Reserve    int64 // Reserve may be engine.AutoReserve
 	Slots, GPUs        int
 	Loads, MaxJobs     int // files that may load at once, and jobs that may queue
-	Mode               sched.Mode
+	Mode               engine.Mode
 	MinIdle, MaxBypass time.Duration
-	Contention         float64 // as sched.Contention, for this machine
+	Contention         float64 // as engine.Contention, for this machine
 
 	Circuits []Circuit // those with jobs come first, in order of first use
 	Jobs     []Job     // in order of arrival
@@ -51,8 +51,8 @@ type Origins struct{ Budget, Slots, GPUs, Mode, Contention Origin }
 
 // A Circuit is a kind of proof and how long its steps take.
 type Circuit struct {
-	sched.Spec
-	sched.Files
+	engine.Spec
+	engine.Files
 	Partitions int
 	Warm       bool // its SRS and PCE start loaded, as far as there is room
 
@@ -123,10 +123,10 @@ func (r *Result) PerProof() time.Duration {
 // A CircuitResult is what happened to one circuit's jobs.
 type CircuitResult struct {
 	Jobs, Rejected int
-	Refusal        error     // why the first rejected job was
-	Fit            sched.Fit // at the start
-	Wait           Durations // from arrival until the first partition is admitted
-	Latency        Durations // from arrival until the job is complete
+	Refusal        error      // why the first rejected job was
+	Fit            engine.Fit // at the start
+	Wait           Durations  // from arrival until the first partition is admitted
+	Latency        Durations  // from arrival until the job is complete
 }
 
 // Durations sums up a series.

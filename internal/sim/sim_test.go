@@ -14,8 +14,8 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
-	"github.com/headroom-go/headroom/internal/sched"
 	"github.com/headroom-go/headroom/internal/sim/report"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/trace"
@@ -113,7 +113,7 @@ func TestPublishedTimesAreMetWithin5Percent(t *testing.T) {
 		{20, 16, []float64{38.4}},
 		{1, 20, []float64{69.3}},
 	} {
-		r := simulate(t, batch(row.proofs, porep), Flags{Budget: size.TiB, Slots: row.slots, Warm: true, Mode: sched.Always})
+		r := simulate(t, batch(row.proofs, porep), Flags{Budget: size.TiB, Slots: row.slots, Warm: true, Mode: engine.Always})
 		for _, want := range row.published {
 			if got := r.PerProof().Seconds(); math.Abs(got/want-1) > 0.05 {
 				t.Errorf("%d proofs in %d slots take %.1f s each; %v was published", row.proofs, row.slots, got, want)
@@ -125,10 +125,10 @@ func TestPublishedTimesAreMetWithin5Percent(t *testing.T) {
 func TestAutoPCEIsNeverMuchSlowerThanTheBetterChoice(t *testing.T) {
 	for _, circuit := range []string{porep, snap} {
 		for budget := int64(60); budget <= 260; budget++ {
-			seconds := func(mode sched.Mode) float64 {
+			seconds := func(mode engine.Mode) float64 {
 				return simulate(t, batch(20, circuit), Flags{Budget: budget * gib, Mode: mode}).Makespan.Seconds()
 			}
-			if auto, best := seconds(sched.Auto), min(seconds(sched.Always), seconds(sched.Never)); auto > 1.03*best {
+			if auto, best := seconds(engine.Auto), min(seconds(engine.Always), seconds(engine.Never)); auto > 1.03*best {
 				t.Errorf("%s in %d GiB: %.0f s, against %.0f s", circuit, budget, auto, best)
 			}
 		}
@@ -176,7 +176,7 @@ func TestUrgentProofsAreOnTimeOnAFullMachine(t *testing.T) {
 }
 
 func TestTimesFollowFromTheModel(t *testing.T) {
-	const loads, together = (57 + 26) / 3.0, 29 * (1 + 9*sched.Contention)
+	const loads, together = (57 + 26) / 3.0, 29 * (1 + 9*engine.Contention)
 	for name, c := range map[string]struct {
 		lines string
 		flags Flags
@@ -184,12 +184,12 @@ func TestTimesFollowFromTheModel(t *testing.T) {
 	}{
 		"loads share the disk":         {batch(1, wpost), Flags{}, loads + 28 + 3.5},
 		"a warm start loads nothing":   {batch(1, wpost), Flags{Warm: true}, 28 + 3.5},
-		"no PCE is slower":             {batch(1, wpost), Flags{Warm: true, Mode: sched.Never}, 28*1.42 + 3.5},
+		"no PCE is slower":             {batch(1, wpost), Flags{Warm: true, Mode: engine.Never}, 28*1.42 + 3.5},
 		"no one waits for extraction":  {batch(1, wpost), Flags{Extract: true}, 57/3.0 + 28*1.42 + 3.5},
 		"syntheses slow each other":    {batch(1, porep), Flags{Warm: true}, together + 10*3.6},
 		"GPUs work side by side":       {batch(1, porep), Flags{Warm: true, GPUs: 5}, together + 2*3.6},
 		"the slot ends with synthesis": {batch(1, porep), Flags{Warm: true, Slots: 1}, 10*29 + 3.6},
-		"the GPU frees the early part": {batch(1, porep), Flags{Warm: true, Budget: 85 * gib, Mode: sched.Always}, 10*29 + 3.6},
+		"the GPU frees the early part": {batch(1, porep), Flags{Warm: true, Budget: 85 * gib, Mode: engine.Always}, 10*29 + 3.6},
 		"time counts from an arrival":  {jobLine(wpost, 500), Flags{Warm: true}, 28 + 3.5},
 	} {
 		wantSeconds(t, name+": the makespan", simulate(t, c.lines, c.flags).Makespan, c.want)
@@ -197,7 +197,7 @@ func TestTimesFollowFromTheModel(t *testing.T) {
 }
 
 func TestLoadsWaitTheirTurnUnlessTheyAreCritical(t *testing.T) {
-	s := build(t, batch(1, wpost, snap, winning), config(t, "[srs]\nmax_concurrent_loads = 1"), Flags{Budget: size.TiB, Mode: sched.Never})
+	s := build(t, batch(1, wpost, snap, winning), config(t, "[srs]\nmax_concurrent_loads = 1"), Flags{Budget: size.TiB, Mode: engine.Never})
 	var page report.Run
 	_, err := Run(s, Watch{Page: &page})
 	check(t, err)
@@ -269,7 +269,7 @@ func TestAnyWorkloadDrainsWithinItsBudgetAndAlwaysAlike(t *testing.T) {
 		flags := Flags{
 			Budget: rapid.Int64Range(1, 400).Draw(t, "GiB") * gib,
 			Slots:  rapid.IntRange(1, 20).Draw(t, "slots"), GPUs: rapid.IntRange(1, 3).Draw(t, "GPUs"),
-			Mode: rapid.SampledFrom([]sched.Mode{sched.Auto, sched.Always, sched.Never}).Draw(t, "mode"),
+			Mode: rapid.SampledFrom([]engine.Mode{engine.Auto, engine.Always, engine.Never}).Draw(t, "mode"),
 			Warm: rapid.Bool().Draw(t, "warm"),
 		}
 		flags.Extract = !flags.Warm && rapid.Bool().Draw(t, "extract")

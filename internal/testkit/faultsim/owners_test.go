@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
-	"github.com/headroom-go/headroom/internal/sched"
 )
 
 // A value is an SRS or a PCE as it really is, whatever the ledger believes.
@@ -25,7 +25,7 @@ func (v *value) Load(how ledger.Load) {
 	w := v.w
 	require(w.inTask, "3: owners are called only from background work")
 	require(!v.loading && !v.ready, "6: a value is loaded once")
-	require(v == v.c.srs || w.settings.Mode != sched.Never, "7: a PCE that is turned off is not loaded")
+	require(v == v.c.srs || w.settings.Mode != engine.Never, "7: a PCE that is turned off is not loaded")
 	require(slices.ContainsFunc(w.jobs, func(j *job) bool { return j.c == v.c }), "6: a value is loaded only for a job")
 	v.loading, v.building = true, how.Build
 	if !how.Build {
@@ -39,7 +39,7 @@ func (v *value) Load(how ledger.Load) {
 			v.end(errPCE)
 			return
 		}
-		v.c.files.PCE = sched.File
+		v.c.files.PCE = engine.File
 		v.read()
 	})
 }
@@ -77,7 +77,7 @@ func (v *value) read() {
 
 func (v *value) end(err error) {
 	if v == v.c.pce && err != nil && err != ledger.ErrOutgrown { //nolint:errorlint // it is never wrapped here
-		v.c.files.PCE = sched.Nowhere
+		v.c.files.PCE = engine.Nowhere
 		v.w.l.SetFiles(v.c.Circuit, v.c.files)
 		v.w.check()
 	}

@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
-	"github.com/headroom-go/headroom/internal/sched"
 )
 
 // The checks read the ledger only through Snapshot, and work out what is right from the world's own
@@ -171,7 +171,7 @@ func (w *world) checkAdmissions(s *ledger.Snapshot, admitted []*job) {
 		}
 	}
 	for _, c := range w.circuits {
-		if least := c.WorkingSet + c.files.SRSBytes; c.Priority == ledger.Critical && w.settings.Reserve == sched.AutoReserve {
+		if least := c.WorkingSet + c.files.SRSBytes; c.Priority == ledger.Critical && w.settings.Reserve == engine.AutoReserve {
 			require(s.Reserve >= least || s.Reserve+least > w.total, "4: the reserve covers a critical circuit")
 		}
 	}
@@ -214,9 +214,9 @@ func (w *world) worstShortfall(s *ledger.Snapshot) (worst int64, top ledger.Prio
 			if !resident(s.Entries[i]) {
 				short += c.files.SRSBytes
 			}
-			if !resident(s.Entries[i+1]) && c.files.PCE != sched.Nowhere {
+			if !resident(s.Entries[i+1]) && c.files.PCE != engine.Nowhere {
 				short += c.files.PCEBytes
-				if c.files.PCE == sched.Extractor {
+				if c.files.PCE == engine.Extractor {
 					short += c.ExtractionSet
 				}
 			}

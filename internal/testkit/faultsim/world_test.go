@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
-	"github.com/headroom-go/headroom/internal/sched"
 	"github.com/headroom-go/headroom/internal/sim/vtime"
 )
 
@@ -30,8 +30,8 @@ type world struct {
 	rng      *rand.Rand
 	seen     map[string]int
 	logf     func(string, ...any)
-	settings sched.Settings
-	l        *sched.Scheduler
+	settings engine.Settings
+	l        *engine.Engine
 
 	faultRate            int // one chance in this many, or none if 0
 	total, ceiling, lone int64
@@ -52,8 +52,8 @@ type world struct {
 }
 
 type circuit struct {
-	*sched.Circuit
-	files            sched.Files
+	*engine.Circuit
+	files            engine.Files
 	srs, pce         *value
 	extra, mostExtra int64
 }
@@ -79,9 +79,9 @@ type grant struct {
 func newWorld(seed uint64, seen map[string]int, logf func(string, ...any)) *world {
 	w := &world{rng: rand.New(rand.NewPCG(seed, 0)), seen: seen, logf: logf, ceiling: math.MaxInt64, lone: math.MaxInt64, lastMiss: -time.Hour}
 	w.faultRate, w.total = pick(w, 3, 10, 50), w.between(40, 250)
-	w.settings = sched.Settings{
-		Total: w.total, Reserve: pick(w, sched.AutoReserve, sched.AutoReserve, 0, w.between(1, 20)),
-		Mode: pick(w, sched.Auto, sched.Always, sched.Never), Slots: 1 + w.rng.IntN(8),
+	w.settings = engine.Settings{
+		Total: w.total, Reserve: pick(w, engine.AutoReserve, engine.AutoReserve, 0, w.between(1, 20)),
+		Mode: pick(w, engine.Auto, engine.Always, engine.Never), Slots: 1 + w.rng.IntN(8),
 		MinIdle: pick(w, 0, 20*time.Second, 5*time.Minute), MaxBypass: pick(w, 0, 30*time.Second, 10*time.Minute),
 		Runtime: w,
 	}
@@ -132,7 +132,7 @@ func (w *world) Go(f func()) {
 
 func (w *world) run() {
 	var err error
-	w.l, err = sched.New(w.settings)
+	w.l, err = engine.New(w.settings)
 	require(err == nil, "a scheduler is made")
 	for i := range 1 + w.rng.IntN(4) {
 		w.addCircuit("c" + strconv.Itoa(i))
@@ -176,12 +176,12 @@ func (w *world) drain() {
 }
 
 func (w *world) addCircuit(id string) {
-	spec := sched.Spec{
+	spec := engine.Spec{
 		ID: id, WorkingSet: w.between(2, 20), ExtractionSet: w.between(1, 20),
 		Priority: pick(w, ledger.Low, ledger.Normal, ledger.Normal, ledger.Normal, ledger.High, ledger.Critical),
 	}
-	c := &circuit{files: sched.Files{
-		HasSRS: true, SRSBytes: w.between(1, 60), PCEBytes: w.between(1, 30), PCE: pick(w, sched.Nowhere, sched.File, sched.Extractor),
+	c := &circuit{files: engine.Files{
+		HasSRS: true, SRSBytes: w.between(1, 60), PCEBytes: w.between(1, 30), PCE: pick(w, engine.Nowhere, engine.File, engine.Extractor),
 	}}
 	if spec.Priority == ledger.Critical {
 		spec.WorkingSet, c.files.SRSBytes, c.files.PCEBytes = w.between(2, 4), w.between(1, 4), w.between(1, 4)
@@ -217,7 +217,7 @@ func (w *world) disturb() {
 		w.l.SetExtra(c.Circuit, w.between(0, c.extra), c.extra)
 	case 3:
 		w.note("new PCE source")
-		c.files.PCE = pick(w, sched.File, sched.Extractor)
+		c.files.PCE = pick(w, engine.File, engine.Extractor)
 		w.l.SetFiles(c.Circuit, c.files)
 	case 4:
 		w.squeeze(math.MaxInt64, math.MaxInt64)

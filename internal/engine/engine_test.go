@@ -1,4 +1,4 @@
-package sched_test
+package engine_test
 
 import (
 	"os"
@@ -8,8 +8,8 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
-	"github.com/headroom-go/headroom/internal/sched"
 	"github.com/headroom-go/headroom/internal/sim/vtime"
 	lt "github.com/headroom-go/headroom/internal/testkit/ledgertest"
 )
@@ -18,14 +18,14 @@ func TestMain(m *testing.M) { os.Exit(lt.Seeded(m)) }
 
 // instant is an owner whose loads and evictions take no time.
 type instant struct {
-	s     *sched.Scheduler
+	s     *engine.Engine
 	entry *ledger.Entry
 }
 
 func (o *instant) Load(ledger.Load) { o.s.Loaded(o.entry) }
 func (o *instant) Evict() bool      { return true }
 
-func add(s *sched.Scheduler, spec sched.Spec, files sched.Files) *sched.Circuit {
+func add(s *engine.Engine, spec engine.Spec, files engine.Files) *engine.Circuit {
 	srs, pce := &instant{s: s}, &instant{s: s}
 	c := s.Add(spec, srs, pce)
 	srs.entry, pce.entry = &c.SRS, &c.PCE
@@ -53,12 +53,12 @@ func (r *record) passes(by *record) (times []time.Duration) {
 // contend runs random jobs of three circuits, of which no two fit side by side. It returns them in order of arrival.
 func contend(t *rapid.T, maxBypass time.Duration) (jobs []*record) {
 	var clock vtime.Clock
-	s, err := sched.New(sched.Settings{Total: 100, Slots: 4, MinIdle: time.Minute, MaxBypass: maxBypass, Runtime: &clock})
+	s, err := engine.New(engine.Settings{Total: 100, Slots: 4, MinIdle: time.Minute, MaxBypass: maxBypass, Runtime: &clock})
 	lt.Is(t, err, nil)
-	var circuits []*sched.Circuit
+	var circuits []*engine.Circuit
 	for range 3 {
-		circuits = append(circuits, add(s, sched.Spec{WorkingSet: rapid.Int64Range(5, 30).Draw(t, "working set")},
-			sched.Files{HasSRS: true, SRSBytes: rapid.Int64Range(50, 70).Draw(t, "SRS")}))
+		circuits = append(circuits, add(s, engine.Spec{WorkingSet: rapid.Int64Range(5, 30).Draw(t, "working set")},
+			engine.Files{HasSRS: true, SRSBytes: rapid.Int64Range(50, 70).Draw(t, "SRS")}))
 	}
 	seconds := func(what string, most int) time.Duration {
 		return time.Duration(rapid.IntRange(1, most).Draw(t, what)) * time.Second
@@ -118,11 +118,11 @@ func TestPassingNeverDelaysAHigherPriority(t *testing.T) {
 }
 
 func TestReserveAndPCEChoiceFollowTheTotal(t *testing.T) {
-	s, err := sched.New(sched.Settings{Total: 1, Reserve: sched.AutoReserve, Mode: sched.Auto, Slots: 18, Runtime: new(vtime.Clock)})
+	s, err := engine.New(engine.Settings{Total: 1, Reserve: engine.AutoReserve, Mode: engine.Auto, Slots: 18, Runtime: new(vtime.Clock)})
 	lt.Is(t, err, nil)
-	large := add(s, sched.Spec{WorkingSet: 14}, sched.Files{HasSRS: true, SRSBytes: 44, PCEBytes: 26, PCE: sched.File})
-	add(s, sched.Spec{WorkingSet: 2, Priority: ledger.Critical}, sched.Files{HasSRS: true, SRSBytes: 1, PCEBytes: 1, PCE: sched.File})
-	add(s, sched.Spec{WorkingSet: 2, Priority: ledger.Critical}, sched.Files{SRSBytes: 1})
+	large := add(s, engine.Spec{WorkingSet: 14}, engine.Files{HasSRS: true, SRSBytes: 44, PCEBytes: 26, PCE: engine.File})
+	add(s, engine.Spec{WorkingSet: 2, Priority: ledger.Critical}, engine.Files{HasSRS: true, SRSBytes: 1, PCEBytes: 1, PCE: engine.File})
+	add(s, engine.Spec{WorkingSet: 2, Priority: ledger.Critical}, engine.Files{SRSBytes: 1})
 	for _, want := range []struct {
 		total, reserve, with, without int64
 		usesPCE                       bool

@@ -1,9 +1,9 @@
-// Package sched turns circuits into what the ledger understands. It holds the rules that follow
+// Package engine turns circuits into what the ledger understands. It holds the rules that follow
 // from sizes alone: how large the urgent reserve is, and whether a circuit uses its PCE.
 //
 // It does no I/O and never blocks, so that package admit and the simulator both run it.
 // Its state is guarded by the ledger's lock.
-package sched
+package engine
 
 import (
 	"cmp"
@@ -84,8 +84,8 @@ type Circuit struct {
 	extra    int64 // what it is charged beyond WorkingSet: measured, and caution
 }
 
-// A Scheduler is a ledger and the circuits that it serves.
-type Scheduler struct {
+// A Engine is a ledger and the circuits that it serves.
+type Engine struct {
 	*ledger.Ledger
 	settings Settings
 	circuits []*Circuit
@@ -93,8 +93,8 @@ type Scheduler struct {
 }
 
 // New returns a scheduler with no circuits.
-func New(settings Settings) (*Scheduler, error) {
-	s := &Scheduler{settings: settings}
+func New(settings Settings) (*Engine, error) {
+	s := &Engine{settings: settings}
 	var err error
 	s.Ledger, err = ledger.New(settings.Total, ledger.Config{
 		Runtime: settings.Runtime, Collect: settings.Collect,
@@ -110,7 +110,7 @@ func New(settings Settings) (*Scheduler, error) {
 }
 
 // Add adds a circuit whose SRS and PCE belong to the given owners. Call SetFiles before its first job.
-func (s *Scheduler) Add(spec Spec, srs, pce ledger.Owner) *Circuit {
+func (s *Engine) Add(spec Spec, srs, pce ledger.Owner) *Circuit {
 	spec.ExtractionSet = cmp.Or(spec.ExtractionSet, spec.WorkingSet)
 	urgent := spec.Priority == ledger.Critical
 	c := &Circuit{
@@ -125,7 +125,7 @@ func (s *Scheduler) Add(spec Spec, srs, pce ledger.Owner) *Circuit {
 
 // SetFiles says what c's files are now. After a PCE's load has failed or an extraction has
 // ended, call it before ending the load, or the next grant starts the same load again.
-func (s *Scheduler) SetFiles(c *Circuit, f Files) {
+func (s *Engine) SetFiles(c *Circuit, f Files) {
 	s.Update(func(tx ledger.Tx) {
 		c.files = f
 		tx.SetSize(&c.SRS, f.SRSBytes)
@@ -135,14 +135,14 @@ func (s *Scheduler) SetFiles(c *Circuit, f Files) {
 }
 
 // SetExtra says how much c's partitions use beyond their estimate, and how much more to charge them.
-func (s *Scheduler) SetExtra(c *Circuit, measured, extra int64) {
+func (s *Engine) SetExtra(c *Circuit, measured, extra int64) {
 	s.Update(func(tx ledger.Tx) {
 		c.measured, c.extra = measured, extra
 		s.plan(tx)
 	})
 }
 
-func (s *Scheduler) plan(tx ledger.Tx) {
+func (s *Engine) plan(tx ledger.Tx) {
 	s.reserve = s.settings.Reserve
 	if s.reserve == AutoReserve {
 		s.reserve = s.autoReserve(tx.Total())
@@ -161,7 +161,7 @@ func (s *Scheduler) plan(tx ledger.Tx) {
 }
 
 // autoReserve is one partition, the SRS and the PCE of each critical circuit, as far as they fit.
-func (s *Scheduler) autoReserve(total int64) (reserve int64) {
+func (s *Engine) autoReserve(total int64) (reserve int64) {
 	for _, c := range s.circuits {
 		bare := ledger.Sum(reserve, c.WorkingSet, c.files.SRSBytes)
 		if c.Priority != ledger.Critical || !c.files.HasSRS || bare > total {
@@ -175,7 +175,7 @@ func (s *Scheduler) autoReserve(total int64) (reserve int64) {
 	return reserve
 }
 
-func (s *Scheduler) mayUsePCE(c *Circuit) bool {
+func (s *Engine) mayUsePCE(c *Circuit) bool {
 	return s.settings.Mode != Never && c.files.PCE != Nowhere
 }
 
@@ -190,12 +190,12 @@ type Fit struct {
 }
 
 // Fit returns how c fits now.
-func (s *Scheduler) Fit(c *Circuit) (f Fit) {
+func (s *Engine) Fit(c *Circuit) (f Fit) {
 	s.View(func(total int64) { f = s.fit(c, total) })
 	return f
 }
 
-func (s *Scheduler) fit(c *Circuit, total int64) Fit {
+func (s *Engine) fit(c *Circuit, total int64) Fit {
 	critical := c.Priority == ledger.Critical
 	fixed := c.files.SRSBytes
 	if !critical {
@@ -214,7 +214,7 @@ func (s *Scheduler) fit(c *Circuit, total int64) Fit {
 
 // rate is how much synthesis gets done in the given room, where one partition alone does 1.
 // On a small machine the PCE's bytes buy more as further partitions than as speed.
-func (s *Scheduler) rate(c *Circuit, room int64) float64 {
+func (s *Engine) rate(c *Circuit, room int64) float64 {
 	each := c.WorkingSet + c.measured
 	n := min(room/each, int64(s.settings.Slots))
 	rate := float64(n) / (1 + Contention*float64(n-1))
