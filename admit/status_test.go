@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/headroom-go/headroom/admit"
+	"github.com/headroom-go/headroom/internal/sim/workload"
 	lt "github.com/headroom-go/headroom/internal/testkit/ledgertest"
-	"github.com/headroom-go/headroom/internal/trace"
 )
 
 func TestStatusServesCuzksKeysAndWhyTheHeadWaits(t *testing.T) {
@@ -95,7 +95,7 @@ func TestRecordedTraceReadsBack(t *testing.T) {
 		for kind, n := range map[string]int{"job": 2, "partition": 26, "load": 2, "eviction": 1} {
 			lt.Equal(t, kind+" records", strings.Count(out.String(), fmt.Sprintf(`"type":%q`, kind)), n)
 		}
-		_, err := trace.Read(&out, "recording")
+		_, err := workload.Read(&out, "recording")
 		lt.Is(t, err, nil)
 	})
 }

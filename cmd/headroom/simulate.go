@@ -10,9 +10,9 @@ import (
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/sim"
 	"github.com/headroom-go/headroom/internal/sim/report"
+	"github.com/headroom-go/headroom/internal/sim/workload"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/text"
-	"github.com/headroom-go/headroom/internal/trace"
 )
 
 func newSimulateCommand() *cobra.Command {
@@ -178,7 +178,7 @@ func (s simulation) figures() []report.Figure {
 	}
 }
 
-func recordedLoads(t *trace.Trace) (n int) {
+func recordedLoads(t *workload.Trace) (n int) {
 	for _, l := range t.Loads {
 		if !l.Extraction && l.Err == "" {
 			n++

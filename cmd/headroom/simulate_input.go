@@ -14,6 +14,7 @@ import (
 	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/sim"
+	"github.com/headroom-go/headroom/internal/sim/workload"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/text"
 	"github.com/headroom-go/headroom/internal/trace"
@@ -77,7 +78,7 @@ func positive(n *int) func(string) error {
 // A simInput is a scenario and what it was made from.
 type simInput struct {
 	*sim.Scenario
-	trace    *trace.Trace
+	trace    *workload.Trace
 	subject  string
 	warnings []string
 }
@@ -134,12 +135,12 @@ func sameFile(a, b string) bool {
 	return errX == nil && errY == nil && os.SameFile(x, y)
 }
 
-func readTrace(stdin io.Reader, args []string) (t *trace.Trace, name string, err error) {
+func readTrace(stdin io.Reader, args []string) (t *workload.Trace, name string, err error) {
 	if len(args) == 0 && !isPiped(stdin) {
 		return nil, "", usageErrorf("give a trace, or a workload such as --workload porep-32g:20")
 	}
 	if len(args) == 0 || args[0] == "-" {
-		t, err = trace.Read(stdin, "standard input")
+		t, err = workload.Read(stdin, "standard input")
 		return t, "standard input", err
 	}
 	f, err := os.Open(args[0])
@@ -147,7 +148,7 @@ func readTrace(stdin io.Reader, args []string) (t *trace.Trace, name string, err
 		return nil, "", fmt.Errorf("%s: %w", text.Show(args[0]), errors.Unwrap(err))
 	}
 	defer f.Close()
-	t, err = trace.Read(f, args[0])
+	t, err = workload.Read(f, args[0])
 	return t, args[0], err
 }
 
@@ -162,10 +163,10 @@ func isPiped(stdin io.Reader) bool {
 }
 
 // parseWorkload reads "porep-32g:20,snap-32g:5". The jobs arrive in the order written.
-func parseWorkload(list string) (*trace.Trace, error) {
-	t := &trace.Trace{
-		Source:   trace.JobLines,
-		Settings: trace.Header{Reserve: trace.Unknown, MinIdle: trace.Unknown, MaxBypass: trace.Unknown},
+func parseWorkload(list string) (*workload.Trace, error) {
+	t := &workload.Trace{
+		Source:   workload.JobLines,
+		Settings: trace.Header{Reserve: workload.Unknown, MinIdle: workload.Unknown, MaxBypass: workload.Unknown},
 	}
 	for item := range strings.SplitSeq(list, ",") {
 		colon := strings.LastIndexByte(item, ':')
@@ -173,12 +174,12 @@ func parseWorkload(list string) (*trace.Trace, error) {
 		if colon < 1 || positive(&count)(item[colon+1:]) != nil {
 			return nil, usageErrorf("--workload: %q is not a circuit and a count of at least 1, such as porep-32g:20", item)
 		}
-		if count > trace.MaxJobs-len(t.Jobs) {
-			return nil, usageErrorf("--workload: more than %d jobs, the limit for a simulation", trace.MaxJobs)
+		if count > workload.MaxJobs-len(t.Jobs) {
+			return nil, usageErrorf("--workload: more than %d jobs, the limit for a simulation", workload.MaxJobs)
 		}
 		t.Jobs = slices.Grow(t.Jobs, count)
 		for range count {
-			t.Jobs = append(t.Jobs, trace.Arrival{ID: "job-" + strconv.Itoa(len(t.Jobs)+1), Circuit: item[:colon], Ended: trace.Unknown})
+			t.Jobs = append(t.Jobs, workload.Arrival{ID: "job-" + strconv.Itoa(len(t.Jobs)+1), Circuit: item[:colon], Ended: workload.Unknown})
 		}
 	}
 	return t, nil

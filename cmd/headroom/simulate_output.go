@@ -16,15 +16,15 @@ import (
 
 	"github.com/headroom-go/headroom/internal/sim"
 	"github.com/headroom-go/headroom/internal/sim/report"
+	"github.com/headroom-go/headroom/internal/sim/workload"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/text"
-	"github.com/headroom-go/headroom/internal/trace"
 )
 
 // describe says what the input was taken for.
 func (in simInput) describe() string {
 	var kind string
-	if t := in.trace; t.Source != trace.JobLines {
+	if t := in.trace; t.Source != workload.JobLines {
 		kind = strings.TrimSpace(string(t.Settings.Origin)+" "+string(t.Source)) + ", "
 	}
 	return fmt.Sprintf("%s (%s%s, %s)", text.Show(in.subject), kind, plural(len(in.Jobs), "job"), plural(in.Partitions(), "partition"))

@@ -9,6 +9,7 @@ import (
 	"github.com/headroom-go/headroom/budget/host"
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/sim/workload"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/trace"
 )
@@ -29,7 +30,7 @@ type Flags struct {
 
 // Build makes the scenario that replays t. Each setting comes from the flags, or else from
 // cfg, which may be nil, or else from the trace, or else is the daemon's default.
-func Build(t *trace.Trace, cfg *ConfigFile, flags Flags) (*Scenario, error) {
+func Build(t *workload.Trace, cfg *ConfigFile, flags Flags) (*Scenario, error) {
 	b := builder{Scenario: new(Scenario), trace: t, cfg: cfg, flags: flags}
 	if cfg == nil {
 		b.cfg = &ConfigFile{Config: admit.DefaultConfig()}
@@ -47,7 +48,7 @@ func Build(t *trace.Trace, cfg *ConfigFile, flags Flags) (*Scenario, error) {
 
 type builder struct {
 	*Scenario
-	trace *trace.Trace
+	trace *workload.Trace
 	cfg   *ConfigFile
 	flags Flags
 	index map[string]int // in Circuits, by folded name
@@ -68,7 +69,7 @@ func ifSet[T comparable](v T) choice[T] {
 	return choice[T]{v, v != zero}
 }
 
-func ifKnown[T int64 | time.Duration](v T) choice[T] { return choice[T]{v, v != trace.Unknown} }
+func ifKnown[T int64 | time.Duration](v T) choice[T] { return choice[T]{v, v != workload.Unknown} }
 
 // choose applies the order of precedence. A config that does not give the value has the default.
 func choose[T any](flag, config, recorded choice[T]) (T, Origin) {
@@ -148,8 +149,8 @@ func (b *builder) addJobs() error {
 		if j.Abandoned = a.Outcome == trace.Failed || a.Outcome == trace.Cancelled; j.Abandoned {
 			j.Partitions = measuredPartitions(a)
 		}
-		if partitions += j.Partitions; partitions > trace.MaxPartitions {
-			return fmt.Errorf("more than %d partitions, the limit for a simulation", trace.MaxPartitions)
+		if partitions += j.Partitions; partitions > workload.MaxPartitions {
+			return fmt.Errorf("more than %d partitions, the limit for a simulation", workload.MaxPartitions)
 		}
 		b.Jobs[i] = j
 	}
@@ -157,7 +158,7 @@ func (b *builder) addJobs() error {
 }
 
 // measuredPartitions counts a's partitions up to the last that has times.
-func measuredPartitions(a *trace.Arrival) int {
+func measuredPartitions(a *workload.Arrival) int {
 	if n := len(a.Timings); n > 0 {
 		return int(a.Timings[n-1].Index) + 1
 	}

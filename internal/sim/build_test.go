@@ -10,7 +10,7 @@ import (
 
 	"github.com/headroom-go/headroom/budget/host"
 	"github.com/headroom-go/headroom/internal/engine"
-	"github.com/headroom-go/headroom/internal/trace"
+	"github.com/headroom-go/headroom/internal/sim/workload"
 )
 
 const tiny = `{"type":"header","version":1,"budget_bytes":1000,"slots":3,"pce":"never"}
@@ -79,7 +79,7 @@ func TestABadCircuitIsAnErrorThatNamesItsLine(t *testing.T) {
 		batch(1, "zzz"):             "define it in a --config",
 		strings.Replace(tiny, "200", "0", 1) + jobLine("c", 0): "at least 1 byte",
 	} {
-		tr, err := trace.Read(strings.NewReader(lines), "test")
+		tr, err := workload.Read(strings.NewReader(lines), "test")
 		check(t, err)
 		if _, err := Build(tr, nil, Flags{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)

@@ -12,6 +12,7 @@ import (
 	"github.com/headroom-go/headroom/budget"
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/sim/workload"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/text"
 	"github.com/headroom-go/headroom/internal/trace"
@@ -167,7 +168,7 @@ func (b *builder) recordedCircuit(rec trace.Circuit) Circuit {
 		Partitions: rec.Partitions,
 	}
 	switch {
-	case rec.PCEFile, b.trace.Source == trace.JobLines && !rec.Extractor && c.PCEBytes > 0:
+	case rec.PCEFile, b.trace.Source == workload.JobLines && !rec.Extractor && c.PCEBytes > 0:
 		c.PCE = engine.File
 	case rec.Extractor:
 		c.PCE = engine.Extractor

@@ -5,11 +5,12 @@ import (
 	"time"
 
 	"github.com/headroom-go/headroom/internal/engine"
+	"github.com/headroom-go/headroom/internal/sim/workload"
 	"github.com/headroom-go/headroom/internal/text"
 	"github.com/headroom-go/headroom/internal/trace"
 )
 
-// A sample is one measured partition. Its durations may be trace.Unknown.
+// A sample is one measured partition. Its durations may be workload.Unknown.
 type sample struct {
 	Work
 	job, index int32
@@ -23,12 +24,12 @@ func (b *builder) measure() (gpus int) {
 	samples, syntheses, waits, proofs := b.samples()
 	b.Contention, b.From.Contention = engine.Contention, Default
 	// cuzk runs on the kind of machine that the default was fitted to. Any program may link admit.
-	if b.trace.Source != trace.DaemonLog {
+	if b.trace.Source != workload.DaemonLog {
 		b.fit(samples, syntheses)
 		b.measureLoads()
 	}
 	for i, t := range timesAlone(edgesOf(syntheses), len(syntheses), b.Contention) {
-		if samples[i].Synthesis != trace.Unknown {
+		if samples[i].Synthesis != workload.Unknown {
 			samples[i].Synthesis = clamp(t)
 		}
 	}
@@ -48,7 +49,7 @@ func (b *builder) measure() (gpus int) {
 			b.warn("circuit %q was recorded without Grant.Synthesized, so any wait for a GPU is replayed as synthesis", c.ID)
 		}
 	}
-	if b.trace.Source == trace.DaemonLog {
+	if b.trace.Source == workload.DaemonLog {
 		return b.trace.GPUs
 	}
 	return devices(proofs, waits)
@@ -58,14 +59,14 @@ func (b *builder) measure() (gpus int) {
 func (b *builder) samples() (samples []sample, syntheses, waits, proofs []span) {
 	for i := range b.trace.Jobs {
 		for _, t := range b.trace.Jobs[i].Timings {
-			s := sample{job: int32(i), index: t.Index, withPCE: t.WithPCE, whole: !t.Failed && t.Ended != trace.Unknown}
+			s := sample{job: int32(i), index: t.Index, withPCE: t.WithPCE, whole: !t.Failed && t.Ended != workload.Unknown}
 			if life := t.Ended - t.Started; life > 0 {
 				s.busy = min(float64(t.Busy)/float64(life), 1)
 			}
 			synthesized, proving := t.Synthesized, t.ProveStarted
 			// In a log a missing instant was lost. In a recording, the daemon never marked it.
-			if b.trace.Source != trace.DaemonLog {
-				s.Shape = Shape{KeepsSlot: synthesized == trace.Unknown, NoGPU: proving == trace.Unknown}
+			if b.trace.Source != workload.DaemonLog {
+				s.Shape = Shape{KeepsSlot: synthesized == workload.Unknown, NoGPU: proving == workload.Unknown}
 				switch {
 				case s.KeepsSlot && s.NoGPU:
 					synthesized, proving = t.Ended, t.Ended
@@ -76,16 +77,16 @@ func (b *builder) samples() (samples []sample, syntheses, waits, proofs []span) 
 				}
 			}
 			var synthesis span
-			s.Synthesis, s.Proving = trace.Unknown, trace.Unknown
-			if synthesized != trace.Unknown {
+			s.Synthesis, s.Proving = workload.Unknown, workload.Unknown
+			if synthesized != workload.Unknown {
 				s.Synthesis, synthesis = synthesized-t.Started, span{t.Started, synthesized}
 			}
-			if proving != trace.Unknown && t.Ended != trace.Unknown {
+			if proving != workload.Unknown && t.Ended != workload.Unknown {
 				if s.Proving = t.Ended - proving; !s.NoGPU {
 					proofs = append(proofs, span{proving, t.Ended})
 				}
 			}
-			if synthesized != trace.Unknown {
+			if synthesized != workload.Unknown {
 				waits = append(waits, span{synthesized, proving})
 			}
 			samples, syntheses = append(samples, s), append(syntheses, synthesis)
@@ -152,10 +153,10 @@ func (b *builder) measureTypical(samples []sample) {
 			continue
 		}
 		b.Circuits[i].Typical.Shape = s.Shape
-		if s.Synthesis != trace.Unknown {
+		if s.Synthesis != workload.Unknown {
 			synthesis[i].add(s.Synthesis)
 		}
-		if s.Proving != trace.Unknown {
+		if s.Proving != workload.Unknown {
 			proving[i].add(s.Proving)
 		}
 	}
@@ -188,10 +189,10 @@ func (b *builder) assign(samples []sample) {
 		if j.Work == nil {
 			j.Work = slices.Repeat([]Work{typical}, min(measuredPartitions(&b.trace.Jobs[s.job]), j.Partitions))
 		}
-		if s.Synthesis == trace.Unknown {
+		if s.Synthesis == workload.Unknown {
 			s.Synthesis = typical.Synthesis
 		}
-		if s.Proving == trace.Unknown {
+		if s.Proving == workload.Unknown {
 			s.Proving = typical.Proving
 		}
 		if int(s.index) < len(j.Work) {

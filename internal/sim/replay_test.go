@@ -18,8 +18,8 @@ import (
 	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/sim/report"
+	"github.com/headroom-go/headroom/internal/sim/workload"
 	"github.com/headroom-go/headroom/internal/size"
-	"github.com/headroom-go/headroom/internal/trace"
 )
 
 // A daemon is a real controller whose work is pauses.
@@ -120,7 +120,7 @@ func TestARecordedRunReplaysWithItsDurationAndLoads(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			lines := d.record(t)
-			recorded, err := trace.Read(strings.NewReader(lines), name)
+			recorded, err := workload.Read(strings.NewReader(lines), name)
 			check(t, err)
 			s := build(t, lines, nil, Flags{})
 			r := runOf(t, s)
@@ -141,7 +141,7 @@ func TestARecordedRunReplaysWithItsDurationAndLoads(t *testing.T) {
 func TestARecordingPredictsARunAtAnotherBudget(t *testing.T) {
 	lines := daemon{budgetMiB: 400, gpus: 1}.record(t)
 	for _, mib := range []int64{85, 140} {
-		actual, err := trace.Read(strings.NewReader(daemon{budgetMiB: mib, gpus: 1}.record(t)), "actual")
+		actual, err := workload.Read(strings.NewReader(daemon{budgetMiB: mib, gpus: 1}.record(t)), "actual")
 		check(t, err)
 		wantNear(t, simulate(t, lines, Flags{Budget: mib * size.MiB}).Makespan, actual.Duration, 0.1)
 	}

@@ -17,8 +17,8 @@ import (
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/sim/report"
+	"github.com/headroom-go/headroom/internal/sim/workload"
 	"github.com/headroom-go/headroom/internal/size"
-	"github.com/headroom-go/headroom/internal/trace"
 )
 
 const (
@@ -55,7 +55,7 @@ func batch(n int, circuits ...string) string {
 
 func build(t tester, lines string, cfg *ConfigFile, flags Flags) *Scenario {
 	t.Helper()
-	tr, err := trace.Read(strings.NewReader(lines), "test")
+	tr, err := workload.Read(strings.NewReader(lines), "test")
 	check(t, err)
 	s, err := Build(tr, cfg, flags)
 	check(t, err)
@@ -224,7 +224,7 @@ func TestJobsThatCannotFitAreExplainedAndTheRestRun(t *testing.T) {
 
 func TestARunTooLongForTheClockIsAnError(t *testing.T) {
 	s := build(t, batch(5, porep), nil, Flags{})
-	s.Circuits[0].Typical.Proving = trace.MaxTime
+	s.Circuits[0].Typical.Proving = workload.MaxTime
 	if _, err := Run(s, Watch{}); err == nil || !strings.Contains(err.Error(), "100 years") {
 		t.Errorf("got %v", err)
 	}

@@ -13,15 +13,15 @@ import (
 // small and no line that is written is too long to read.
 const maxText = 4096
 
-// An encoder is the codec that appends records to a buffer. It writes a negative
+// An encoder is the Codec that appends records to a buffer. It writes a negative
 // number as 0, since a reader refuses those.
 type encoder struct{ buf []byte }
 
-func (e *encoder) line(r record) {
+func (e *encoder) line(r Record) {
 	e.buf = append(e.buf, `{"type":"`...)
-	e.buf = append(e.buf, r.recordType()...)
+	e.buf = append(e.buf, r.Type()...)
 	e.buf = append(e.buf, '"')
-	r.fields(e)
+	r.Fields(e)
 	e.buf = append(e.buf, "}\n"...)
 }
 
@@ -31,8 +31,8 @@ func (e *encoder) key(key string) {
 	e.buf = append(e.buf, `":`...)
 }
 
-func (e *encoder) text(key string, v *string, p presence) {
-	if *v == "" && p == optional {
+func (e *encoder) Text(key string, v *string, p Presence) {
+	if *v == "" && p == Optional {
 		return
 	}
 	e.key(key)
@@ -40,34 +40,34 @@ func (e *encoder) text(key string, v *string, p presence) {
 	e.buf = append(e.buf, quoted...)
 }
 
-func (e *encoder) word(key string, v *string, p presence, _ ...string) { e.text(key, v, p) }
+func (e *encoder) Word(key string, v *string, p Presence, _ ...string) { e.Text(key, v, p) }
 
-func (e *encoder) priority(key string, v *budget.Priority) {
+func (e *encoder) Priority(key string, v *budget.Priority) {
 	name := v.String()
-	e.text(key, &name, usual)
+	e.Text(key, &name, Usual)
 }
 
-func (e *encoder) flag(key string, v *bool) {
+func (e *encoder) Flag(key string, v *bool) {
 	e.key(key)
 	e.buf = strconv.AppendBool(e.buf, *v)
 }
 
-func (e *encoder) count(key string, v *int, p presence) {
+func (e *encoder) Count(key string, v *int, p Presence) {
 	n := int64(*v)
-	e.number(key, &n, p)
+	e.Number(key, &n, p)
 }
 
-func (e *encoder) number(key string, v *int64, p presence) {
-	if *v <= 0 && p == optional {
+func (e *encoder) Number(key string, v *int64, p Presence) {
+	if *v <= 0 && p == Optional {
 		return
 	}
 	e.key(key)
 	e.buf = strconv.AppendInt(e.buf, max(*v, 0), 10)
 }
 
-// millis writes to the microsecond.
-func (e *encoder) millis(key string, v *time.Duration, p presence) {
-	if *v <= 0 && p == optional {
+// Millis writes to the microsecond.
+func (e *encoder) Millis(key string, v *time.Duration, p Presence) {
+	if *v <= 0 && p == Optional {
 		return
 	}
 	e.key(key)

@@ -1,8 +1,8 @@
-// Package trace writes and reads what a prover was asked to do and how long it took.
+// Package trace records what a prover was asked to do and how long it took.
 //
 // A trace is JSON Lines, one record a line, as docs/traces.md describes. A [Writer]
-// records one run of a daemon without ever making the daemon wait. [Read] turns a
-// recording, hand-written job lines or a cuzk daemon log into one [Trace] to replay.
+// records one run of a daemon without ever making the daemon wait. Reading is in
+// internal/sim/workload, so that a daemon does not link it.
 //
 // Every instant is a [time.Duration] since the run began.
 package trace
@@ -13,38 +13,40 @@ import (
 	"github.com/headroom-go/headroom/budget"
 )
 
-// Version is the format that this package writes, and the newest that it reads.
+// Version is the format that this package writes.
 const Version = 1
 
-// A record is one line. Its fields method is the only statement of its keys:
+// A Record is one line. Its Fields method is the only statement of its keys:
 // it is run once to encode and once to decode.
-type record interface {
-	recordType() string
-	fields(c codec)
+type Record interface {
+	Type() string
+	Fields(c Codec)
 }
 
 type recordPointer[R any] interface {
 	*R
-	record
+	Record
 }
 
-// A codec visits a record's fields. Fields that are not required are left out when zero.
-type codec interface {
-	text(key string, v *string, p presence)
-	flag(key string, v *bool)
-	count(key string, v *int, p presence)
-	number(key string, v *int64, p presence)
-	millis(key string, v *time.Duration, p presence)
-	priority(key string, v *budget.Priority)
-	word(key string, v *string, p presence, allowed ...string)
+// A Codec visits a record's fields.
+type Codec interface {
+	Text(key string, v *string, p Presence)
+	Flag(key string, v *bool)
+	Count(key string, v *int, p Presence)
+	Number(key string, v *int64, p Presence)
+	Millis(key string, v *time.Duration, p Presence)
+	Priority(key string, v *budget.Priority)
+	Word(key string, v *string, p Presence, allowed ...string)
 }
 
-type presence uint8
+// Presence says when a key is in its record.
+type Presence uint8
 
+// The presences.
 const (
-	optional presence = iota // written unless zero
-	usual                    // always written, but a reader does without
-	required
+	Optional Presence = iota // written unless zero
+	Usual                    // always written, but a reader does without
+	Required
 )
 
 // Origin says whether a trace's times were measured.
@@ -69,20 +71,22 @@ type Header struct {
 	MaxBypass       time.Duration
 }
 
-func (*Header) recordType() string { return "header" }
+// Type implements [Record].
+func (*Header) Type() string { return "header" }
 
-func (h *Header) fields(c codec) {
+// Fields implements [Record].
+func (h *Header) Fields(c Codec) {
 	version := Version
-	c.count("version", &version, required)
-	c.word("origin", (*string)(&h.Origin), optional, string(Recorded), string(Synthetic))
-	c.text("note", &h.Note, optional)
-	c.number("budget_bytes", &h.Budget, optional)
-	c.number("reserve_bytes", &h.Reserve, usual)
-	c.count("slots", &h.Slots, optional)
-	c.count("concurrent_loads", &h.ConcurrentLoads, optional)
-	c.word("pce", &h.PCEMode, optional, "auto", "always", "never")
-	c.millis("min_idle_ms", &h.MinIdle, usual)
-	c.millis("max_bypass_ms", &h.MaxBypass, usual)
+	c.Count("version", &version, Required)
+	c.Word("origin", (*string)(&h.Origin), Optional, string(Recorded), string(Synthetic))
+	c.Text("note", &h.Note, Optional)
+	c.Number("budget_bytes", &h.Budget, Optional)
+	c.Number("reserve_bytes", &h.Reserve, Usual)
+	c.Count("slots", &h.Slots, Optional)
+	c.Count("concurrent_loads", &h.ConcurrentLoads, Optional)
+	c.Word("pce", &h.PCEMode, Optional, "auto", "always", "never")
+	c.Millis("min_idle_ms", &h.MinIdle, Usual)
+	c.Millis("max_bypass_ms", &h.MaxBypass, Usual)
 }
 
 // Circuit gives a circuit's sizes. It is written again when they change.
@@ -99,19 +103,21 @@ type Circuit struct {
 	Extractor     bool // the daemon can extract the PCE
 }
 
-func (*Circuit) recordType() string { return "circuit" }
+// Type implements [Record].
+func (*Circuit) Type() string { return "circuit" }
 
-func (k *Circuit) fields(c codec) {
-	c.text("id", &k.ID, required)
-	c.number("srs_bytes", &k.SRSBytes, required)
-	c.number("pce_bytes", &k.PCEBytes, usual)
-	c.number("working_set_bytes", &k.WorkingSet, required)
-	c.number("early_release_bytes", &k.EarlyRelease, usual)
-	c.number("extraction_bytes", &k.ExtractionSet, usual)
-	c.count("partitions", &k.Partitions, required)
-	c.priority("priority", &k.Priority)
-	c.flag("pce_file", &k.PCEFile)
-	c.flag("extractor", &k.Extractor)
+// Fields implements [Record].
+func (k *Circuit) Fields(c Codec) {
+	c.Text("id", &k.ID, Required)
+	c.Number("srs_bytes", &k.SRSBytes, Required)
+	c.Number("pce_bytes", &k.PCEBytes, Usual)
+	c.Number("working_set_bytes", &k.WorkingSet, Required)
+	c.Number("early_release_bytes", &k.EarlyRelease, Usual)
+	c.Number("extraction_bytes", &k.ExtractionSet, Usual)
+	c.Count("partitions", &k.Partitions, Required)
+	c.Priority("priority", &k.Priority)
+	c.Flag("pce_file", &k.PCEFile)
+	c.Flag("extractor", &k.Extractor)
 }
 
 // Job is a job's arrival.
@@ -124,15 +130,17 @@ type Job struct {
 	Priority   budget.Priority
 }
 
-func (*Job) recordType() string { return "job" }
+// Type implements [Record].
+func (*Job) Type() string { return "job" }
 
-func (j *Job) fields(c codec) {
-	c.text("id", &j.ID, usual)
-	c.text("circuit", &j.Circuit, required)
-	c.millis("at_ms", &j.At, required)
-	c.count("partitions", &j.Partitions, optional)
-	c.priority("priority", &j.Priority)
-	c.number("seq", &j.Seq, usual)
+// Fields implements [Record].
+func (j *Job) Fields(c Codec) {
+	c.Text("id", &j.ID, Usual)
+	c.Text("circuit", &j.Circuit, Required)
+	c.Millis("at_ms", &j.At, Required)
+	c.Count("partitions", &j.Partitions, Optional)
+	c.Priority("priority", &j.Priority)
+	c.Number("seq", &j.Seq, Usual)
 }
 
 // Partition is one partition's life, written when its grant is released.
@@ -149,19 +157,21 @@ type Partition struct {
 	Err          string
 }
 
-func (*Partition) recordType() string { return "partition" }
+// Type implements [Record].
+func (*Partition) Type() string { return "partition" }
 
-func (p *Partition) fields(c codec) {
-	c.number("seq", &p.Seq, required)
-	c.count("index", &p.Index, required)
-	c.millis("admitted_ms", &p.Admitted, required)
-	c.millis("started_ms", &p.Started, required)
-	c.millis("synthesized_ms", &p.Synthesized, optional)
-	c.millis("prove_started_ms", &p.ProveStarted, optional)
-	c.millis("ended_ms", &p.Ended, required)
-	c.millis("cpu_busy_ms", &p.Busy, optional)
-	c.flag("pce", &p.WithPCE)
-	c.text("error", &p.Err, optional)
+// Fields implements [Record].
+func (p *Partition) Fields(c Codec) {
+	c.Number("seq", &p.Seq, Required)
+	c.Count("index", &p.Index, Required)
+	c.Millis("admitted_ms", &p.Admitted, Required)
+	c.Millis("started_ms", &p.Started, Required)
+	c.Millis("synthesized_ms", &p.Synthesized, Optional)
+	c.Millis("prove_started_ms", &p.ProveStarted, Optional)
+	c.Millis("ended_ms", &p.Ended, Required)
+	c.Millis("cpu_busy_ms", &p.Busy, Optional)
+	c.Flag("pce", &p.WithPCE)
+	c.Text("error", &p.Err, Optional)
 }
 
 // Outcome is how a job ended.
@@ -183,13 +193,15 @@ type JobEnd struct {
 	Err     string
 }
 
-func (*JobEnd) recordType() string { return "job_end" }
+// Type implements [Record].
+func (*JobEnd) Type() string { return "job_end" }
 
-func (e *JobEnd) fields(c codec) {
-	c.number("seq", &e.Seq, required)
-	c.millis("at_ms", &e.At, required)
-	c.word("outcome", (*string)(&e.Outcome), required, string(Done), string(Refused), string(Cancelled), string(Failed))
-	c.text("error", &e.Err, optional)
+// Fields implements [Record].
+func (e *JobEnd) Fields(c Codec) {
+	c.Number("seq", &e.Seq, Required)
+	c.Millis("at_ms", &e.At, Required)
+	c.Word("outcome", (*string)(&e.Outcome), Required, string(Done), string(Refused), string(Cancelled), string(Failed))
+	c.Text("error", &e.Err, Optional)
 }
 
 // Kind tells a circuit's two cached things apart.
@@ -212,16 +224,18 @@ type Load struct {
 	Err        string
 }
 
-func (*Load) recordType() string { return "load" }
+// Type implements [Record].
+func (*Load) Type() string { return "load" }
 
-func (l *Load) fields(c codec) {
-	c.text("circuit", &l.Circuit, required)
-	c.word("kind", (*string)(&l.Kind), required, string(SRS), string(PCE))
-	c.flag("extraction", &l.Extraction)
-	c.number("bytes", &l.Bytes, usual)
-	c.millis("start_ms", &l.Start, required)
-	c.millis("duration_ms", &l.Duration, required)
-	c.text("error", &l.Err, optional)
+// Fields implements [Record].
+func (l *Load) Fields(c Codec) {
+	c.Text("circuit", &l.Circuit, Required)
+	c.Word("kind", (*string)(&l.Kind), Required, string(SRS), string(PCE))
+	c.Flag("extraction", &l.Extraction)
+	c.Number("bytes", &l.Bytes, Usual)
+	c.Millis("start_ms", &l.Start, Required)
+	c.Millis("duration_ms", &l.Duration, Required)
+	c.Text("error", &l.Err, Optional)
 }
 
 // Eviction is an idle entry's removal.
@@ -232,13 +246,15 @@ type Eviction struct {
 	At      time.Duration
 }
 
-func (*Eviction) recordType() string { return "eviction" }
+// Type implements [Record].
+func (*Eviction) Type() string { return "eviction" }
 
-func (e *Eviction) fields(c codec) {
-	c.text("circuit", &e.Circuit, required)
-	c.word("kind", (*string)(&e.Kind), required, string(SRS), string(PCE))
-	c.number("bytes", &e.Bytes, usual)
-	c.millis("at_ms", &e.At, required)
+// Fields implements [Record].
+func (e *Eviction) Fields(c Codec) {
+	c.Text("circuit", &e.Circuit, Required)
+	c.Word("kind", (*string)(&e.Kind), Required, string(SRS), string(PCE))
+	c.Number("bytes", &e.Bytes, Usual)
+	c.Millis("at_ms", &e.At, Required)
 }
 
 // Resize is a change of the budget's total.
@@ -247,16 +263,20 @@ type Resize struct {
 	At     time.Duration
 }
 
-func (*Resize) recordType() string { return "resize" }
+// Type implements [Record].
+func (*Resize) Type() string { return "resize" }
 
-func (r *Resize) fields(c codec) {
-	c.number("budget_bytes", &r.Budget, required)
-	c.millis("at_ms", &r.At, required)
+// Fields implements [Record].
+func (r *Resize) Fields(c Codec) {
+	c.Number("budget_bytes", &r.Budget, Required)
+	c.Millis("at_ms", &r.At, Required)
 }
 
-// dropped counts the records lost since the last such record.
-type dropped struct{ count int64 }
+// Dropped counts the records lost since the last such record.
+type Dropped struct{ Count int64 }
 
-func (*dropped) recordType() string { return "dropped" }
+// Type implements [Record].
+func (*Dropped) Type() string { return "dropped" }
 
-func (d *dropped) fields(c codec) { c.number("count", &d.count, required) }
+// Fields implements [Record].
+func (d *Dropped) Fields(c Codec) { c.Number("count", &d.Count, Required) }

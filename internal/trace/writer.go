@@ -30,7 +30,7 @@ type Writer struct {
 	lost atomic.Int64
 
 	mu       sync.Mutex
-	queue    []record
+	queue    []Record
 	circuits []Circuit // not yet handed to the goroutine
 	closed   bool
 
@@ -163,7 +163,7 @@ func (w *Writer) signal() {
 
 func (w *Writer) run() {
 	defer close(w.done)
-	var batch []record
+	var batch []Record
 	for range w.wake {
 		// While the disk fails, circuits stay where they cannot pile up.
 		healthy := w.payOwed()
@@ -188,7 +188,7 @@ func (w *Writer) run() {
 		clear(batch)
 
 		if lost := w.lost.Load(); lost > w.reported && len(w.owed) == 0 {
-			w.owe(&dropped{lost - w.reported})
+			w.owe(&Dropped{lost - w.reported})
 			w.reported = lost
 			w.payOwed()
 		}
@@ -198,7 +198,7 @@ func (w *Writer) run() {
 	}
 }
 
-func (w *Writer) owe(r record) {
+func (w *Writer) owe(r Record) {
 	e := encoder{w.owed}
 	e.line(r)
 	w.owed = e.buf
@@ -213,7 +213,7 @@ func (w *Writer) payOwed() bool {
 
 // writeBatch stops at the first failure. The line that the failure cut is owed,
 // so that the file is whole again once there is room.
-func (w *Writer) writeBatch(batch []record) {
+func (w *Writer) writeBatch(batch []Record) {
 	for len(batch) > 0 {
 		w.enc.buf = w.enc.buf[:0]
 		for len(batch) > 0 && len(w.enc.buf) < writeSize {

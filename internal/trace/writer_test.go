@@ -1,4 +1,4 @@
-package trace
+package trace_test
 
 import (
 	"bytes"
@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/headroom-go/headroom/budget"
+	"github.com/headroom-go/headroom/internal/sim/workload"
+	"github.com/headroom-go/headroom/internal/trace"
 )
 
 const ms = time.Millisecond
@@ -55,13 +57,13 @@ func (d *disk) String() string {
 	return d.data.String()
 }
 
-var small = Circuit{
+var small = trace.Circuit{
 	ID: "small", SRSBytes: 400, PCEBytes: 200, WorkingSet: 100, EarlyRelease: 90, ExtractionSet: 110,
 	Partitions: 2, Priority: budget.High, Extractor: true,
 }
 
-var v1Header = Header{
-	Origin: Synthetic, Note: "every record of version 1", Budget: 1000, Reserve: 50, Slots: 4,
+var v1Header = trace.Header{
+	Origin: trace.Synthetic, Note: "every record of version 1", Budget: 1000, Reserve: 50, Slots: 4,
 	ConcurrentLoads: 2, PCEMode: "auto", MinIdle: 5 * time.Minute, MaxBypass: 10 * time.Minute,
 }
 
@@ -74,20 +76,29 @@ func v1File(t testing.TB) string {
 	return strings.ReplaceAll(string(data), "\r\n", "\n")
 }
 
+func mustRead(t *testing.T, s string) *workload.Trace {
+	t.Helper()
+	tr, err := workload.Read(strings.NewReader(s), "t")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return tr
+}
+
 func TestWriterWritesVersion1WithoutWaitingForClose(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := &disk{room: plenty}
-		w := NewWriter(d, v1Header)
+		w := trace.NewWriter(d, v1Header)
 		defer w.Close()
 		w.Circuit(small)
-		w.Job(Job{Seq: 1, ID: "a", Circuit: "small", At: 1500 * time.Microsecond, Partitions: 2, Priority: budget.High})
-		w.Load(Load{Circuit: "small", Kind: SRS, Bytes: 400, Start: 2 * ms, Duration: 8 * ms})
-		w.Load(Load{Circuit: "small", Kind: PCE, Extraction: true, Bytes: 200, Start: 10 * ms, Duration: 20 * ms, Err: "disk full"})
-		w.Partition(Partition{Seq: 1, Index: 1, Admitted: 2 * ms, Started: 10 * ms, Synthesized: 40250 * time.Microsecond, ProveStarted: 41 * ms, Ended: 50 * ms, WithPCE: true})
-		w.Partition(Partition{Seq: 1, Admitted: 2 * ms, Started: 10 * ms, Ended: 60 * ms, Err: "no GPU"})
-		w.JobEnd(JobEnd{Seq: 1, At: 60 * ms, Outcome: Failed, Err: "no GPU"})
-		w.Resize(Resize{Budget: 500, At: 70 * ms})
-		w.Eviction(Eviction{Circuit: "small", Kind: SRS, Bytes: 400, At: 71 * ms})
+		w.Job(trace.Job{Seq: 1, ID: "a", Circuit: "small", At: 1500 * time.Microsecond, Partitions: 2, Priority: budget.High})
+		w.Load(trace.Load{Circuit: "small", Kind: trace.SRS, Bytes: 400, Start: 2 * ms, Duration: 8 * ms})
+		w.Load(trace.Load{Circuit: "small", Kind: trace.PCE, Extraction: true, Bytes: 200, Start: 10 * ms, Duration: 20 * ms, Err: "disk full"})
+		w.Partition(trace.Partition{Seq: 1, Index: 1, Admitted: 2 * ms, Started: 10 * ms, Synthesized: 40250 * time.Microsecond, ProveStarted: 41 * ms, Ended: 50 * ms, WithPCE: true})
+		w.Partition(trace.Partition{Seq: 1, Admitted: 2 * ms, Started: 10 * ms, Ended: 60 * ms, Err: "no GPU"})
+		w.JobEnd(trace.JobEnd{Seq: 1, At: 60 * ms, Outcome: trace.Failed, Err: "no GPU"})
+		w.Resize(trace.Resize{Budget: 500, At: 70 * ms})
+		w.Eviction(trace.Eviction{Circuit: "small", Kind: trace.SRS, Bytes: 400, At: 71 * ms})
 		synctest.Wait()
 		if got, want := d.String()+`{"type":"dropped","count":3}`+"\n", v1File(t); got != want {
 			t.Errorf("wrote\n%swant\n%s", got, want)
@@ -98,10 +109,10 @@ func TestWriterWritesVersion1WithoutWaitingForClose(t *testing.T) {
 func TestStuckDiskDropsRecordsAndTheTraceSaysSo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := &disk{room: plenty, stuck: make(chan struct{})}
-		w := NewWriter(d, Header{})
+		w := trace.NewWriter(d, trace.Header{})
 		synctest.Wait()
-		for i := range maxQueued + 7 {
-			w.Job(Job{Seq: int64(i), Circuit: "small"})
+		for i := range trace.MaxQueued + 7 {
+			w.Job(trace.Job{Seq: int64(i), Circuit: "small"})
 			changed := small
 			changed.SRSBytes, changed.PCEFile = int64(i), i > 0
 			w.Circuit(changed)
@@ -111,10 +122,10 @@ func TestStuckDiskDropsRecordsAndTheTraceSaysSo(t *testing.T) {
 			t.Fatal(err)
 		}
 		tr := mustRead(t, d.String())
-		if w.Dropped() != 7 || tr.Dropped != 7 || len(tr.Jobs) != maxQueued {
+		if w.Dropped() != 7 || tr.Dropped != 7 || len(tr.Jobs) != trace.MaxQueued {
 			t.Errorf("%d dropped; the trace has %d dropped and %d jobs", w.Dropped(), tr.Dropped, len(tr.Jobs))
 		}
-		if c := tr.Circuits[0]; c.SRSBytes != maxQueued+6 || c.PCEFile || strings.Count(d.String(), `"srs_bytes"`) != 2 {
+		if c := tr.Circuits[0]; c.SRSBytes != trace.MaxQueued+6 || c.PCEFile || strings.Count(d.String(), `"srs_bytes"`) != 2 {
 			t.Errorf("want the first and the last circuit record, got %+v", c)
 		}
 	})
@@ -124,7 +135,7 @@ func TestCloseGivesUpOnAStuckDisk(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := &disk{stuck: make(chan struct{})}
 		defer close(d.stuck)
-		if err := NewWriter(d, Header{}).Close(); err == nil || !strings.Contains(err.Error(), "gave up") {
+		if err := trace.NewWriter(d, trace.Header{}).Close(); err == nil || !strings.Contains(err.Error(), "gave up") {
 			t.Errorf("got %v", err)
 		}
 	})
@@ -134,13 +145,13 @@ func TestTraceIsWholeWhereverTheDiskFilled(t *testing.T) {
 	for room := 0; room < 700; room += 3 {
 		synctest.Test(t, func(t *testing.T) {
 			d := &disk{room: room}
-			w := NewWriter(d, Header{Budget: 9})
+			w := trace.NewWriter(d, trace.Header{Budget: 9})
 			w.Circuit(small)
 			for i := range int64(12) {
 				if i == 10 {
 					d.makeRoom()
 				}
-				w.Job(Job{Seq: i, Circuit: "small"})
+				w.Job(trace.Job{Seq: i, Circuit: "small"})
 				if i%3 == 0 {
 					synctest.Wait()
 				}
@@ -161,31 +172,31 @@ type panicking struct{}
 func (panicking) Write([]byte) (int, error) { panic("boom") }
 
 func TestPanicInTheUsersWriterIsAnError(t *testing.T) {
-	if err := NewWriter(panicking{}, Header{}).Close(); err == nil || !strings.Contains(err.Error(), "boom") {
+	if err := trace.NewWriter(panicking{}, trace.Header{}).Close(); err == nil || !strings.Contains(err.Error(), "boom") {
 		t.Errorf("got %v", err)
 	}
 }
 
 func TestAnyTextIsReadBack(t *testing.T) {
 	var out bytes.Buffer
-	w := NewWriter(&out, Header{})
+	w := trace.NewWriter(&out, trace.Header{})
 	id := "\"\n\\<b>\x00é" + `{"type":"header",`
-	w.Job(Job{ID: id, Circuit: "small"})
-	w.Job(Job{Seq: 1, ID: strings.Repeat("\x01", 2*MaxLineBytes), Circuit: "small"})
+	w.Job(trace.Job{ID: id, Circuit: "small"})
+	w.Job(trace.Job{Seq: 1, ID: strings.Repeat("\x01", 2*workload.MaxLineBytes), Circuit: "small"})
 	if err := errors.Join(w.Close(), w.Close()); err != nil {
 		t.Fatal(err)
 	}
-	if jobs := mustRead(t, out.String()).Jobs; jobs[0].ID != id || len(jobs[1].ID) != maxText {
+	if jobs := mustRead(t, out.String()).Jobs; jobs[0].ID != id || len(jobs[1].ID) != trace.MaxText {
 		t.Errorf("IDs are %q and %d bytes", jobs[0].ID, len(jobs[1].ID))
 	}
 }
 
 func TestNilWriterCostsNothing(t *testing.T) {
-	var w *Writer
+	var w *trace.Writer
 	allocs := testing.AllocsPerRun(10, func() {
 		w.Circuit(small)
-		w.Job(Job{})
-		w.Partition(Partition{})
+		w.Job(trace.Job{})
+		w.Partition(trace.Partition{})
 	})
 	if allocs != 0 || w.Dropped() != 0 || w.Close() != nil {
 		t.Errorf("%v allocations", allocs)
@@ -193,9 +204,9 @@ func TestNilWriterCostsNothing(t *testing.T) {
 }
 
 func BenchmarkWritePartition(b *testing.B) {
-	w := NewWriter(io.Discard, Header{})
+	w := trace.NewWriter(io.Discard, trace.Header{})
 	defer w.Close()
 	for b.Loop() {
-		w.Partition(Partition{Seq: 1, Admitted: ms, Started: 2 * ms, Ended: time.Hour})
+		w.Partition(trace.Partition{Seq: 1, Admitted: ms, Started: 2 * ms, Ended: time.Hour})
 	}
 }

@@ -1,4 +1,4 @@
-package trace
+package workload
 
 import (
 	"bytes"
@@ -14,6 +14,7 @@ import (
 
 	"github.com/headroom-go/headroom/budget"
 	"github.com/headroom-go/headroom/internal/text"
+	"github.com/headroom-go/headroom/internal/trace"
 )
 
 // A decoder is the codec that fills a record from one line.
@@ -124,7 +125,7 @@ func (d *decoder) fail(key string, value []byte, want string) {
 }
 
 // value returns key's value as written, or nil. Letter case does not matter, and null is absence.
-func (d *decoder) value(key string, p presence) (value []byte) {
+func (d *decoder) value(key string, p trace.Presence) (value []byte) {
 	d.asked = append(d.asked, key)
 	for i := range d.members {
 		if m := &d.members[i]; m.is(key) {
@@ -137,7 +138,7 @@ func (d *decoder) value(key string, p presence) (value []byte) {
 	if string(value) == "null" {
 		value = nil
 	}
-	if value == nil && p == required && d.missing == "" {
+	if value == nil && p == trace.Required && d.missing == "" {
 		d.missing = key
 	}
 	return value
@@ -151,7 +152,7 @@ func (d *decoder) has(key string) bool {
 	return slices.ContainsFunc(d.members, func(m member) bool { return m.is(key) && string(m.value) != "null" })
 }
 
-func (d *decoder) quoted(key string, p presence) ([]byte, bool) {
+func (d *decoder) quoted(key string, p trace.Presence) ([]byte, bool) {
 	value := d.value(key, p)
 	if value == nil {
 		return nil, false
@@ -163,13 +164,13 @@ func (d *decoder) quoted(key string, p presence) ([]byte, bool) {
 	return unquote(value), true
 }
 
-func (d *decoder) text(key string, v *string, p presence) {
+func (d *decoder) Text(key string, v *string, p trace.Presence) {
 	if s, ok := d.quoted(key, p); ok {
 		*v = string(s)
 	}
 }
 
-func (d *decoder) word(key string, v *string, p presence, allowed ...string) {
+func (d *decoder) Word(key string, v *string, p trace.Presence, allowed ...string) {
 	s, ok := d.quoted(key, p)
 	if !ok {
 		return
@@ -184,14 +185,14 @@ func (d *decoder) word(key string, v *string, p presence, allowed ...string) {
 	d.fail(key, strconv.AppendQuote(nil, string(s)), suggest(s, allowed))
 }
 
-func (d *decoder) priority(key string, v *budget.Priority) {
-	if s, ok := d.quoted(key, usual); ok && v.UnmarshalText(s) != nil {
+func (d *decoder) Priority(key string, v *budget.Priority) {
+	if s, ok := d.quoted(key, trace.Usual); ok && v.UnmarshalText(s) != nil {
 		d.fail(key, strconv.AppendQuote(nil, string(s)), "use one of low, normal, high, critical")
 	}
 }
 
-func (d *decoder) flag(key string, v *bool) {
-	switch value := d.value(key, usual); string(value) {
+func (d *decoder) Flag(key string, v *bool) {
+	switch value := d.value(key, trace.Usual); string(value) {
 	case "":
 	case "true", "false":
 		*v = string(value) == "true"
@@ -211,7 +212,7 @@ func (d *decoder) float(key string, value []byte) (float64, bool) {
 	return f, d.err == nil
 }
 
-func (d *decoder) whole(key string, p presence, limit int64) (int64, bool) {
+func (d *decoder) whole(key string, p trace.Presence, limit int64) (int64, bool) {
 	value := d.value(key, p)
 	if value == nil {
 		return 0, false
@@ -229,19 +230,19 @@ func (d *decoder) whole(key string, p presence, limit int64) (int64, bool) {
 	return int64(f), d.err == nil
 }
 
-func (d *decoder) number(key string, v *int64, p presence) {
+func (d *decoder) Number(key string, v *int64, p trace.Presence) {
 	if n, ok := d.whole(key, p, math.MaxInt64); ok {
 		*v = n
 	}
 }
 
-func (d *decoder) count(key string, v *int, p presence) {
+func (d *decoder) Count(key string, v *int, p trace.Presence) {
 	if n, ok := d.whole(key, p, math.MaxInt); ok {
 		*v = int(n)
 	}
 }
 
-func (d *decoder) millis(key string, v *time.Duration, p presence) {
+func (d *decoder) Millis(key string, v *time.Duration, p trace.Presence) {
 	value := d.value(key, p)
 	if value == nil {
 		return
@@ -252,7 +253,7 @@ func (d *decoder) millis(key string, v *time.Duration, p presence) {
 	}
 	if ms > float64(MaxTime.Milliseconds()) {
 		// A setting may well be "for ever". Settings are the only times that are usual.
-		if p != usual {
+		if p != trace.Usual {
 			d.fail(key, value, "that is more than ten years; times count milliseconds from the start of the trace, not from 1970")
 		}
 		*v = MaxTime
@@ -263,13 +264,13 @@ func (d *decoder) millis(key string, v *time.Duration, p presence) {
 
 // decode fills r. A key that r lacks is an error if it looks like a slip for one
 // that r has; any other is added to d.ignored.
-func (d *decoder) decode(r record) error {
-	r.fields(d)
+func (d *decoder) decode(r trace.Record) error {
+	r.Fields(d)
 	if d.err != nil {
 		return d.err
 	}
 	for _, m := range d.members {
-		if m.used || slices.Contains(d.ignored, r.recordType()+"."+string(m.key)) {
+		if m.used || slices.Contains(d.ignored, r.Type()+"."+string(m.key)) {
 			continue
 		}
 		if near, ok := text.Nearest(string(m.key), d.asked); ok {
@@ -278,10 +279,10 @@ func (d *decoder) decode(r record) error {
 		if len(d.ignored) == maxKeys {
 			return fmt.Errorf("more than %d unknown keys", maxKeys)
 		}
-		d.ignored = append(d.ignored, r.recordType()+"."+string(m.key))
+		d.ignored = append(d.ignored, r.Type()+"."+string(m.key))
 	}
 	if d.missing != "" {
-		return fmt.Errorf("a %s record needs %q", r.recordType(), d.missing)
+		return fmt.Errorf("a %s record needs %q", r.Type(), d.missing)
 	}
 	return nil
 }

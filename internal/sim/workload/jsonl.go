@@ -1,4 +1,4 @@
-package trace
+package workload
 
 import (
 	"bytes"
@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/headroom-go/headroom/internal/text"
+	"github.com/headroom-go/headroom/internal/trace"
 )
 
 // A jsonlReader builds a Trace from records.
@@ -26,9 +27,9 @@ type jsonlReader struct {
 	lost    int // jobs whose records never came, in all runs
 
 	// Decoding into these saves an allocation a line.
-	job       Job
-	partition Partition
-	jobEnd    JobEnd
+	job       trace.Job
+	partition trace.Partition
+	jobEnd    trace.JobEnd
 }
 
 func newJSONLReader() *jsonlReader {
@@ -51,7 +52,7 @@ func (r *jsonlReader) line(n int, line []byte, newline bool) error {
 	}
 	var kind string
 	if err == nil {
-		r.dec.word("type", &kind, required, recordTypes...)
+		r.dec.Word("type", &kind, trace.Required, recordTypes...)
 	}
 	if r.cutLine != 0 {
 		if kind != "header" {
@@ -106,13 +107,18 @@ func (r *jsonlReader) record(n int, kind string) error {
 	case "eviction":
 		return decodeThen(&r.dec, r.addEviction)
 	case "resize":
-		return decodeThen(&r.dec, func(s Resize) { r.Resizes = append(r.Resizes, Resize{s.Budget, r.instant(s.At)}) })
+		return decodeThen(&r.dec, func(s trace.Resize) {
+			r.Resizes = append(r.Resizes, trace.Resize{Budget: s.Budget, At: r.instant(s.At)})
+		})
 	default:
-		return decodeThen(&r.dec, func(d dropped) { r.Dropped += min(d.count, math.MaxInt64-r.Dropped) })
+		return decodeThen(&r.dec, func(d trace.Dropped) { r.Dropped += min(d.Count, math.MaxInt64-r.Dropped) })
 	}
 }
 
-func decodeThen[R any, P recordPointer[R]](d *decoder, use func(R)) error {
+func decodeThen[R any, P interface {
+	*R
+	trace.Record
+}](d *decoder, use func(R)) error {
 	var r R
 	err := d.decode(P(&r))
 	if err == nil {
@@ -124,9 +130,9 @@ func decodeThen[R any, P recordPointer[R]](d *decoder, use func(R)) error {
 func (r *jsonlReader) readHeader() error {
 	// The version goes first: a newer header may have anything else in it.
 	var version int
-	r.dec.count("version", &version, required)
-	if version > Version {
-		return fmt.Errorf("the trace is of version %d, and this build reads up to version %d: use a newer headroom", version, Version)
+	r.dec.Count("version", &version, trace.Required)
+	if version > trace.Version {
+		return fmt.Errorf("the trace is of version %d, and this build reads up to version %d: use a newer headroom", version, trace.Version)
 	}
 	h := unknownSettings()
 	if err := r.dec.decode(&h); err != nil {
@@ -157,7 +163,7 @@ func (r *jsonlReader) circuitName(s string) (string, error) {
 }
 
 func (r *jsonlReader) readCircuit() (err error) {
-	var c Circuit
+	var c trace.Circuit
 	if err := r.dec.decode(&c); err != nil {
 		return err
 	}
@@ -184,7 +190,7 @@ var errNoPartitions = errors.New(`"partitions" is 0: it must be at least 1`)
 
 func (r *jsonlReader) readJob(n int) (err error) {
 	j := &r.job
-	*j = Job{Seq: Unknown, Partitions: Unknown}
+	*j = trace.Job{Seq: Unknown, Partitions: Unknown}
 	if err := r.dec.decode(j); err != nil {
 		return err
 	}
@@ -228,7 +234,7 @@ func (r *jsonlReader) arrival(seq int64) (*Arrival, error) {
 
 func (r *jsonlReader) readPartition() error {
 	p := &r.partition
-	*p = Partition{Synthesized: Unknown, ProveStarted: Unknown}
+	*p = trace.Partition{Synthesized: Unknown, ProveStarted: Unknown}
 	if err := r.dec.decode(p); err != nil {
 		return err
 	}

@@ -1,9 +1,10 @@
-package trace
+package workload
 
 import (
 	"time"
 
 	"github.com/headroom-go/headroom/internal/sim/cuzklog"
+	"github.com/headroom-go/headroom/internal/trace"
 )
 
 func fromLog(p *cuzklog.Parser) (*builder, error) {
@@ -21,10 +22,10 @@ func fromLog(p *cuzklog.Parser) (*builder, error) {
 		h.Budget, h.Slots = run.Budget, run.Slots
 		b.beginRun(h)
 		for _, l := range run.Loads {
-			b.addLoad(Load{Circuit: l.Circuit, Kind: kindOf(l.Extraction), Extraction: l.Extraction, Start: l.Start, Duration: l.Duration})
+			b.addLoad(trace.Load{Circuit: l.Circuit, Kind: kindOf(l.Extraction), Extraction: l.Extraction, Start: l.Start, Duration: l.Duration})
 		}
 		for _, e := range run.Evictions {
-			b.addEviction(Eviction{Circuit: e.Circuit, Kind: kindOf(e.PCE), At: e.At})
+			b.addEviction(trace.Eviction{Circuit: e.Circuit, Kind: kindOf(e.PCE), At: e.At})
 		}
 		for _, j := range run.Jobs {
 			b.addLoggedJob(j)
@@ -39,11 +40,11 @@ func fromLog(p *cuzklog.Parser) (*builder, error) {
 	return b, nil
 }
 
-func kindOf(pce bool) Kind {
+func kindOf(pce bool) trace.Kind {
 	if pce {
-		return PCE
+		return trace.PCE
 	}
-	return SRS
+	return trace.SRS
 }
 
 func (b *builder) addLoggedJob(j cuzklog.Job) {
@@ -53,9 +54,9 @@ func (b *builder) addLoggedJob(j cuzklog.Job) {
 		Timings: make([]Timing, len(j.Work)),
 	}
 	if j.Failed {
-		a.Outcome = Failed
+		a.Outcome = trace.Failed
 	} else if j.Ended != cuzklog.Unknown {
-		a.Outcome = Done
+		a.Outcome = trace.Done
 	}
 	for i, w := range j.Work {
 		var proveStarted time.Duration = Unknown

@@ -1,4 +1,6 @@
-package trace
+// Package workload reads what the simulator replays. [Read] turns a recording, hand-written
+// job lines or a cuzk daemon log into one [Trace]. docs/traces.md describes all three.
+package workload
 
 import (
 	"cmp"
@@ -7,6 +9,7 @@ import (
 	"time"
 
 	"github.com/headroom-go/headroom/budget"
+	"github.com/headroom-go/headroom/internal/trace"
 )
 
 // Unknown stands for an instant or a setting that the input does not give.
@@ -42,21 +45,21 @@ type Trace struct {
 
 	// Settings are those of the first run that has jobs. Where the input is silent,
 	// Reserve, MinIdle and MaxBypass are Unknown, and the others zero.
-	Settings Header
+	Settings trace.Header
 	GPUs     int // 0 if not known
 
 	// Circuits has one entry per recorded circuit, with its latest sizes. Its PCEFile
 	// says whether the file existed when the circuit was first recorded.
-	Circuits []Circuit
+	Circuits []trace.Circuit
 
 	Jobs     []Arrival       // in order of arrival; never empty
 	Restarts []time.Duration // where each later run begins, with empty caches
 
 	// What happened in the recording, in order of time, to compare a replay with.
 	// A daemon log gives no Bytes.
-	Loads     []Load
-	Evictions []Eviction
-	Resizes   []Resize
+	Loads     []trace.Load
+	Evictions []trace.Eviction
+	Resizes   []trace.Resize
 	Duration  time.Duration // from the first arrival to the last measured end; 0 if there is none
 
 	Dropped  int64 // records that the recorder lost
@@ -72,7 +75,7 @@ type Arrival struct {
 	Partitions  int // 0 for the circuit's own count
 	Priority    budget.Priority
 	HasPriority bool          // if not, the circuit's own applies
-	Outcome     Outcome       // "" if the input does not say
+	Outcome     trace.Outcome // "" if the input does not say
 	Ended       time.Duration // Unknown if Outcome is ""
 	Timings     []Timing      // by index; partitions with no record are absent
 }
@@ -85,7 +88,7 @@ type Timing struct {
 	Synthesized  time.Duration
 	ProveStarted time.Duration // from a daemon log: Ended less the GPU's own time on it
 	Ended        time.Duration
-	Busy         time.Duration // as in Partition; 0 if not known
+	Busy         time.Duration // as in trace.Partition; 0 if not known
 	Index        int32
 	WithPCE      bool
 	Failed       bool
@@ -104,13 +107,15 @@ func between(from, to time.Duration) (time.Duration, bool) {
 	return to - from, true
 }
 
-func unknownSettings() Header { return Header{Reserve: Unknown, MinIdle: Unknown, MaxBypass: Unknown} }
+func unknownSettings() trace.Header {
+	return trace.Header{Reserve: Unknown, MinIdle: Unknown, MaxBypass: Unknown}
+}
 
 // A builder makes a Trace from either kind of input. It lays runs end to end and
 // enforces the limits.
 type builder struct {
 	Trace
-	settings Header        // of the current run
+	settings trace.Header  // of the current run
 	firstJob int           // of the current run
 	origin   time.Duration // where the current run begins
 	latest   time.Duration // the latest instant so far
@@ -134,7 +139,7 @@ func (b *builder) warn(format string, args ...any) {
 }
 
 // beginRun starts a run where the last one ended. A run with no jobs takes no time.
-func (b *builder) beginRun(h Header) {
+func (b *builder) beginRun(h trace.Header) {
 	if len(b.Jobs) > b.firstJob {
 		b.origin, b.firstJob = b.latest, len(b.Jobs)
 	}
@@ -195,14 +200,14 @@ func (b *builder) timing(t Timing) Timing {
 	return t
 }
 
-func (b *builder) addLoad(l Load) {
+func (b *builder) addLoad(l trace.Load) {
 	b.instant(l.Start + l.Duration)
 	l.Start = b.instant(l.Start)
 	b.textBytes += len(l.Circuit) + len(l.Err)
 	b.Loads = append(b.Loads, l)
 }
 
-func (b *builder) addEviction(e Eviction) {
+func (b *builder) addEviction(e trace.Eviction) {
 	e.At = b.instant(e.At)
 	b.textBytes += len(e.Circuit)
 	b.Evictions = append(b.Evictions, e)
@@ -239,9 +244,9 @@ func (b *builder) checkLimits() error {
 func (b *builder) finish() *Trace {
 	t := b.Trace
 	sortBy(t.Jobs, func(j *Arrival) time.Duration { return j.At })
-	sortBy(t.Loads, func(l *Load) time.Duration { return l.Start })
-	sortBy(t.Evictions, func(e *Eviction) time.Duration { return e.At })
-	sortBy(t.Resizes, func(r *Resize) time.Duration { return r.At })
+	sortBy(t.Loads, func(l *trace.Load) time.Duration { return l.Start })
+	sortBy(t.Evictions, func(e *trace.Eviction) time.Duration { return e.At })
+	sortBy(t.Resizes, func(r *trace.Resize) time.Duration { return r.At })
 	if len(t.Jobs) > 0 {
 		t.Duration = max(b.lastEnd-t.Jobs[0].At, 0)
 	}

@@ -1,4 +1,4 @@
-package trace
+package workload
 
 import (
 	"bytes"
@@ -19,7 +19,29 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/headroom-go/headroom/budget"
+	"github.com/headroom-go/headroom/internal/trace"
 )
+
+const ms = time.Millisecond
+
+var small = trace.Circuit{
+	ID: "small", SRSBytes: 400, PCEBytes: 200, WorkingSet: 100, EarlyRelease: 90, ExtractionSet: 110,
+	Partitions: 2, Priority: budget.High, Extractor: true,
+}
+
+var v1Header = trace.Header{
+	Origin: trace.Synthetic, Note: "every record of version 1", Budget: 1000, Reserve: 50, Slots: 4,
+	ConcurrentLoads: 2, PCEMode: "auto", MinIdle: 5 * time.Minute, MaxBypass: 10 * time.Minute,
+}
+
+func v1File(t testing.TB) string {
+	t.Helper()
+	data, err := os.ReadFile("../../trace/testdata/v1.jsonl")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return strings.ReplaceAll(string(data), "\r\n", "\n")
+}
 
 func mustRead(t testing.TB, s string) *Trace {
 	t.Helper()
@@ -47,7 +69,7 @@ func gzipped(s string) string {
 
 func sampleLog(t testing.TB) string {
 	t.Helper()
-	data, err := os.ReadFile("../sim/cuzklog/testdata/daemon-synthetic-ansi.log")
+	data, err := os.ReadFile("../cuzklog/testdata/daemon-synthetic-ansi.log")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -63,21 +85,21 @@ const header = `{"type":"header","version":1}` + "\n"
 
 func TestVersion1StaysReadable(t *testing.T) {
 	want := &Trace{
-		Source: Recording, Settings: v1Header, Circuits: []Circuit{small},
+		Source: Recording, Settings: v1Header, Circuits: []trace.Circuit{small},
 		Jobs: []Arrival{{
 			ID: "a", Circuit: "small", At: 1500 * time.Microsecond, Line: 3, Partitions: 2,
-			Priority: budget.High, HasPriority: true, Outcome: Failed, Ended: 60 * ms,
+			Priority: budget.High, HasPriority: true, Outcome: trace.Failed, Ended: 60 * ms,
 			Timings: []Timing{
 				{Admitted: 2 * ms, Started: 10 * ms, Synthesized: Unknown, ProveStarted: Unknown, Ended: 60 * ms, Failed: true},
 				{Admitted: 2 * ms, Started: 10 * ms, Synthesized: 40250 * time.Microsecond, ProveStarted: 41 * ms, Ended: 50 * ms, Index: 1, WithPCE: true},
 			},
 		}},
-		Loads: []Load{
-			{Circuit: "small", Kind: SRS, Bytes: 400, Start: 2 * ms, Duration: 8 * ms},
-			{Circuit: "small", Kind: PCE, Extraction: true, Bytes: 200, Start: 10 * ms, Duration: 20 * ms, Err: "disk full"},
+		Loads: []trace.Load{
+			{Circuit: "small", Kind: trace.SRS, Bytes: 400, Start: 2 * ms, Duration: 8 * ms},
+			{Circuit: "small", Kind: trace.PCE, Extraction: true, Bytes: 200, Start: 10 * ms, Duration: 20 * ms, Err: "disk full"},
 		},
-		Evictions: []Eviction{{Circuit: "small", Kind: SRS, Bytes: 400, At: 71 * ms}},
-		Resizes:   []Resize{{Budget: 500, At: 70 * ms}},
+		Evictions: []trace.Eviction{{Circuit: "small", Kind: trace.SRS, Bytes: 400, At: 71 * ms}},
+		Resizes:   []trace.Resize{{Budget: 500, At: 70 * ms}},
 		Duration:  58500 * time.Microsecond, Dropped: 3,
 		Warnings: []string{"t: the recorder dropped 3 record(s), so jobs or their times may be missing"},
 	}
@@ -109,7 +131,7 @@ func TestDaemonLogsBecomeTraces(t *testing.T) {
 	winning := tr.Jobs[5].Timings[0]
 	synthesis, _ := winning.Synthesis()
 	gpu, _ := winning.GPU()
-	if synthesis != 410*ms || gpu != 140*ms || winning.WithPCE || tr.Jobs[5].Outcome != Done {
+	if synthesis != 410*ms || gpu != 140*ms || winning.WithPCE || tr.Jobs[5].Outcome != trace.Done {
 		t.Errorf("%+v", tr.Jobs[5])
 	}
 }
@@ -248,7 +270,7 @@ func TestBadInputNamesItsLineAndCause(t *testing.T) {
 }
 
 func TestReadErrorIsNotTakenForTheEnd(t *testing.T) {
-	if _, err := Read(io.MultiReader(strings.NewReader(job("")), iotest.ErrReader(errFull)), "t"); !errors.Is(err, errFull) {
+	if _, err := Read(io.MultiReader(strings.NewReader(job("")), iotest.ErrReader(iotest.ErrTimeout)), "t"); !errors.Is(err, iotest.ErrTimeout) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -267,13 +289,13 @@ func TestGzipLimitsHold(t *testing.T) {
 
 func TestSortByIsAStableSort(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		var got []Resize
+		var got []trace.Resize
 		for i, at := range rapid.SliceOf(rapid.IntRange(0, 5)).Draw(t, "times") {
-			got = append(got, Resize{Budget: int64(i), At: time.Duration(at)})
+			got = append(got, trace.Resize{Budget: int64(i), At: time.Duration(at)})
 		}
 		want := slices.Clone(got)
-		slices.SortStableFunc(want, func(a, b Resize) int { return cmp.Compare(a.At, b.At) })
-		sortBy(got, func(r *Resize) time.Duration { return r.At })
+		slices.SortStableFunc(want, func(a, b trace.Resize) int { return cmp.Compare(a.At, b.At) })
+		sortBy(got, func(r *trace.Resize) time.Duration { return r.At })
 		if !slices.Equal(got, want) {
 			t.Fatalf("got %v, want %v", got, want)
 		}
@@ -320,17 +342,17 @@ func jobLines(jobs int) []byte {
 }
 
 func recording(jobs int) []byte {
-	var e encoder
-	e.line(&v1Header)
-	for seq := range int64(jobs) {
-		at := time.Duration(seq) * 37001234 * time.Microsecond
-		e.line(&Job{Seq: seq, ID: fmt.Sprint("s-", seq), Circuit: "porep-32g", At: at, Partitions: 10})
+	out := []byte(header)
+	for seq := range jobs {
+		at := float64(seq) * 37001.234
+		out = fmt.Appendf(out, `{"type":"job","id":"s-%d","circuit":"porep-32g","at_ms":%.3f,"partitions":10,"priority":"normal","seq":%[1]d}`+"\n", seq, at)
 		for i := range 10 {
-			e.line(&Partition{Seq: seq, Index: i, Admitted: at, Started: at, Synthesized: at + 29000*ms, ProveStarted: at + 30000*ms, Ended: at + 33600*ms})
+			out = fmt.Appendf(out, `{"type":"partition","seq":%d,"index":%d,"admitted_ms":%.3f,"started_ms":%.3[3]f,"synthesized_ms":%.3f,"prove_started_ms":%.3f,"ended_ms":%.3f,"pce":false}`+"\n",
+				seq, i, at, at+29000, at+30000, at+33600)
 		}
-		e.line(&JobEnd{Seq: seq, At: at + 33600*ms, Outcome: Done})
+		out = fmt.Appendf(out, `{"type":"job_end","seq":%d,"at_ms":%.3f,"outcome":"done"}`+"\n", seq, at+33600)
 	}
-	return e.buf
+	return out
 }
 
 func timeline(jobs int) []byte {

@@ -1,0 +1,6 @@
+package trace
+
+const (
+	MaxQueued = maxQueued
+	MaxText   = maxText
+)
