@@ -2,6 +2,7 @@ package workload
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,11 +18,12 @@ import (
 	"github.com/headroom-go/headroom/internal/trace"
 )
 
-// A decoder is the codec that fills a record from one line.
+// A decoder is the [trace.Codec] that fills a record from one line.
 //
-// encoding/json checks the syntax, but does not fill the record: it would let a
-// repeated or misspelt key pass in silence.
+// encoding/json splits the line into members, but does not fill the record: it would let a
+// repeated or misspelt key pass in silence, and refuse 10.0 as a count.
 type decoder struct {
+	object  map[jsonKey]json.RawMessage // kept only for its room
 	members []member
 	asked   []string // the keys that the record has
 	err     error    // the first bad value
@@ -31,68 +33,55 @@ type decoder struct {
 
 const maxKeys = 64
 
+// A jsonKey equals no other, so a map keeps both members when a key is repeated.
+type jsonKey struct{ name *string }
+
+func (k *jsonKey) UnmarshalText(name []byte) error {
+	k.name = new(string(bytes.TrimSpace(name)))
+	return nil
+}
+
 type member struct {
-	key, value []byte // the key without its quotes, the value as written
-	used       bool
+	key   string
+	value json.RawMessage
+	used  bool
 }
 
 // errCut marks a line that is right as far as it goes.
 var errCut = errors.New("the line ends in the middle of a record")
 
 func (d *decoder) reset(line []byte) error {
-	*d = decoder{members: d.members[:0], asked: d.asked[:0], ignored: d.ignored}
+	clear(d.object)
+	*d = decoder{object: d.object, members: d.members[:0], asked: d.asked[:0], ignored: d.ignored}
 	if line[0] != '{' {
 		return fmt.Errorf("expected a JSON object, found %s", excerpt(line))
 	}
-	if !json.Valid(line) {
-		err := json.NewDecoder(bytes.NewReader(line)).Decode(new(json.RawMessage))
-		switch {
-		case errors.Is(err, io.ErrUnexpectedEOF):
-			return errCut
-		case err == nil:
-			return errors.New("text follows the record: write one JSON object a line, with no comma after it")
-		}
-		return fmt.Errorf("not valid JSON: %w", err)
+	if json.Unmarshal(line, &d.object) != nil {
+		return syntaxError(line)
 	}
-	for rest := line[1:]; len(bytes.TrimLeft(rest, " \t\r}")) > 0; {
-		if len(d.members) == maxKeys {
-			return fmt.Errorf("more than %d keys", maxKeys)
-		}
-		var m member
-		m.key, rest = token(rest)
-		m.value, rest = token(rest)
-		m.key = bytes.TrimSpace(unquote(m.key))
-		d.members = append(d.members, m)
+	if len(d.object) > maxKeys {
+		return fmt.Errorf("more than %d keys", maxKeys)
+	}
+	for key, value := range d.object {
+		d.members = append(d.members, member{key: *key.name, value: value})
 	}
 	return nil
 }
 
-// token splits valid JSON after the key or value at its start, and drops the
-// colon, comma or brace that ends it.
-func token(s []byte) (tok, rest []byte) {
-	depth := 0
-	for i := 0; ; i++ {
-		switch c := s[i]; c {
-		case '"':
-			for i++; s[i] != '"'; i++ {
-				if s[i] == '\\' {
-					i++
-				}
-			}
-		case '{', '[':
-			depth++
-		case ':', ',', '}', ']':
-			if depth == 0 {
-				return bytes.TrimSpace(s[:i]), s[i+1:]
-			}
-			if c == '}' || c == ']' {
-				depth--
-			}
-		}
+// syntaxError asks a json.Decoder, since Unmarshal's error does not tell a cut line from a wrong one.
+func syntaxError(line []byte) error {
+	err := json.NewDecoder(bytes.NewReader(line)).Decode(new(json.RawMessage))
+	switch {
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return errCut
+	case err == nil:
+		return errors.New("text follows the record: write one JSON object a line, with no comma after it")
 	}
+	return fmt.Errorf("not valid JSON: %w", err)
 }
 
-// unquote takes a valid JSON string.
+// unquote takes a valid JSON string. Without escapes it keeps bytes that are not UTF-8,
+// where Unmarshal would give two such names the same replacement character.
 func unquote(quoted []byte) []byte {
 	if bytes.IndexByte(quoted, '\\') < 0 {
 		return quoted[1 : len(quoted)-1]
@@ -129,8 +118,9 @@ func (d *decoder) value(key string, p trace.Presence) (value []byte) {
 	d.asked = append(d.asked, key)
 	for i := range d.members {
 		if m := &d.members[i]; m.is(key) {
-			if value != nil && d.err == nil {
-				d.err = fmt.Errorf("%q is given twice", key)
+			if value != nil {
+				d.err = cmp.Or(d.err, fmt.Errorf("%q is given twice", key))
+				return nil
 			}
 			m.used, value = true, m.value
 		}
@@ -145,7 +135,7 @@ func (d *decoder) value(key string, p trace.Presence) (value []byte) {
 }
 
 func (m *member) is(key string) bool {
-	return len(m.key) == len(key) && (string(m.key) == key || strings.EqualFold(string(m.key), key))
+	return len(m.key) == len(key) && strings.EqualFold(m.key, key)
 }
 
 func (d *decoder) has(key string) bool {
@@ -269,20 +259,32 @@ func (d *decoder) decode(r trace.Record) error {
 	if d.err != nil {
 		return d.err
 	}
-	for _, m := range d.members {
-		if m.used || slices.Contains(d.ignored, r.Type()+"."+string(m.key)) {
+	for _, key := range d.unknownKeys() {
+		name := r.Type() + "." + key
+		if slices.Contains(d.ignored, name) {
 			continue
 		}
-		if near, ok := text.Nearest(string(m.key), d.asked); ok {
-			return fmt.Errorf("unknown key %q: did you mean %q?", m.key, near)
+		if near, ok := text.Nearest(key, d.asked); ok {
+			return fmt.Errorf("unknown key %q: did you mean %q?", key, near)
 		}
 		if len(d.ignored) == maxKeys {
 			return fmt.Errorf("more than %d unknown keys", maxKeys)
 		}
-		d.ignored = append(d.ignored, r.Type()+"."+string(m.key))
+		d.ignored = append(d.ignored, name)
 	}
 	if d.missing != "" {
 		return fmt.Errorf("a %s record needs %q", r.Type(), d.missing)
 	}
 	return nil
+}
+
+// unknownKeys is sorted, since the members are in no order.
+func (d *decoder) unknownKeys() (keys []string) {
+	for _, m := range d.members {
+		if !m.used {
+			keys = append(keys, m.key)
+		}
+	}
+	slices.Sort(keys)
+	return keys
 }

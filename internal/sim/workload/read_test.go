@@ -220,6 +220,13 @@ func TestKeysOfTheUsersOwnGetOneWarning(t *testing.T) {
 	wantWarning(t, tr, "line 1: ignoring the unknown key job.sector")
 }
 
+func TestNamesThatAreNotUTF8StayApart(t *testing.T) {
+	latin1 := strings.Replace(job(""), `"c"`, "\"caf\xe9\"", 1) + strings.Replace(job(""), `"c"`, "\"caf\xe8\"", 1)
+	if jobs := mustRead(t, latin1).Jobs; jobs[0].Circuit != "caf\xe9" || jobs[1].Circuit != "caf\xe8" {
+		t.Errorf("circuits are %q and %q", jobs[0].Circuit, jobs[1].Circuit)
+	}
+}
+
 func TestBadInputNamesItsLineAndCause(t *testing.T) {
 	ok := job("")
 	partition := `{"type":"partition","seq":1,"index":1,"admitted_ms":1,"started_ms":1,"ended_ms":2}` + "\n"
@@ -246,6 +253,8 @@ func TestBadInputNamesItsLineAndCause(t *testing.T) {
 		{`{"type":"job","circuit":"c","at_ms":1768471200000}`, "not from 1970"},
 		{job(`,"partitons":3`), `unknown key "partitons": did you mean "partitions"?`},
 		{job(`,"AT_MS":3`), `"at_ms" is given twice`},
+		{job(`,"at_ms":3`), `"at_ms" is given twice`},
+		{job(strings.Repeat(`,"note":1`, maxKeys)), "more than 64 keys"},
 		{job(`,"partitions":0`), "at least 1"},
 		{job(`,"partitions":2.5`), "whole number"},
 		{job(`,"partitions":1e99`), "too large"},
