@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/headroom-go/headroom/internal/config"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/text"
 )
@@ -139,12 +140,12 @@ func (c Config) Validate() error {
 	}
 	ids := make(map[string]string, len(c.Circuits))
 	for _, id := range slices.Sorted(maps.Keys(c.Circuits)) {
-		key, folded := keyPath("circuits", id), text.Fold(id)
+		key, folded := config.Key("circuits", id), text.Fold(id)
 		if folded == "" {
 			return fmt.Errorf("%s: a circuit needs a name", key)
 		}
 		if twin, ok := ids[folded]; ok {
-			return errTwinKeys(keyPath("circuits", twin), key)
+			return config.TwinKeys(config.Key("circuits", twin), key)
 		}
 		ids[folded] = id
 		if err := c.Circuits[id].validate(key); err != nil {

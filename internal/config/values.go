@@ -1,4 +1,4 @@
-package admit
+package config
 
 import (
 	"encoding"
@@ -11,12 +11,12 @@ import (
 )
 
 type (
-	// tomlValue is a string, int64, float64, bool, time.Time, slice or tomlTable.
+	// tomlValue is a string, int64, float64, bool, time.Time, slice or table.
 	tomlValue = any
-	tomlTable = map[string]tomlValue
+	table     = map[string]tomlValue
 
-	// configSetter stores one key's value, or says what is wrong with it.
-	configSetter func(tomlValue) error
+	// A Setter stores one key's value, or says what is wrong with it.
+	Setter func(tomlValue) error
 )
 
 // scalarText spells a single value, so that 18 and "18" mean the same.
@@ -38,15 +38,16 @@ func describeValue(value tomlValue) string {
 		return strconv.Quote(v)
 	case int64, float64, bool:
 		return fmt.Sprint(v)
-	case tomlTable:
+	case table:
 		return "a table"
-	case []tomlValue, []tomlTable:
+	case []tomlValue, []table:
 		return "an array"
 	}
 	return "a date or time"
 }
 
-func setValue[T any](field *T, parse func(string) (T, error)) configSetter {
+// Value sets field to what parse makes of a string, number or switch.
+func Value[T any](field *T, parse func(string) (T, error)) Setter {
 	return func(value tomlValue) error {
 		s, err := scalarText(value)
 		if err == nil {
@@ -56,7 +57,8 @@ func setValue[T any](field *T, parse func(string) (T, error)) configSetter {
 	}
 }
 
-func setName(field encoding.TextUnmarshaler) configSetter {
+// Name sets a field whose values have names.
+func Name(field encoding.TextUnmarshaler) Setter {
 	return func(value tomlValue) error {
 		s, err := scalarText(value)
 		if err != nil {
@@ -66,7 +68,8 @@ func setName(field encoding.TextUnmarshaler) configSetter {
 	}
 }
 
-func setPath(field *string) configSetter {
+// Path sets field to a path.
+func Path(field *string) Setter {
 	return func(value tomlValue) error {
 		s, ok := value.(string)
 		if !ok {
@@ -81,7 +84,8 @@ func setPath(field *string) configSetter {
 	}
 }
 
-func setDeviceCount(field *int) configSetter {
+// DeviceCount sets field to the length of a list of GPU numbers.
+func DeviceCount(field *int) Setter {
 	return func(value tomlValue) error {
 		devices, ok := value.([]tomlValue)
 		if !ok {
@@ -89,7 +93,7 @@ func setDeviceCount(field *int) configSetter {
 		}
 		for _, device := range devices {
 			s, _ := scalarText(device)
-			if n, err := parseCount(s); err != nil || n < 0 {
+			if n, err := ParseCount(s); err != nil || n < 0 {
 				return fmt.Errorf("%s is not a GPU number", describeValue(device))
 			}
 		}
@@ -98,20 +102,20 @@ func setDeviceCount(field *int) configSetter {
 	}
 }
 
-func orAuto(parse func(string) (int64, error)) func(string) (int64, error) {
-	return func(s string) (int64, error) {
-		if text.Fold(s) == "auto" {
-			return Auto, nil
-		}
-		n, err := parse(s)
-		if err != nil && !strings.ContainsAny(s, "0123456789") {
-			return 0, fmt.Errorf(`%q is neither "auto" nor a size such as "400GiB"`, s)
-		}
-		return n, err
-	}
+// Ignored accepts any value.
+func Ignored(tomlValue) error { return nil }
+
+// Deprecated accepts any value, with a warning that says what applies instead.
+func Deprecated(instead string) Setter {
+	return func(tomlValue) error { return deprecation(instead) }
 }
 
-func parseCount(s string) (int, error) {
+type deprecation string
+
+func (d deprecation) Error() string { return string(d) }
+
+// ParseCount reads a whole number that fits an int on any system.
+func ParseCount(s string) (int, error) {
 	n, err := strconv.ParseInt(strings.TrimSpace(s), 10, 32)
 	if err != nil {
 		return 0, fmt.Errorf("%q is not a whole number below 2147483648", s)
@@ -119,7 +123,8 @@ func parseCount(s string) (int, error) {
 	return int(n), nil
 }
 
-func parseSwitch(s string) (bool, error) {
+// ParseSwitch reads true or false, in any letter case.
+func ParseSwitch(s string) (bool, error) {
 	switch text.Fold(s) {
 	case "true":
 		return true, nil

@@ -1,12 +1,13 @@
-package admit
+package config
 
 import (
 	"fmt"
 	"strings"
 )
 
-// The TOML parser stores each key's whole path, so the time and memory that a
-// key costs grow with the square of its depth.
+// The TOML parser has no limits of its own, and stores each key's whole path: one dotted key of
+// 8 KB makes it allocate 600 MiB, and twice the length four times that. So these cannot be
+// checked on its result.
 const (
 	maxKeyDepth = 8
 	maxKeyBytes = 256

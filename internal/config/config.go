@@ -1,0 +1,155 @@
+// Package config parses a daemon's config file once, applies it to a [Schema], and records
+// which keys it gave. The keys themselves are listed in package admit, beside the fields they set.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/headroom-go/headroom/internal/text"
+)
+
+// Settings is an admit.Config, which this package cannot import.
+type Settings interface{ Validate() error }
+
+// Load is admit.LoadConfig with the keys that the file gave. Package admit sets it, so that
+// the simulator can have those keys without their being in admit's API.
+var Load func(path string) (Settings, Given, error)
+
+// Keys holds a table's known keys, in lower case.
+type Keys map[string]Setter
+
+// A Schema is what a file may say.
+type Schema struct {
+	Tables      map[string]Keys   // all but [circuits]
+	Circuit     func(Entry) error // applies one [circuits.ID]
+	CircuitKeys Keys              // never set, only suggested for a key in the wrong table
+}
+
+// Given holds the known keys that a file gave. The zero value has none.
+type Given map[string]bool
+
+// Has reports whether the file gave the key at path, in any letter case.
+func (g Given) Has(path ...string) bool { return g[foldedKey(path)] }
+
+func foldedKey(path []string) string {
+	folded := make([]string, len(path))
+	for i, name := range path {
+		folded[i] = text.Fold(name)
+	}
+	return Key(folded...)
+}
+
+// Read applies the file in r to schema. Deprecated and unknown keys only draw warnings.
+func Read(r io.Reader, schema Schema) (given Given, warnings []string, err error) {
+	document, err := parse(r)
+	if err != nil {
+		return nil, nil, err
+	}
+	d := &decoder{schema: schema, given: Given{}}
+	err = Entry{d: d, value: document}.each(d.topLevel)
+	return d.given, d.allWarnings(), err
+}
+
+type decoder struct {
+	schema   Schema
+	given    Given
+	warnings []string
+	unshown  int // warnings beyond maxWarnings
+}
+
+func (d *decoder) topLevel(e Entry) error {
+	name := text.Fold(e.Name())
+	if name == "circuits" {
+		return e.each(d.schema.Circuit)
+	}
+	if keys, ok := d.schema.Tables[name]; ok {
+		return e.Apply(keys)
+	}
+	if _, ok := e.value.(table); ok {
+		names := append(slices.Collect(maps.Keys(d.schema.Tables)), "circuits")
+		d.warn("unknown table [%s] is ignored%s", e, DidYouMean(name, names))
+	} else {
+		d.unknownKey(e, nil)
+	}
+	return nil
+}
+
+// An Entry is a key of the file and its value, which may be a table.
+type Entry struct {
+	d     *decoder
+	path  []string
+	value tomlValue
+}
+
+// Name is the last part of the key, as written.
+func (e Entry) Name() string { return e.path[len(e.path)-1] }
+
+// String is the whole key.
+func (e Entry) String() string { return Key(e.path...) }
+
+// Has reports whether Apply found the key.
+func (e Entry) Has(key string) bool { return e.d.given.Has(append(slices.Clip(e.path), key)...) }
+
+// Apply sets the table's known keys, and warns about the others.
+func (e Entry) Apply(keys Keys) error {
+	return e.each(func(key Entry) error {
+		set, ok := keys[text.Fold(key.Name())]
+		if !ok {
+			e.d.unknownKey(key, keys)
+			return nil
+		}
+		e.d.given[foldedKey(key.path)] = true
+		err := set(key.value)
+		if instead, ok := errors.AsType[deprecation](err); ok {
+			e.d.warn("%s is deprecated and ignored: %s", foldedKey(key.path), instead)
+		} else if err != nil {
+			return fmt.Errorf("%s: %w", key, err)
+		}
+		return nil
+	})
+}
+
+// each visits the table's keys in sorted order. Letter case does not tell keys apart,
+// so two that differ in nothing else are an error.
+func (e Entry) each(visit func(Entry) error) error {
+	values, ok := e.value.(table)
+	if !ok {
+		return fmt.Errorf("%s: expected a table [%[1]s], found %s", e, describeValue(e.value))
+	}
+	seen := make(map[string]Entry, len(values))
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		key := Entry{e.d, append(slices.Clip(e.path), name), values[name]}
+		if twin, ok := seen[text.Fold(name)]; ok {
+			return TwinKeys(twin.String(), key.String())
+		}
+		seen[text.Fold(name)] = key
+		if err := visit(key); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// TwinKeys is the error for two keys that name the same thing.
+func TwinKeys(a, b string) error {
+	return fmt.Errorf("%s and %s differ only in letter case or spaces: keep one", a, b)
+}
+
+// Key writes path as a dotted key, with quotes around each part that TOML needs them for.
+// Unlike the parser's own, these quotes escape all that a terminal would act on.
+func Key(path ...string) string {
+	const bare = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
+	parts := slices.Clone(path)
+	for i, name := range parts {
+		if name == "" || strings.Trim(name, bare) != "" {
+			parts[i] = strconv.Quote(name)
+		}
+	}
+	return strings.Join(parts, ".")
+}
