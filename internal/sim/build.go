@@ -91,20 +91,20 @@ func noFlag[T any](config, recorded choice[T]) T {
 }
 
 func (b *builder) settle(recordedGPUs int) error {
-	cfg, def, rec, from := b.cfg, admit.DefaultConfig(), b.trace.Settings, &b.From
-	b.Slots, from.Slots = choose(ifSet(b.flags.Slots), key(cfg, cfg.SynthesisSlots, def.SynthesisSlots, "pipeline", "max_parallel_synthesis"), ifSet(rec.Slots))
+	cfg, rec, from := b.cfg, b.trace.Settings, &b.From
+	b.Slots, from.Slots = choose(ifSet(b.flags.Slots), key(cfg, cfg.SynthesisSlots, "pipeline", "max_parallel_synthesis"), ifSet(rec.Slots))
 	b.GPUs, from.GPUs = choose(ifSet(b.flags.GPUs), choice[int]{max(cfg.GPUs, 1), cfg.GPUs > 0}, ifSet(recordedGPUs))
-	b.Mode, from.Mode = choose(ifSet(b.flags.Mode), key(cfg, engine.Mode(cfg.PCE), engine.Mode(def.PCE), "memory", "pce"), ifSet(engine.Mode(rec.PCEMode)))
-	b.Reserve = noFlag(key(cfg, cfg.UrgentReserve, def.UrgentReserve, "memory", "urgent_reserve"), ifKnown(rec.Reserve))
-	b.MinIdle = noFlag(key(cfg, cfg.EvictionMinIdle, def.EvictionMinIdle, "memory", "eviction_min_idle"), ifKnown(rec.MinIdle))
-	b.MaxBypass = noFlag(key(cfg, cfg.MaxBypass, def.MaxBypass, "memory", "max_bypass"), ifKnown(rec.MaxBypass))
-	b.Loads = noFlag(key(cfg, cfg.MaxConcurrentLoads, def.MaxConcurrentLoads, "srs", "max_concurrent_loads"), ifSet(rec.ConcurrentLoads))
+	b.Mode, from.Mode = choose(ifSet(b.flags.Mode), key(cfg, engine.Mode(cfg.PCE), "memory", "pce"), ifSet(engine.Mode(rec.PCEMode)))
+	b.Reserve = noFlag(key(cfg, cfg.UrgentReserve, "memory", "urgent_reserve"), ifKnown(rec.Reserve))
+	b.MinIdle = noFlag(key(cfg, cfg.EvictionMinIdle, "memory", "eviction_min_idle"), ifKnown(rec.MinIdle))
+	b.MaxBypass = noFlag(key(cfg, cfg.MaxBypass, "memory", "max_bypass"), ifKnown(rec.MaxBypass))
+	b.Loads = noFlag(key(cfg, cfg.MaxConcurrentLoads, "srs", "max_concurrent_loads"), ifSet(rec.ConcurrentLoads))
 	b.MaxJobs, b.Restarts = cfg.MaxQueuedJobs, b.trace.Restarts
 	if b.flags.Sweep {
 		return nil
 	}
 
-	b.Budget, from.Budget = choose(ifSet(b.flags.Budget), key(cfg, cfg.TotalBudget, def.TotalBudget, "memory", "total_budget"), ifSet(rec.Budget))
+	b.Budget, from.Budget = choose(ifSet(b.flags.Budget), key(cfg, cfg.TotalBudget, "memory", "total_budget"), ifSet(rec.Budget))
 	if from.Budget == Recorded {
 		b.Resizes = b.trace.Resizes
 	} else if n := len(b.trace.Resizes); n > 0 {

@@ -29,11 +29,21 @@ func TestAFlagBeatsTheConfigWhichBeatsTheTrace(t *testing.T) {
 	}
 }
 
-func TestAConfigWhoseKeysAreUnknownGivesWhatIsNotDefault(t *testing.T) {
-	cfg := config(t, "[pipeline]\nmax_parallel_synthesis = 5")
-	cfg.keys = nil
-	if s := build(t, tiny+jobLine("c", 0), cfg, Flags{}); s.Slots != 5 || s.Mode != engine.Never || s.Budget != 1000 {
+// defaultSlots gives 18, which only the record of keys tells from not giving any.
+const defaultSlots = "[pipeline]\nmax_parallel_synthesis = 18\n"
+
+// wantOnlySlotsFrom checks that cfg's slots beat the trace's, and that the rest are the trace's.
+func wantOnlySlotsFrom(t *testing.T, cfg *ConfigFile) {
+	t.Helper()
+	s := build(t, tiny+jobLine("c", 0), cfg, Flags{})
+	if s.Slots != 18 || s.From.Slots != Config || s.Mode != engine.Never || s.Budget != 1000 {
 		t.Errorf("got %+v", s)
+	}
+}
+
+func TestAnUntidyConfigStillGivesItsKeys(t *testing.T) {
+	for _, line := range []string{"adaptive = true", "adaptive = True", "adaptive\u00a0= true"} {
+		t.Run(line, func(t *testing.T) { wantOnlySlotsFrom(t, config(t, defaultSlots+"[memory]\n"+line)) })
 	}
 }
 

@@ -141,14 +141,14 @@ func (b *builder) fileSize(name string) (int64, bool) {
 // reconfigured is rec with the keys that the config gives for it. Files are not looked at:
 // the recorded size is that of the loaded value, which may not be its file's.
 func (b *builder) reconfigured(rec trace.Circuit, id string) trace.Circuit {
-	spec, def := b.cfg.Circuits[id], admit.DefaultConfig().Circuits[id]
-	override(&rec.SRSBytes, key(b.cfg, spec.SRSSize, def.SRSSize, "circuits", id, "srs_size"))
-	override(&rec.PCEBytes, key(b.cfg, spec.PCESize, def.PCESize, "circuits", id, "pce_size"))
-	override(&rec.WorkingSet, key(b.cfg, spec.WorkingSet, def.WorkingSet, "circuits", id, "working_set"))
-	override(&rec.EarlyRelease, key(b.cfg, spec.EarlyRelease, def.EarlyRelease, "circuits", id, "early_release"))
-	override(&rec.ExtractionSet, key(b.cfg, spec.ExtractionSet, def.ExtractionSet, "circuits", id, "extraction_set"))
-	override(&rec.Partitions, key(b.cfg, spec.Partitions, def.Partitions, "circuits", id, "partitions"))
-	override(&rec.Priority, key(b.cfg, spec.Priority, def.Priority, "circuits", id, "priority"))
+	spec := b.cfg.Circuits[id]
+	override(&rec.SRSBytes, key(b.cfg, spec.SRSSize, "circuits", id, "srs_size"))
+	override(&rec.PCEBytes, key(b.cfg, spec.PCESize, "circuits", id, "pce_size"))
+	override(&rec.WorkingSet, key(b.cfg, spec.WorkingSet, "circuits", id, "working_set"))
+	override(&rec.EarlyRelease, key(b.cfg, spec.EarlyRelease, "circuits", id, "early_release"))
+	override(&rec.ExtractionSet, key(b.cfg, spec.ExtractionSet, "circuits", id, "extraction_set"))
+	override(&rec.Partitions, key(b.cfg, spec.Partitions, "circuits", id, "partitions"))
+	override(&rec.Priority, key(b.cfg, spec.Priority, "circuits", id, "priority"))
 	return rec
 }
 
