@@ -267,10 +267,10 @@ func FuzzConfig(f *testing.F) {
 }
 
 func BenchmarkLoadConfig(b *testing.B) {
-	for _, circuits := range []int{50, 500, 5000} {
+	for _, circuits := range []int{300, 3000, 10_000} {
 		var source strings.Builder
 		for i := range circuits {
-			fmt.Fprintf(&source, "[circuits.c%d]\nsrs_file = 'c%[1]d.params'\nworking_set = '64MiB'\npartitions = 4\n", i)
+			fmt.Fprintf(&source, "[circuits.c%d]\nsrs_file = 'c%[1]d.params'\nworking_set = '64MiB'\n", i)
 		}
 		b.Run(fmt.Sprintf("circuits=%d", circuits), func(b *testing.B) {
 			b.ReportAllocs()

@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"fmt"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -102,5 +103,21 @@ func TestPathsAreRelativeToTheParamCache(t *testing.T) {
 		if got := c.path(file); got != want {
 			t.Errorf("path(%q) = %q, want %q", file, got, want)
 		}
+	}
+}
+
+func BenchmarkValidate(b *testing.B) {
+	for _, circuits := range []int{300, 3000, 10_000} {
+		c := DefaultConfig()
+		for i := range circuits {
+			c.Circuits[fmt.Sprint("Circuit-", i)] = c.Circuits["snap-32g"]
+		}
+		b.Run(fmt.Sprint("circuits=", circuits), func(b *testing.B) {
+			for b.Loop() {
+				if err := c.Validate(); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
 	}
 }

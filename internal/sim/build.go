@@ -35,6 +35,7 @@ func Build(t *workload.Trace, cfg *ConfigFile, flags Flags) (*Scenario, error) {
 	if cfg == nil {
 		b.cfg = &ConfigFile{Config: admit.DefaultConfig()}
 	}
+	b.indexCircuits()
 	if err := b.addJobs(); err != nil {
 		return nil, err
 	}
@@ -51,7 +52,11 @@ type builder struct {
 	trace *workload.Trace
 	cfg   *ConfigFile
 	flags Flags
-	index map[string]int // in Circuits, by folded name
+
+	// Circuits by folded name.
+	index      map[string]int    // in Circuits
+	configured map[string]string // the ID in cfg
+	recorded   map[string]*trace.Circuit
 }
 
 func (b *builder) warn(format string, args ...any) {
@@ -129,7 +134,6 @@ func (b *builder) settle(recordedGPUs int) error {
 }
 
 func (b *builder) addJobs() error {
-	b.index = map[string]int{}
 	b.Jobs = make([]Job, len(b.trace.Jobs))
 	partitions := 0
 	for i := range b.trace.Jobs {

@@ -8,9 +8,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/budget/host"
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/sim/workload"
+	"github.com/headroom-go/headroom/internal/trace"
 )
 
 const tiny = `{"type":"header","version":1,"budget_bytes":1000,"slots":3,"pce":"never"}
@@ -188,5 +190,24 @@ func TestContentionIsNotFittedToNoise(t *testing.T) {
 	}
 	if got, ok := fitContention(spans, make([]int, len(spans)), engine.Contention); ok || got != engine.Contention {
 		t.Errorf("got %v", got)
+	}
+}
+
+// BenchmarkBuild has one job for each circuit, all of them both configured and recorded.
+func BenchmarkBuild(b *testing.B) {
+	for _, circuits := range []int{300, 3000, 10_000} {
+		cfg, tr := &ConfigFile{Config: admit.DefaultConfig()}, &workload.Trace{Source: workload.Recording}
+		for i := range circuits {
+			id := fmt.Sprint("Circuit-", i)
+			cfg.Circuits[id] = admit.Circuit{SRSFile: id, WorkingSet: gib, Partitions: 1}
+			tr.Circuits = append(tr.Circuits, trace.Circuit{ID: id, WorkingSet: gib, Partitions: 1})
+			tr.Jobs = append(tr.Jobs, workload.Arrival{Circuit: id})
+		}
+		b.Run(fmt.Sprint("circuits=", circuits), func(b *testing.B) {
+			for b.Loop() {
+				_, err := Build(tr, cfg, Flags{})
+				check(b, err)
+			}
+		})
 	}
 }

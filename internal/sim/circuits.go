@@ -48,6 +48,20 @@ func (w Work) scaled(n, per int64) Work {
 	return Work{scale(w.Synthesis, n, per), scale(w.Proving, n, per), w.Shape}
 }
 
+// indexCircuits folds every name once, so that no lookup walks them.
+func (b *builder) indexCircuits() {
+	b.index = map[string]int{}
+	b.configured = make(map[string]string, len(b.cfg.Circuits))
+	for id := range b.cfg.Circuits {
+		b.configured[text.Fold(id)] = id
+	}
+	b.recorded = make(map[string]*trace.Circuit, len(b.trace.Circuits))
+	// Backward, so that the first wins among names that differ only in letter case.
+	for i, c := range slices.Backward(b.trace.Circuits) {
+		b.recorded[text.Fold(c.ID)] = &b.trace.Circuits[i]
+	}
+}
+
 // circuit returns the index of the named circuit, which it adds at its first use.
 func (b *builder) circuit(name string) (int, error) {
 	folded := text.Fold(name)
@@ -55,21 +69,17 @@ func (b *builder) circuit(name string) (int, error) {
 		return i, nil
 	}
 	var c Circuit
-	known := slices.Sorted(maps.Keys(b.cfg.Circuits))
-	configured := slices.IndexFunc(known, func(id string) bool { return text.Fold(id) == folded })
-	recorded := slices.IndexFunc(b.trace.Circuits, func(c trace.Circuit) bool { return text.Fold(c.ID) == folded })
+	id, configured := b.configured[folded]
+	rec, recorded := b.recorded[folded]
 	switch {
-	case recorded >= 0 && configured >= 0:
-		c = b.recordedCircuit(b.reconfigured(b.trace.Circuits[recorded], known[configured]))
-	case recorded >= 0:
-		c = b.recordedCircuit(b.trace.Circuits[recorded])
-	case configured >= 0:
-		c = b.configuredCircuit(known[configured])
+	case recorded && configured:
+		c = b.recordedCircuit(b.reconfigured(*rec, id))
+	case recorded:
+		c = b.recordedCircuit(*rec)
+	case configured:
+		c = b.configuredCircuit(id)
 	default:
-		for _, c := range b.trace.Circuits {
-			known = append(known, c.ID)
-		}
-		return 0, unknownCircuit(name, known)
+		return 0, b.unknownCircuit(name)
 	}
 	if c.WorkingSet < 1 || max(c.WorkingSet, c.SRSBytes, c.PCEBytes, c.ExtractionSet) > largest {
 		return 0, fmt.Errorf("circuit %q: its working set must be at least 1 byte, and no size more than %s", c.ID, size.Format(largest))
@@ -82,14 +92,18 @@ func (b *builder) circuit(name string) (int, error) {
 	c.Extraction = scale(porepExtraction, c.PCEBytes, porepPCE)
 	c.Typical, c.TimesFrom = builtinWork[folded], Default
 	// A recording may use a built-in name for a scale model.
-	if c.Typical == (Work{}) || recorded >= 0 && c.WorkingSet < admit.DefaultConfig().Circuits[folded].WorkingSet/2 {
+	if c.Typical == (Work{}) || recorded && c.WorkingSet < admit.DefaultConfig().Circuits[folded].WorkingSet/2 {
 		c.Typical, c.TimesFrom = porepWork.scaled(c.WorkingSet, porepWorkingSet), Scaled
 	}
 	b.index[folded], b.Circuits = len(b.Circuits), append(b.Circuits, c)
 	return b.index[folded], nil
 }
 
-func unknownCircuit(name string, known []string) error {
+func (b *builder) unknownCircuit(name string) error {
+	known := slices.Sorted(maps.Keys(b.cfg.Circuits))
+	for _, c := range b.trace.Circuits {
+		known = append(known, c.ID)
+	}
 	if nearest, ok := text.Nearest(name, known); ok {
 		return fmt.Errorf("%w %q: did you mean %q?", admit.ErrUnknownCircuit, name, nearest)
 	}
