@@ -128,6 +128,9 @@ func (c Config) circuit(name string) (id string, err error) {
 		return name, nil
 	}
 	folded := text.Fold(name)
+	if _, ok := c.Circuits[folded]; ok {
+		return folded, nil
+	}
 	for id := range c.Circuits {
 		if text.Fold(id) == folded { // Validate allows one at most
 			return id, nil
