@@ -63,16 +63,23 @@ func TestVersion1ConfigKeepsItsMeaning(t *testing.T) {
 	}
 }
 
-func TestCuzksExampleConfigLoadsWithoutWarnings(t *testing.T) {
-	got, err := LoadConfig("../../shared/samples/cuzk.example.toml")
-	if errors.Is(err, fs.ErrNotExist) {
-		t.Skip(err)
+func TestCuzksConfigLoadsWithoutWarnings(t *testing.T) {
+	check := func(t *testing.T, path string) {
+		t.Helper()
+		want := DefaultConfig()
+		want.SafetyMargin = 5 * size.GiB
+		if got, err := LoadConfig(path); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("error %v\n got %+v\nwant %+v", err, got, want)
+		}
 	}
-	want := DefaultConfig()
-	want.SafetyMargin = 5 * size.GiB
-	if err != nil || !reflect.DeepEqual(got, want) {
-		t.Errorf("error %v\n got %+v\nwant %+v", err, got, want)
-	}
+	t.Run("fixture", func(t *testing.T) { check(t, "testdata/cuzk.toml") })
+	t.Run("cuzk's own example", func(t *testing.T) {
+		samples := os.Getenv("HEADROOM_SAMPLES")
+		if samples == "" {
+			t.Skip("set HEADROOM_SAMPLES to the folder that has cuzk.example.toml")
+		}
+		check(t, filepath.Join(samples, "cuzk.example.toml"))
+	})
 }
 
 func TestConfigsThatMeanTheDefaults(t *testing.T) {
