@@ -11,6 +11,9 @@ import (
 // unlimited is below cgroup v1's "no limit", which is 2^63 rounded down to a page.
 const unlimited = 1 << 62
 
+// inheritedLimit is the line of v1's memory.stat with the tightest limit of a cgroup and all its ancestors.
+const inheritedLimit = "hierarchical_memory_limit"
+
 // version names the files and statistics of one cgroup interface.
 type version struct {
 	source string
@@ -39,13 +42,31 @@ func (v *version) level(path, dir string) level {
 	return l
 }
 
-// readLevel adds l to m.Cgroups if it has a limit.
-func (w *Meter) readLevel(l level, m *Memory) error {
-	c := Cgroup{Path: l.path}
-	var err error
-	if c.Limit, c.File, err = w.readLimit(l); err != nil || c.Limit == unlimited {
-		return err
+// readCgroups adds every level that has a limit to m.Cgroups.
+func (w *Meter) readCgroups(m *Memory) error {
+	h := w.hierarchy
+	for i, l := range h.levels {
+		limit, file, err := w.readLimit(l)
+		if err != nil {
+			return err
+		}
+		if limit < unlimited {
+			if err := w.addCgroup(m, l, file, limit); err != nil {
+				return err
+			}
+		}
+		if h.inherits && i == len(h.levels)-1 {
+			// The usage of the level with that limit is hidden too, but is at least this one's.
+			stat, _ := w.load(l.stat)
+			if inherited, err := field(stat, inheritedLimit); err == nil && inherited < limit {
+				return w.addCgroup(m, l, inheritedLimit, inherited)
+			}
+		}
 	}
+	return nil
+}
+
+func (w *Meter) addCgroup(m *Memory, l level, file string, limit int64) error {
 	data, err := w.load(l.usage)
 	if err != nil {
 		return err
@@ -54,12 +75,13 @@ func (w *Meter) readLevel(l level, m *Memory) error {
 	if err != nil {
 		return fileError(l.usage, err)
 	}
-	if cache, err := w.readCache(l); err != nil {
+	c := Cgroup{Path: l.path, File: file, Limit: limit}
+	if c.PageCache, c.Slab, err = w.readReclaimable(l); err != nil {
 		m.Notes = append(m.Notes, fmt.Sprintf("%v: this cgroup's page cache counts as used", err))
-	} else {
-		used = max(used-cache, 0) // the two files are not read at one instant
 	}
-	c.Room = max(c.Limit-used, 0)
+	used -= min(c.PageCache, used) // the two files are not read at one instant
+	used -= min(c.Slab, used)
+	c.Room = max(limit-used, 0)
 	m.Cgroups = append(m.Cgroups, c)
 	return nil
 }
@@ -89,18 +111,21 @@ func (w *Meter) readLimit(l level) (limit int64, file string, err error) {
 	return limit, file, nil
 }
 
-func (w *Meter) readCache(l level) (int64, error) {
+// readReclaimable returns the parts of l's usage that the kernel frees before it kills anything.
+func (w *Meter) readReclaimable(l level) (pageCache, slab int64, err error) {
 	data, err := w.load(l.stat)
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
-	var sum int64
 	for _, key := range w.hierarchy.version.cache {
 		n, err := field(data, key)
 		if err != nil {
-			return 0, fileError(l.stat, err)
+			return 0, 0, fileError(l.stat, err)
 		}
-		sum += min(n, unlimited-1)
+		pageCache += min(n, unlimited-1)
 	}
-	return sum, nil
+	if w.hierarchy.version == v2 { // v1 lumps it with the kernel memory that cannot be freed
+		slab, _ = field(data, "slab_reclaimable") // without the line, it counts as used
+	}
+	return pageCache, slab, nil
 }

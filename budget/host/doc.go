@@ -3,22 +3,25 @@
 //
 // The limit is the smallest of the machine's RAM (less reserved huge pages) and
 // every memory.max, memory.high or v1 limit on the process's cgroup and its
-// visible ancestors. It is what to size a budget from.
+// visible ancestors. On v1 a limit inherited from a hidden ancestor counts too.
+// It is what to size a budget from.
 //
 // The room is the smallest of the machine's available memory and, for each
-// limited cgroup, its limit less its usage. Page cache counts as room, because
-// the kernel reclaims it; tmpfs and other shared memory do not, and nor does
-// swap. Room shrinks as this process grows and as its neighbours do; [Resident]
-// tells the two apart.
+// limited cgroup, its limit less its usage. What the kernel gives back under
+// pressure counts as room: page cache, reclaimable slab, and ZFS's cache above its
+// minimum. Tmpfs and other shared memory do not, and nor does swap. Room shrinks
+// as this process grows and as its neighbours do; [Resident] tells the two apart.
 //
 // [Read] answers once. A [Meter] answers again and again, cheaply. A file that
-// cannot be read is an error, or a fallback stated in [Memory].Notes.
+// cannot be read is an error, or a fallback stated in [Memory].Notes. A cgroup's
+// limit is enough by itself, so it is trusted over a /proc/meminfo that is broken,
+// or that lxcfs or the like imitates. An imitation has a second to answer.
 //
 // # What a container cannot see
 //
-//   - Limits above the top of its cgroup mount, such as a Kubernetes pod's or the
-//     node's allocatable memory, and what its siblings use of them. On cgroup v1
-//     the kernel reports that such a limit exists, and a note passes that on.
+//   - On cgroup v2, limits above the top of its cgroup mount, such as a Kubernetes
+//     pod's or the node's allocatable memory. On either version, what its siblings
+//     use of such a limit.
 //   - Any limit at all, when no cgroup file system is mounted. /proc/meminfo
 //     then shows the whole machine, and a note says so.
 //   - Limits that are not the kernel's: a kubelet's eviction threshold,
@@ -26,7 +29,8 @@
 //
 // In those cases name the budget yourself: pass a size to budget.New, or set
 // total_budget (or a larger safety_margin) under [memory] in admit's config.
-// Address-space limits (ulimit -v) and NUMA bindings are not read either.
+// A ulimit -v or -d within the limit gives a note: it bounds what is mapped, not what
+// is used. Strict overcommit and NUMA bindings are not read.
 //
 // # Other systems
 //

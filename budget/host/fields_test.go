@@ -18,12 +18,14 @@ func TestFieldMatchesWholeKeys(t *testing.T) {
 // FuzzParsers gives one text to every parser. It touches no disk, and so goes
 // much further than FuzzRead.
 func FuzzParsers(f *testing.F) {
-	for _, file := range append(archive(f, "v1-docker"), archive(f, "v2-colon-space")...) {
-		f.Add(string(file.Data))
+	for _, name := range []string{"v1-docker", "v2-colon-space"} {
+		for _, content := range archive(f, name) {
+			f.Add(content)
+		}
 	}
 	f.Add("MemTotal: 8 kB\nMemAvailable: 4 kB\nHugePages_Total: 1\nHugepagesize: 2 kB\n")
 	f.Fuzz(func(t *testing.T, content string) {
-		if m, err := parseMeminfo([]byte(content)); err == nil && (m.HugePages < 0 || m.RAM <= m.HugePages || m.Available < 0) {
+		if m, err := parseMeminfo([]byte(content), false); err == nil && (m.HugePages < 0 || m.RAM <= m.HugePages || m.Available < 0) {
 			t.Fatalf("meminfo gave %+v", m)
 		}
 		if n, err := parseBytes([]byte(content)); err == nil && (n < 0 || n < unlimited && !strings.Contains(content, strconv.FormatInt(n, 10))) {
@@ -36,7 +38,7 @@ func FuzzParsers(f *testing.F) {
 			t.Fatalf("in cgroup %q", own)
 		}
 		for _, v := range []*version{v1, v2} {
-			if mounts, _ := parseMounts(content, v); len(mounts) > strings.Count(content, " - cgroup") {
+			if mounts, _, _ := parseMounts(content, v); len(mounts) > strings.Count(content, " - cgroup") {
 				t.Fatalf("mounts %q", mounts)
 			}
 		}

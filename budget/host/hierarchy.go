@@ -15,11 +15,15 @@ import (
 	"github.com/headroom-go/headroom/internal/text"
 )
 
-// hierarchy is where the process's memory cgroup and its ancestors were found.
+// hierarchy is where the process's memory cgroup and its ancestors were found, and what else
+// is looked up only once.
 type hierarchy struct {
 	membership string // the /proc/self/cgroup that it was found for
 	version    *version
 	levels     []level // innermost first
+	inherits   bool    // whether the last level may report a limit from above the mount
+	imitator   string  // the type of the file system that is mounted over /proc/meminfo, if any
+	ulimits    []ulimit
 	notes      []string
 }
 
@@ -33,6 +37,7 @@ func (w *Meter) locate() error {
 		return nil
 	}
 	h := &hierarchy{membership: string(data)}
+	h.ulimits = w.readUlimits()
 	if err := w.search(h); err != nil {
 		return err
 	}
@@ -50,19 +55,19 @@ func (w *Meter) search(h *hierarchy) error {
 	if h.version, own, err = parseMembership(h.membership); err != nil {
 		return fileError(w.self, err)
 	}
-	if h.version == nil {
-		return fallBack("this process is in no memory cgroup")
-	}
 	mountinfo := filepath.Join(w.root, "proc", "self", "mountinfo")
 	data, err := w.load(mountinfo)
-	if err != nil {
-		return err
-	}
-	mounts, err := parseMounts(string(data), h.version)
-	if err != nil {
-		return fileError(mountinfo, err)
-	}
 	w.buf = make([]byte, 0, 4*size.KiB) // do not keep a large mountinfo for ever
+	mounts, imitator, parseErr := parseMounts(string(data), h.version)
+	h.imitator = imitator
+	switch {
+	case h.version == nil:
+		return fallBack("this process is in no memory cgroup")
+	case err != nil:
+		return err
+	case parseErr != nil:
+		return fileError(mountinfo, parseErr)
+	}
 	m, below, ok := w.chooseMount(mounts, own)
 	if !ok {
 		return fallBack(fmt.Sprintf("no mount shows this process's cgroup %s", text.Show(own)))
@@ -77,26 +82,9 @@ func (w *Meter) search(h *hierarchy) error {
 			break
 		}
 	}
-	if h.version == v1 {
-		h.notes = append(h.notes, w.hiddenLimit(h.levels[len(h.levels)-1])...)
-	}
+	// Only the true root has a release_agent. Nothing is above it, and its memory.stat is slow to read.
+	h.inherits = h.version == v1 && !w.shows(m, "/release_agent")
 	return nil
-}
-
-// hiddenLimit notes a v1 limit that lies above top, the highest visible level.
-// It cannot be followed, since its usage is hidden too.
-func (w *Meter) hiddenLimit(top level) []string {
-	visible, _, err := w.readLimit(top)
-	if err != nil {
-		return nil // the reading reports it
-	}
-	stat, _ := w.load(top.stat)
-	inherited, err := field(stat, "hierarchical_memory_limit")
-	if err != nil || inherited >= visible {
-		return nil
-	}
-	return []string{fmt.Sprintf("a cgroup above %s, which cannot be seen from here, is limited to %s: set a budget below that",
-		text.Show(top.path), size.Format(inherited))}
 }
 
 func (w *Meter) dir(m mount, below string) string {
@@ -159,21 +147,23 @@ func hasMemory(list string) bool { return slices.Contains(strings.Split(list, ",
 // mount shows the cgroup root, and all below it, at point.
 type mount struct{ root, point string }
 
-// parseMounts returns the mounts of v's memory hierarchy in /proc/self/mountinfo,
-// whose lines are "id parent device root point options [tags] - type source options".
-func parseMounts(content string, v *version) ([]mount, error) {
+// parseMounts returns the mounts of v's memory hierarchy, and the type of any mount over /proc/meminfo.
+// The lines of /proc/self/mountinfo are "id parent device root point options [tags] - type source options".
+func parseMounts(content string, v *version) (mounts []mount, imitator string, err error) {
 	// The kernel writes these characters of a path in octal.
 	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
-	var mounts []mount
 	taken := map[string]bool{}
 	for _, line := range slices.Backward(strings.Split(content, "\n")) {
 		if line == "" {
 			continue
 		}
-		before, after, _ := strings.Cut(line, " - ")
-		place, kind := strings.Split(before, " "), strings.Split(after, " ")
+		head, tail, _ := strings.Cut(line, " - ")
+		place, kind := strings.Split(head, " "), strings.Split(tail, " ")
 		if len(place) < 6 || len(kind) < 3 {
-			return nil, fmt.Errorf("line %.80q does not describe a mount", line)
+			return nil, "", fmt.Errorf("line %.80q does not describe a mount", line)
+		}
+		if place[4] == "/proc/meminfo" && kind[0] != "proc" {
+			imitator = cmp.Or(imitator, kind[0])
 		}
 		wanted := v == v2 && kind[0] == "cgroup2" || v == v1 && kind[0] == "cgroup" && hasMemory(kind[2])
 		if wanted && !taken[place[4]] { // a later mount hides an earlier one
@@ -181,5 +171,5 @@ func parseMounts(content string, v *version) ([]mount, error) {
 			mounts = append(mounts, mount{root: unescape.Replace(place[3]), point: unescape.Replace(place[4])})
 		}
 	}
-	return mounts, nil
+	return mounts, imitator, nil
 }

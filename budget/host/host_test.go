@@ -11,9 +11,9 @@ import (
 	"testing"
 
 	"github.com/shirou/gopsutil/v3/mem"
-	"golang.org/x/tools/txtar"
 
 	"github.com/headroom-go/headroom/internal/size"
+	"github.com/headroom-go/headroom/internal/testkit/fixture"
 )
 
 const (
@@ -29,25 +29,17 @@ type tree struct {
 	root string
 }
 
-func archive(t testing.TB, name string) []txtar.File {
+func archive(t testing.TB, name string) map[string]string {
 	t.Helper()
-	a, err := txtar.ParseFile(filepath.Join("testdata", name+".txtar"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	return a.Files
+	return fixture.Archive(t, filepath.Join("testdata", name+".txtar"))
 }
 
 func unpack(t testing.TB, name string) tree {
 	t.Helper()
-	tr := tree{t, t.TempDir()}
-	for _, f := range archive(t, name) {
-		if runtime.GOOS == "windows" && strings.Contains(f.Name, ":") {
-			t.Skip("Windows forbids a colon in a file name")
-		}
-		tr.write(f.Name, string(f.Data))
+	if runtime.GOOS == "windows" && name == "v2-colon-space" {
+		t.Skip("Windows forbids a colon in a file name")
 	}
-	return tr
+	return tree{t, fixture.Folder(t, archive(t, name))}
 }
 
 func (tr tree) must(err error) {
@@ -74,6 +66,21 @@ func (tr tree) replace(name string, oldNew ...string) {
 	data, err := os.ReadFile(filepath.Join(tr.root, name))
 	tr.must(err)
 	tr.write(name, strings.NewReplacer(oldNew...).Replace(string(data)))
+}
+
+const missing, directory = "(missing)", "(a directory)"
+
+// spoil gives a file other content, which may be missing or directory.
+func (tr tree) spoil(name, content string) {
+	tr.Helper()
+	tr.remove(name)
+	switch content {
+	case missing:
+	case directory:
+		tr.write(name+"/file", "")
+	default:
+		tr.write(name, content)
+	}
 }
 
 func (tr tree) read() Memory {
@@ -121,8 +128,8 @@ func TestReadingExplainsItself(t *testing.T) {
 		Limit: 300 * mib, Room: 24 * mib, Source: "cgroup-v2",
 		RAM: 2048 * mib, HugePages: 4 * mib, Available: 1024 * mib,
 		Cgroups: []Cgroup{
-			{"/system.slice/app.service", "memory.high", 300 * mib, 260 * mib},
-			{"/system.slice", "memory.max", 512 * mib, 24 * mib},
+			{"/system.slice/app.service", "memory.high", 300 * mib, 260 * mib, 10 * mib, 0},
+			{"/system.slice", "memory.max", 512 * mib, 24 * mib, 12 * mib, 0},
 		},
 	}
 	if got := tr.read(); !reflect.DeepEqual(got, want) {
@@ -183,10 +190,7 @@ func TestWatcherIsSafeForConcurrentUse(t *testing.T) {
 }
 
 func TestUnreadableFilesAreErrorsThatNameThem(t *testing.T) {
-	const missing, directory = "(missing)", "(a directory)"
 	for file, contents := range map[string][]string{
-		"proc/meminfo": {missing, directory, "", "MemTotal: 0 kB\n", "MemTotal: lots\n", "MemTotal: 99999999999999999 kB\n",
-			"MemTotal: 8 kB\nMemAvailable: -1 kB\n", "MemTotal: 8 kB\nMemAvailable: 4 kB\nHugetlb: 8 kB\n"},
 		"proc/self/cgroup":         {directory, "junk\n", "0::relative\n"},
 		"proc/self/mountinfo":      {missing, "26 22 0:22 / /sys/fs/cgroup rw - cgroup2\n"},
 		service + "memory.max":     {directory, "", "256M\n", "-1\n"},
@@ -195,14 +199,7 @@ func TestUnreadableFilesAreErrorsThatNameThem(t *testing.T) {
 	} {
 		tr := unpack(t, "v2-leaf-limit")
 		for _, content := range contents {
-			tr.remove(file)
-			switch content {
-			case missing:
-			case directory:
-				tr.write(file+"/file", "")
-			default:
-				tr.write(file, content)
-			}
+			tr.spoil(file, content)
 			if _, err := Open(tr.root); err == nil || !strings.Contains(err.Error(), filepath.FromSlash(file)) {
 				t.Errorf("%s is %q: error %v", file, content, err)
 			}
@@ -223,9 +220,7 @@ func TestFallbacksAreStated(t *testing.T) {
 		{"v1-docker", func(tr tree) { tr.replace("proc/self/cgroup", "8c94", "8c945") }, ram, "no mount shows"},
 		{"v2-parent-limit", func(tr tree) { tr.remove(service) }, 384 * mib, "only its ancestors' limits"},
 		{"v2-page-cache", func(tr tree) { tr.remove(service + "memory.stat") }, 256 * mib, "page cache counts as used"},
-		{"v1-docker", func(tr tree) {
-			tr.replace("sys/fs/cgroup/memory/memory.stat", "hierarchical_memory_limit 536870912", "hierarchical_memory_limit 268435456")
-		}, 512 * mib, "cannot be seen from here, is limited to 256 MiB"},
+		{"v2-unlimited", func(tr tree) { tr.write(arcstats, "size 4 lots\n") }, ram, "ZFS cache counts as used"},
 	} {
 		tr := unpack(t, tc.host)
 		tc.change(tr)
@@ -306,8 +301,8 @@ func TestThisMachineAgreesWithGopsutil(t *testing.T) {
 func FuzzRead(f *testing.F) {
 	for _, name := range []string{"v2-page-cache", "v1-docker", "hybrid", "host-hugetlb"} {
 		files := map[string]string{}
-		for _, file := range archive(f, name) {
-			files[filepath.Base(file.Name)] = string(file.Data)
+		for path, content := range archive(f, name) {
+			files[filepath.Base(path)] = content
 		}
 		f.Add(files["meminfo"], files["cgroup"], files["mountinfo"], "268435456\n", "1048576\n", files["memory.stat"])
 	}
@@ -330,7 +325,7 @@ func FuzzRead(f *testing.F) {
 			return
 		}
 		m, err := w.Read()
-		if err != nil || m.Room < 0 || m.Room > m.Limit || m.Limit > m.RAM-m.HugePages || m.HugePages < 0 {
+		if err != nil || m.Room < 0 || m.Room > m.Limit || m.RAM > 0 && m.Limit > m.RAM-m.HugePages || m.HugePages < 0 {
 			t.Fatalf("got %+v, %v", m, err)
 		}
 		for _, c := range m.Cgroups {
