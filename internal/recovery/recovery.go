@@ -19,6 +19,7 @@ import (
 	"github.com/headroom-go/headroom/internal/monitor"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/sys/atomicfile"
+	"github.com/headroom-go/headroom/internal/sys/timeout"
 	"github.com/headroom-go/headroom/internal/text"
 )
 
@@ -57,30 +58,21 @@ type Keeper struct {
 	closed  bool
 }
 
-var errNewer = errors.New("it was written by a newer release")
+var (
+	errNewer   = errors.New("it was written by a newer release")
+	errDamaged = errors.New("it is damaged, and cannot be moved aside")
+)
 
 // Open reads the file, counts a death if the last run left it marked, and checks that it can be written.
-// A file that must be left alone, as one from a newer release, gives a nil Keeper.
+// A file that must be left alone, as one from a newer release or on a stuck disk, gives a nil Keeper.
 func Open(path string, log *slog.Logger) (*Keeper, error) {
-	s, err := read(path)
-	var unreadable *fs.PathError
-	switch {
-	case errors.Is(err, errNewer):
+	s, err := timeout.File(path, patience, func() (state, error) { return prepare(path, log) })
+	if errors.Is(err, errNewer) || errors.Is(err, errDamaged) || errors.Is(err, timeout.ErrStuck) {
 		log.Warn("state file is not used", "path", path, "error", err)
 		return nil, nil
-	case errors.Is(err, fs.ErrNotExist):
-		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-			return nil, err
-		}
-	case errors.As(err, &unreadable):
+	}
+	if err != nil {
 		return nil, err
-	case err != nil:
-		// The path may name some other file by mistake, so it is kept.
-		log.Warn("state file is damaged; starting afresh", "path", path, "error", err, "kept_as", path+".damaged")
-		if err := os.Rename(path, path+".damaged"); err != nil {
-			log.Warn("state file is not used", "path", path, "error", err)
-			return nil, nil
-		}
 	}
 	if s.Working {
 		s.Deaths++
@@ -90,11 +82,37 @@ func Open(path string, log *slog.Logger) (*Keeper, error) {
 		state: state{Version: version, Deaths: min(s.Deaths, maxDeaths), Circuits: map[string]monitor.Use{}},
 	}
 	maps.Copy(k.state.Circuits, s.Circuits)
-	if err := k.write(k.state); err != nil {
-		log.Warn("cannot write the state file", "error", err)
+	written := make(chan struct{})
+	k.save()
+	go k.run(sync.OnceFunc(func() { close(written) }))
+	select {
+	case <-written:
+	case <-time.After(patience):
+		log.Warn("gave up waiting for the state file to be written", "path", path)
 	}
-	go k.run()
 	return k, nil
+}
+
+// prepare returns what the last run left, and makes way for the file to be written.
+func prepare(path string, log *slog.Logger) (state, error) {
+	path, err := atomicfile.Target(path) // which also refuses a named pipe, whose opening would block
+	if err != nil {
+		return state{}, err
+	}
+	s, err := read(path)
+	_, unreadable := errors.AsType[*fs.PathError](err)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return s, os.MkdirAll(filepath.Dir(path), 0o755)
+	case err == nil, unreadable, errors.Is(err, errNewer):
+		return s, err
+	}
+	// The path may name some other file by mistake, so it is kept.
+	log.Warn("state file is damaged; starting afresh", "path", path, "error", err, "kept_as", path+".damaged")
+	if err := os.Rename(path, path+".damaged"); err != nil {
+		return s, fmt.Errorf("%w: %w", errDamaged, err)
+	}
+	return s, nil
 }
 
 func read(path string) (state, error) {
@@ -133,7 +151,8 @@ func (k *Keeper) write(s state) error {
 	return atomicfile.Write(k.path, func(w io.Writer) error { return json.NewEncoder(w).Encode(s) })
 }
 
-func (k *Keeper) run() {
+// run writes the file at each kick, and then calls wrote.
+func (k *Keeper) run(wrote func()) {
 	defer close(k.ended)
 	warned := false
 	for range k.kick {
@@ -150,6 +169,7 @@ func (k *Keeper) run() {
 			warned = true
 			k.log.Warn("cannot write the state file", "error", err)
 		}
+		wrote()
 		if closed {
 			return
 		}

@@ -27,11 +27,8 @@ var tempName = regexp.MustCompile(`(?s)^(.*)\.[0-9a-f]{16}\.tmp$`)
 // Write replaces path with what fill writes. If fill or the disk fails, or fill
 // panics, path is untouched and no temporary file remains. The one exception is
 // a failure to sync the folder, which is reported with the new file in place.
-// Among concurrent writers the last to finish wins.
+// Among concurrent writers the last to finish wins. A symbolic link is written through.
 func Write(path string, fill func(io.Writer) error) error {
-	// Cleaning comes first because a leftover may be what fills the disk. One that
-	// cannot be removed, such as another user's, is no reason to fail.
-	_ = Clean(path)
 	if err := replace(path, fill); err != nil {
 		return fmt.Errorf("write %s: %w", text.Show(path), err)
 	}
@@ -39,6 +36,13 @@ func Write(path string, fill func(io.Writer) error) error {
 }
 
 func replace(path string, fill func(io.Writer) error) error {
+	path, err := Target(path)
+	if err != nil {
+		return err
+	}
+	// Cleaning comes first because a leftover may be what fills the disk. One that
+	// cannot be removed, such as another user's, is no reason to fail.
+	_ = Clean(path)
 	f, err := createTemp(path)
 	if err != nil {
 		return err
