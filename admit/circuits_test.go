@@ -9,6 +9,7 @@ import (
 
 	"github.com/headroom-go/headroom/budget"
 	"github.com/headroom-go/headroom/internal/size"
+	"github.com/headroom-go/headroom/internal/testkit/fixture"
 )
 
 func TestBuiltinCircuitsHaveCuzksEstimates(t *testing.T) {
@@ -30,10 +31,27 @@ func TestBuiltinCircuitsHaveCuzksEstimates(t *testing.T) {
 	}
 }
 
+func TestBuiltinSRSFilesHaveFilecoinsNames(t *testing.T) {
+	const tree = "-merkletree-poseidon_hasher-8-8-"
+	circuits := builtinCircuits()
+	for id, stem := range map[string]string{
+		"porep-32g":   "stacked-proof-of-replication" + tree + "0-sha256_hasher-82a357d2f2ca81dc61bb45f4a762807aedee1b0a53fd6c4e77b46a01bfef7820",
+		"porep-64g":   "stacked-proof-of-replication" + tree + "2-sha256_hasher-96f1b4a04c5c51e4759bbf224bbc2ef5a42c7100f16ec0637123f16a845ddfb2",
+		"wpost-32g":   "proof-of-spacetime-fallback" + tree + "0-0377ded656c6f524f1618760bffe4e0a1c51d5a70c4509eedae8a27555733edc",
+		"winning-32g": "proof-of-spacetime-fallback" + tree + "0-559e581f022bb4e4ec6e719e563bf0e026ad6de42e56c18714a2c692b1b88d7e",
+		"snap-32g":    "empty-sector-update" + tree + "0-3b7f44a9362e3985369454947bc94022e118211e49fd672d52bec1cbfd599d18",
+		"snap-64g":    "empty-sector-update" + tree + "2-102e1444a7e9a97ebf1e3d6855dcc77e66c011ea66f936d9b2c508f87f2f83a7",
+	} {
+		if got := circuits[id].SRSFile; got != "v28-"+stem+".params" {
+			t.Errorf("%s: %s", id, got)
+		}
+	}
+}
+
 func TestBuiltinSRSFilesAreInFilecoinsManifest(t *testing.T) {
-	data, err := os.ReadFile("../../shared/samples/parameters.json")
+	data, err := os.ReadFile(fixture.Sample(t, "parameters.json"))
 	if err != nil {
-		t.Skip(err)
+		t.Fatal(err)
 	}
 	var manifest map[string]struct {
 		SectorSize int64 `json:"sector_size"`

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/headroom-go/headroom/internal/size"
+	"github.com/headroom-go/headroom/internal/testkit/fixture"
 	"github.com/headroom-go/headroom/internal/testkit/synth"
 )
 
@@ -24,12 +25,11 @@ func field(t *testing.T, summary, label string) string {
 }
 
 func TestEveryJobFinishesWithEvictionsWithinTheBudgetPlus24MiB(t *testing.T) {
-	params := filepath.Join("..", "..", "..", "shared", "samples", "sapling-output.params")
-	if _, err := os.Stat(params); err != nil {
-		params = filepath.Join(t.TempDir(), "my.params")
-		if err := synth.WriteSRS(params, 3*size.MiB); err != nil {
-			t.Fatal(err)
-		}
+	params := filepath.Join(t.TempDir(), "my.params")
+	if os.Getenv("HEADROOM_SAMPLES") != "" {
+		params = fixture.Sample(t, "sapling-output.params")
+	} else if err := synth.WriteSRS(params, 3*size.MiB); err != nil {
+		t.Fatal(err)
 	}
 	// Built apart, so that the race detector's memory is not measured.
 	cmd := exec.Command("go", "run", "-race=false", ".", "-params", params)
