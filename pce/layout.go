@@ -38,7 +38,7 @@ func Inspect(path string) (Info, error) {
 
 func withLayout(path string, use func(binfile.File, *layout) error) (Info, error) {
 	var l layout
-	err := binfile.Use(path, func(f binfile.File) (err error) {
+	err := format.Use(path, func(f binfile.File) (err error) {
 		if l, err = readLayout(binfile.NewCursor(f, f.Size, ErrCorrupt)); err != nil {
 			return err
 		}
@@ -80,7 +80,8 @@ func readLayout(c *binfile.Cursor) (layout, error) {
 
 	l.Size = c.Left()
 	start := string(c.Field(header, len(magic)))
-	c.Require(start == magic, header, "starts with %q, not %q; is this another kind of file, or another version?", start, magic)
+	c.Require(start[:3] == magic[:3], header, "starts with %q, not %q", start, magic)
+	c.Require(start == magic, header, "starts with %q, not %q, so it is of another version", start, magic)
 	v := u32()
 	c.Require(v == version, header, "version %d, but only version %d can be read", v, version)
 	l.NumInputs, l.NumAux, l.NumConstraints = int(u32()), int(u32()), int(u32())

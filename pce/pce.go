@@ -27,8 +27,10 @@ import (
 )
 
 // ErrCorrupt is wrapped by every error about a file's content, as opposed to a
-// failure to read it.
+// failure to read it. Such an error says what the file seems to be, and what to do.
 var ErrCorrupt = errors.New("corrupt PCE")
+
+var format = binfile.Format{Kind: binfile.PCE, Corrupt: ErrCorrupt, Remedy: "delete it, and extract or copy it again"}
 
 // A PCE is a validated file in memory. It is safe for concurrent use. Its
 // matrices and bitmaps are views: writing to one, or using one after Close,
@@ -45,7 +47,7 @@ func Load(ctx context.Context, path string) (*PCE, error) {
 		return nil, errors.New("a PCE can be loaded only on a little-endian machine")
 	}
 	p := &PCE{region: new(offheap.Region)}
-	if err := binfile.Use(path, func(f binfile.File) error { return p.read(ctx, f, f.Size) }); err != nil {
+	if err := format.Use(path, func(f binfile.File) error { return p.read(ctx, f, f.Size) }); err != nil {
 		return nil, errors.Join(err, p.Close())
 	}
 	return p, nil
@@ -111,7 +113,8 @@ func (p *PCE) WriteTo(w io.Writer) (int64, error) {
 // WriteFile replaces path with what write writes, atomically and durably: a
 // failure, a panic or a crash leaves the old file, never part of the new one.
 // Several processes may write the same path at once. The temporary files of
-// writers that died are removed. Usually write calls [Build] or [PCE.WriteTo].
+// writers that died are removed. A symbolic link is written through, and kept.
+// Usually write calls [Build] or [PCE.WriteTo].
 func WriteFile(path string, write func(io.Writer) error) error {
 	return atomicfile.Write(path, write)
 }

@@ -3,6 +3,7 @@ package pce
 import (
 	"bytes"
 	"context"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -19,6 +20,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/headroom-go/headroom/internal/sys/offheap"
+	"github.com/headroom-go/headroom/internal/testkit/fixture"
+	"github.com/headroom-go/headroom/internal/testkit/synth"
 )
 
 // A circuit is a constraint system as a user's extractor would hold it.
@@ -168,20 +171,20 @@ func TestTheCubicCircuitEvaluates(t *testing.T) {
 func TestFilesFromCuzksWriterEvaluateAndWriteBackUnchanged(t *testing.T) {
 	for _, name := range []string{"cubic", "odd", "empty-c"} {
 		t.Run(name, func(t *testing.T) {
-			stem := filepath.Join("..", "..", "shared", "samples", "pce-"+name)
-			expected, err := os.ReadFile(stem + ".expected.json")
+			path := fixture.Sample(t, "pce-"+name+".bin")
+			expected, err := os.ReadFile(fixture.Sample(t, "pce-"+name+".expected.json"))
 			if err != nil {
-				t.Skip("the samples are not beside the repository")
+				t.Fatal(err)
 			}
 			var want struct {
 				Witness, A, B, C []string
 				Density          map[string]struct{ Popcount int }
 			}
-			original, err := os.ReadFile(stem + ".bin")
+			original, err := os.ReadFile(path)
 			if err := errors.Join(err, json.Unmarshal(expected, &want)); err != nil {
 				t.Fatal(err)
 			}
-			p := mustLoad(t, stem+".bin")
+			p := mustLoad(t, path)
 			checkProducts(t, p, want.Witness, [3][]string{want.A, want.B, want.C})
 			for i, bitmap := range p.Density().inFileOrder() {
 				if want := want.Density[bitmapNames[i]].Popcount; bitmap.Count() != want {
@@ -196,6 +199,58 @@ func TestFilesFromCuzksWriterEvaluateAndWriteBackUnchanged(t *testing.T) {
 				t.Error("Build gave other bytes for the same rows")
 			}
 		})
+	}
+}
+
+// The file is spelled out from the format's description: one input, one auxiliary variable x,
+// and the constraint (1 - x)·x = 0, which leaves C empty.
+func TestAFileSpelledOutByteByByteEvaluatesAndWritesBackUnchanged(t *testing.T) {
+	original, err := hex.DecodeString(strings.Join(strings.Fields(`
+		50434502 02000000 01000000 01000000 01000000 0300000000000000 00000000
+
+		0200000000000000 00000000 02000000
+		0200000000000000 00000000 01000000
+		0200000000000000 feffffff0100000002480300fab78458f54fbcecef4f8c996f05c5ac59b12418
+		                 03000000fdfffffffc13fbff08ec38fb0f88e51c1888ad99d877d87cf9f5c85b
+
+		0200000000000000 00000000 01000000
+		0100000000000000 01000000
+		0100000000000000 feffffff0100000002480300fab78458f54fbcecef4f8c996f05c5ac59b12418
+
+		0200000000000000 00000000 00000000
+		0000000000000000
+		0000000000000000
+
+		0100000000000000 0100000000000000 0100000000000000 0100000000000000
+		0100000000000000 0000000000000000 0100000000000000 0000000000000000
+		0100000000000000 0100000000000000 0100000000000000 0100000000000000`), ""))
+	if err != nil {
+		t.Fatal(err)
+	}
+	p := mustLoad(t, writeTemp(t, original))
+	checkProducts(t, p, []string{"1", "1"}, [3][]string{{"0"}, {"1"}, {"0"}})
+	var back bytes.Buffer
+	if _, err := p.WriteTo(&back); err != nil || !bytes.Equal(back.Bytes(), original) || !bytes.Equal(circuitOf(p).bytes(), original) {
+		t.Errorf("WriteTo or Build gave other bytes: %v", err)
+	}
+}
+
+func TestInspectSaysWhatAFileSeemsToBeAndWhatToDo(t *testing.T) {
+	params := filepath.Join(t.TempDir(), "x.params")
+	if err := synth.WriteSRS(params, 4096); err != nil {
+		t.Fatal(err)
+	}
+	good := cubic().bytes()
+	for path, want := range map[string][]string{
+		params:                                   {"not a PCE", "seems to be Groth16 parameters", "srs_file"},
+		writeTemp(t, []byte("<html>502</html>")): {"HTML", "download"},
+		writeTemp(t, good[:555]):                 {"cut short", "incomplete or damaged", "extract"},
+		writeTemp(t, append(good[:555:555], make([]byte, 185)...)): {"section a_aux", "incomplete or damaged"},
+	} {
+		_, err := Inspect(path)
+		wantCorrupt(t, err, want...)
+		_, err = Load(t.Context(), path)
+		wantCorrupt(t, err, want...)
 	}
 }
 

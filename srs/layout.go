@@ -78,7 +78,8 @@ type Info struct {
 	Contributions int
 }
 
-// Inspect checks the layout of a .params or .vk file, reading about a kilobyte.
+// Inspect checks the layout of a .params or .vk file and the last point of each array,
+// reading under 2 KiB. That finds a download that was cut short or left ending in zeros.
 // Content decides which of the two it is, except that a verifying key under a
 // name ending in ".params" is taken for a file that was cut, and is an error.
 func Inspect(path string) (Info, error) {
@@ -94,7 +95,7 @@ func Verify(ctx context.Context, path string) (Info, error) {
 func withLayout(path string, use func(binfile.File, *layout) error) (Info, error) {
 	var l layout
 	needBody := strings.EqualFold(filepath.Ext(path), ".params")
-	err := binfile.Use(path, func(f binfile.File) (err error) {
+	err := format.Use(path, func(f binfile.File) (err error) {
 		if l, err = readLayout(binfile.NewCursor(f, f.Size, ErrCorrupt), needBody); err != nil {
 			return err
 		}
@@ -119,20 +120,25 @@ func readLayout(c *binfile.Cursor, needBody bool) (layout, error) {
 	counted := func(name string, width int64) binfile.Array {
 		return c.Array(name, uint64(binary.BigEndian.Uint32(c.Field(name, 4))), width)
 	}
+	points := func(s Section) {
+		l.sections[s] = counted(sections[s].name, sections[s].width)
+		// Checked before the next count is read: zeros there would pass for an empty array.
+		c.CheckLast(l.sections[s], checkPoints(l.sections[s]))
+	}
 	for s := AlphaG1; s < IC; s++ {
 		name, width := sections[s].name, sections[s].width
 		l.sections[s] = binfile.Array{Name: name, Offset: l.size - c.Left(), Len: 1, Width: width}
-		// This is what tells most other kinds of file from a parameter file.
-		flags := c.Field(name, int(width))[0] & flagBits
-		c.Require(flags == 0, name, "not an uncompressed point (flag bits %#x); is this another kind of file?", flags)
+		point := c.Field(name, int(width))
+		c.Require(point[0]&flagBits == 0, name, "not an uncompressed point (flag bits %#x)", point[0]&flagBits)
+		c.Require(!binfile.AllZero(point), name, "all zeros, which is no point")
 	}
-	l.sections[IC] = counted(sections[IC].name, sections[IC].width)
+	points(IC)
 	if l.keyOnly = c.Left() == 0; l.keyOnly {
 		c.Require(!needBody, H.String(), "missing: the file was cut short, or is only a verifying key")
 		return l, c.Err()
 	}
 	for s := H; s <= BG2; s++ {
-		l.sections[s] = counted(sections[s].name, sections[s].width)
+		points(s)
 	}
 	// The trailer is optional, so only a digest can reveal a cut exactly here.
 	if c.Left() > 0 {
@@ -156,19 +162,23 @@ func (l *layout) info() Info {
 func (l *layout) tasks() []binfile.Task {
 	var tasks []binfile.Task
 	for _, a := range l.sections[IC:] {
-		tasks = append(tasks, a.InParts(checkFlags(a))...)
+		tasks = append(tasks, a.InParts(checkPoints(a))...)
 	}
 	// No prover reads the trailer; it is kept for the digest.
 	return append(tasks, l.contributions.InParts(func(int64, []byte) error { return nil })...)
 }
 
-func checkFlags(a binfile.Array) binfile.Check {
+func checkPoints(a binfile.Array) binfile.Check {
 	width := int(a.Width)
 	return func(first int64, points []byte) error {
 		for i := 0; i < len(points); i += width {
 			if flags := points[i] & flagBits; flags != 0 {
 				return binfile.Corruptf(ErrCorrupt, a.Name,
 					"point %d is compressed, at infinity or damaged (flag bits %#x)", first+int64(i/width), flags)
+			}
+			// (0, 0) is not on the curve. The first word almost always decides.
+			if binary.BigEndian.Uint64(points[i:]) == 0 && binfile.AllZero(points[i:i+width]) {
+				return binfile.Corruptf(ErrCorrupt, a.Name, "point %d is all zeros, as a stopped download leaves it", first+int64(i/width))
 			}
 		}
 		return nil

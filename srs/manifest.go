@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"github.com/headroom-go/headroom/internal/sys/binfile"
 	"github.com/headroom-go/headroom/internal/text"
@@ -27,7 +28,8 @@ type Manifest struct {
 // byte-order mark, UTF-16. Letter case and spaces around names and digests do
 // not matter. An entry without exactly one valid digest is an error.
 func ReadManifest(path string) (Manifest, error) {
-	f, err := os.Open(path)
+	// Without O_NONBLOCK, opening a named pipe waits for ever for a writer.
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return Manifest{}, binfile.Named(path, err)
 	}

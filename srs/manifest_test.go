@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/headroom-go/headroom/internal/testkit/fixture"
 )
 
 const (
@@ -95,11 +97,11 @@ func TestAnEndlessManifestIsRefused(t *testing.T) {
 }
 
 func TestFilecoinsManifestListsItsVerifyingKey(t *testing.T) {
-	m, err := ReadManifest(sample(t, "parameters.json"))
+	m, err := ReadManifest(fixture.Sample(t, "parameters.json"))
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, _ := m.Digest(sample(t, "*.vk")); got != "ffd79788d614d27919ae5bd2d94eacb6" || len(m.digests) != 44 {
+	if got, _ := m.Digest(fixture.VerifyingKey); got != "ffd79788d614d27919ae5bd2d94eacb6" || len(m.digests) != 44 {
 		t.Errorf("got %q among %d entries", got, len(m.digests))
 	}
 }

@@ -7,9 +7,9 @@
 // the copy costs the collector nothing, is unaffected by what later happens to
 // the file, and goes back to the kernel on [SRS.Close].
 //
-// Loading checks the layout and each point's flag bits, but does no curve
-// arithmetic. Only a digest shows that the points are the published ones: see
-// [ReadManifest] and [WithDigest].
+// Loading checks the layout, and that no point has a flag bit or is all zeros, but
+// does no curve arithmetic. Only a digest shows that the points are the published
+// ones: see [ReadManifest] and [WithDigest].
 package srs
 
 import (
@@ -24,8 +24,10 @@ import (
 )
 
 // ErrCorrupt is wrapped by every error about a file's content, as opposed to a
-// failure to read it.
+// failure to read it. Such an error says what the file seems to be, and what to do.
 var ErrCorrupt = errors.New("corrupt Groth16 parameters")
+
+var format = binfile.Format{Kind: binfile.Groth16, Corrupt: ErrCorrupt, Remedy: "delete it and download it again"}
 
 // An SRS is a .params file in memory. It is safe for concurrent use. The slices
 // that it returns are views: writing to one, or using one after Close, crashes
@@ -56,7 +58,7 @@ func Load(ctx context.Context, path string, opts ...Option) (*SRS, error) {
 		opt(&o)
 	}
 	s := &SRS{region: new(offheap.Region)}
-	if err := binfile.Use(path, func(f binfile.File) error { return s.read(ctx, f, f.Size, o) }); err != nil {
+	if err := format.Use(path, func(f binfile.File) error { return s.read(ctx, f, f.Size, o) }); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil

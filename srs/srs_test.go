@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"math"
 	"os"
@@ -16,12 +17,14 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/headroom-go/headroom/internal/sys/binfile"
 	"github.com/headroom-go/headroom/internal/sys/offheap"
+	"github.com/headroom-go/headroom/internal/testkit/fixture"
 	"github.com/headroom-go/headroom/internal/testkit/synth"
 )
 
-// A fixture is a small parameter file in which every point is different.
-type fixture struct {
+// A smallFile is a parameter file in which every point is different.
+type smallFile struct {
 	data   []byte
 	owner  []string // the section of each byte
 	counts []int    // the offset of each count
@@ -30,8 +33,8 @@ type fixture struct {
 	body   int
 }
 
-func newFixture() *fixture {
-	f := new(fixture)
+func newSmallFile() *smallFile {
+	f := new(smallFile)
 	put := func(section string, b []byte) {
 		f.data = append(f.data, b...)
 		for range b {
@@ -113,7 +116,7 @@ func wantCorrupt(t *testing.T, err error, parts ...string) {
 
 func TestLoadGivesEveryPointOfEverySection(t *testing.T) {
 	noLeaks(t)
-	f := newFixture()
+	f := newSmallFile()
 	s := mustLoad(t, writeTemp(t, "x.params", f.data))
 	want := Info{Size: int64(len(f.data)), IC: 2, H: 3, L: 5, A: 4, BG1: 1, BG2: 1, Contributions: 1}
 	if s.Info() != want || s.Size() != want.Size || !bytes.Equal(s.Bytes(), f.data) {
@@ -137,7 +140,7 @@ func TestLoadGivesEveryPointOfEverySection(t *testing.T) {
 
 func TestACutAtAnyOffsetNamesTheFileAndSection(t *testing.T) {
 	noLeaks(t)
-	f := newFixture()
+	f := newSmallFile()
 	path := writeTemp(t, "cut.params", f.data)
 	for n := len(f.data) - 1; n >= 0; n-- {
 		if err := os.Truncate(path, int64(n)); err != nil {
@@ -157,7 +160,7 @@ func TestACutAtAnyOffsetNamesTheFileAndSection(t *testing.T) {
 }
 
 func TestAVerifyingKeyCanBeInspectedButNotLoaded(t *testing.T) {
-	f := newFixture()
+	f := newSmallFile()
 	for _, name := range []string{"key.vk", "key"} {
 		path := writeTemp(t, name, f.data[:f.keyEnd])
 		if got, err := Inspect(path); err != nil || got != (Info{Size: int64(f.keyEnd), VerifyingKey: true, IC: 2}) {
@@ -183,7 +186,7 @@ func (w *mappedWatcher) ReadAt(b []byte, offset int64) (int, error) {
 }
 
 func TestACountLargerThanTheFileIsRefusedBeforeAllocating(t *testing.T) {
-	f := newFixture()
+	f := newSmallFile()
 	for _, offset := range f.counts {
 		// 1<<27 points are a multiple of 2^32 bytes, so 32-bit arithmetic would see none.
 		for _, count := range []uint32{1000, 1 << 27, math.MaxUint32} {
@@ -199,13 +202,13 @@ func TestACountLargerThanTheFileIsRefusedBeforeAllocating(t *testing.T) {
 }
 
 func TestBytesAfterTheTrailerAreAnError(t *testing.T) {
-	_, err := Load(t.Context(), writeTemp(t, "x.params", append(newFixture().data, '\n')))
+	_, err := Load(t.Context(), writeTemp(t, "x.params", append(newSmallFile().data, '\n')))
 	wantCorrupt(t, err, "trailer", "1 stray")
 }
 
 func TestAFlagBitInAnySectionIsAnError(t *testing.T) {
 	noLeaks(t)
-	f := newFixture()
+	f := newSmallFile()
 	for section, points := range f.points {
 		for _, flag := range []byte{0x80, 0x40, 0x20} {
 			data := bytes.Clone(f.data)
@@ -221,7 +224,7 @@ func TestAFlagBitInAnySectionIsAnError(t *testing.T) {
 
 func TestWithDigestCatchesWhatTheLayoutCannot(t *testing.T) {
 	noLeaks(t)
-	f := newFixture()
+	f := newSmallFile()
 	digest, err := Digest(t.Context(), bytes.NewReader(f.data))
 	if err != nil {
 		t.Fatal(err)
@@ -253,7 +256,7 @@ func TestACancelledLoadLeavesNothing(t *testing.T) {
 	noLeaks(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := Load(ctx, writeTemp(t, "x.params", newFixture().data)); !errors.Is(err, context.Canceled) {
+	if _, err := Load(ctx, writeTemp(t, "x.params", newSmallFile().data)); !errors.Is(err, context.Canceled) {
 		t.Errorf("Load: %v", err)
 	}
 	if _, err := Digest(ctx, strings.NewReader("abc")); !errors.Is(err, context.Canceled) {
@@ -293,7 +296,7 @@ func TestChangingTheFileDoesNotTouchALoadedSRS(t *testing.T) {
 }
 
 func TestALoadedSRSIsReadOnly(t *testing.T) {
-	s := mustLoad(t, writeTemp(t, "x.params", newFixture().data))
+	s := mustLoad(t, writeTemp(t, "x.params", newSmallFile().data))
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if recover() == nil {
@@ -305,7 +308,7 @@ func TestALoadedSRSIsReadOnly(t *testing.T) {
 
 func TestAClosedSRSIsEmpty(t *testing.T) {
 	noLeaks(t)
-	s := mustLoad(t, writeTemp(t, "x.params", newFixture().data))
+	s := mustLoad(t, writeTemp(t, "x.params", newSmallFile().data))
 	if err := errors.Join(s.Close(), s.Close()); err != nil {
 		t.Fatal(err)
 	}
@@ -314,18 +317,73 @@ func TestAClosedSRSIsEmpty(t *testing.T) {
 	}
 }
 
-// sample returns the one real file that matches, or skips the test.
-func sample(t *testing.T, pattern string) string {
-	t.Helper()
-	paths, _ := filepath.Glob(filepath.Join("..", "..", "shared", "samples", pattern))
-	if len(paths) != 1 {
-		t.Skip("the samples are not beside the repository")
+func TestZerosAtTheEndOfADownloadAreFoundByInspectAndNameTheirSection(t *testing.T) {
+	noLeaks(t)
+	f := newSmallFile()
+	for section, points := range f.points {
+		data := bytes.Clone(f.data[:f.body])
+		clear(data[bytes.Index(data, points[len(points)-1]):])
+		path, want := writeTemp(t, "x.params", data), fmt.Sprintf("section %v:", Section(section))
+		if Section(section) == AlphaG1 {
+			want = "seems to be zeros"
+		}
+		_, err := Inspect(path)
+		wantCorrupt(t, err, want, "zeros", "download")
+		_, err = Load(t.Context(), path)
+		wantCorrupt(t, err, want)
 	}
-	return paths[0]
+}
+
+func TestAZeroPointWithinAnArrayIsAnErrorButZerosWithinAPointAreNot(t *testing.T) {
+	noLeaks(t)
+	f := newSmallFile()
+	point := f.data[bytes.Index(f.data, f.points[L][2]):][:g1Bytes]
+	clear(point[:g1Bytes-1])
+	mustLoad(t, writeTemp(t, "x.params", f.data))
+	clear(point)
+	path := writeTemp(t, "x.params", f.data)
+	_, err := Load(t.Context(), path)
+	wantCorrupt(t, err, "section l: point 2 is all zeros")
+	_, err = Verify(t.Context(), path)
+	wantCorrupt(t, err, "section l: point 2 is all zeros")
+}
+
+// readCounter counts the bytes read.
+type readCounter struct {
+	io.ReaderAt
+	bytes int
+}
+
+func (r *readCounter) ReadAt(b []byte, offset int64) (int, error) {
+	r.bytes += len(b)
+	return r.ReaderAt.ReadAt(b, offset)
+}
+
+func TestFindingTheLayoutReadsUnder2KiB(t *testing.T) {
+	f := newSmallFile()
+	r := &readCounter{ReaderAt: bytes.NewReader(f.data)}
+	if _, err := readLayout(binfile.NewCursor(r, int64(len(f.data)), ErrCorrupt), true); err != nil || r.bytes >= 2048 {
+		t.Errorf("%d of %d bytes were read: %v", r.bytes, len(f.data), err)
+	}
+}
+
+func TestAnErrorSaysWhatTheFileSeemsToBeAndWhatToDo(t *testing.T) {
+	f := newSmallFile()
+	for content, want := range map[string][]string{
+		string(f.data[:2000]):  {"cut short", "incomplete or damaged", "download it again"},
+		"zkey\x01\x00\x00\x00": {"not Groth16 parameters", "snarkjs proving key", "loader of its own"},
+		"PCE\x02\x02\x00":      {"seems to be a PCE", "pce_file"},
+	} {
+		path := writeTemp(t, "x.params", []byte(content))
+		_, err := Inspect(path)
+		wantCorrupt(t, err, want...)
+		_, err = Load(t.Context(), path)
+		wantCorrupt(t, err, want...)
+	}
 }
 
 func TestZcashParametersLoad(t *testing.T) {
-	s := mustLoad(t, sample(t, "sapling-output.params"), WithDigest("657e3d38dbb5cb5e7dd2970e8b03d69b"))
+	s := mustLoad(t, fixture.Sample(t, "sapling-output.params"), WithDigest("657e3d38dbb5cb5e7dd2970e8b03d69b"))
 	if want := (Info{Size: 3592860, IC: 6, H: 8191, L: 7821, A: 6298, BG1: 4850, BG2: 4850, Contributions: 97}); s.Info() != want {
 		t.Errorf("got %+v, want %+v", s.Info(), want)
 	}
@@ -335,7 +393,7 @@ func TestZcashParametersLoad(t *testing.T) {
 }
 
 func FuzzParams(f *testing.F) {
-	fix := newFixture()
+	fix := newSmallFile()
 	for _, data := range [][]byte{fix.data, fix.data[:fix.body], fix.data[:fix.keyEnd], make([]byte, 888), make([]byte, 956)} {
 		f.Add(data)
 	}

@@ -72,6 +72,17 @@ func (c *Cursor) Array(section string, n uint64, width int64) Array {
 	return a
 }
 
+// CheckLast reads and checks only the last element of a.
+func (c *Cursor) CheckLast(a Array, check Check) {
+	if c.err != nil || a.Len == 0 {
+		return
+	}
+	last := make([]byte, a.Width)
+	if c.err = readFull(c.r, last, a.End()-a.Width); c.err == nil {
+		c.err = check(a.Len-1, last)
+	}
+}
+
 // End requires that nothing follows the section.
 func (c *Cursor) End(section string) {
 	c.Require(c.Left() == 0, section, "followed by %d stray bytes at offset %d", c.Left(), c.offset)

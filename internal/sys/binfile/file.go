@@ -1,6 +1,6 @@
 // Package binfile reads large binary files that are a series of counted arrays:
 // a Cursor finds the arrays without reading them, and Scan then reads and
-// checks them on several cores.
+// checks them on several cores. A Format explains a file that is refused.
 package binfile
 
 import (
