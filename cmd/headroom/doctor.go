@@ -12,6 +12,7 @@ import (
 	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/budget/host"
 	"github.com/headroom-go/headroom/internal/size"
+	"github.com/headroom-go/headroom/internal/sys/binfile"
 	"github.com/headroom-go/headroom/internal/text"
 )
 
@@ -19,6 +20,8 @@ type diagnosis struct {
 	LimitBytes            int64              `json:"limit_bytes"`
 	RoomBytes             int64              `json:"room_bytes"`
 	Source                string             `json:"source"`
+	ZFSCacheBytes         int64              `json:"zfs_cache_bytes"`
+	Cgroups               []cgroupDiagnosis  `json:"cgroups"`
 	BudgetBytes           int64              `json:"budget_bytes"`
 	ReserveBytes          int64              `json:"urgent_reserve_bytes"`
 	MaxPartitionsInBudget int64              `json:"max_partitions_in_budget"`
@@ -29,6 +32,15 @@ type diagnosis struct {
 	config admit.Config
 }
 
+type cgroupDiagnosis struct {
+	Path      string `json:"path"`
+	File      string `json:"file"`
+	Limit     int64  `json:"limit_bytes"`
+	Room      int64  `json:"room_bytes"`
+	PageCache int64  `json:"page_cache_bytes"`
+	Slab      int64  `json:"slab_bytes"`
+}
+
 type circuitDiagnosis struct {
 	ID              string        `json:"circuit_id"`
 	SRS             fileDiagnosis `json:"srs"`
@@ -37,12 +49,6 @@ type circuitDiagnosis struct {
 	WithPCE         int64         `json:"partitions_with_pce"`
 	WithoutPCE      int64         `json:"partitions_without_pce"`
 	UsesPCE         bool          `json:"uses_pce"`
-}
-
-type fileDiagnosis struct {
-	Path    string `json:"path"`
-	Present bool   `json:"present"`
-	Bytes   int64  `json:"bytes"`
 }
 
 func newDoctorCommand() *cobra.Command {
@@ -73,7 +79,7 @@ func newDoctorCommand() *cobra.Command {
 }
 
 func diagnose(configPath, root string) (*diagnosis, error) {
-	d := &diagnosis{config: admit.DefaultConfig(), Warnings: []string{}}
+	d := &diagnosis{config: admit.DefaultConfig(), Cgroups: []cgroupDiagnosis{}, Warnings: []string{}}
 	var err error
 	if configPath != "" {
 		if d.config, err = admit.LoadConfig(configPath); err != nil {
@@ -84,6 +90,10 @@ func diagnose(configPath, root string) (*diagnosis, error) {
 		return nil, err
 	}
 	d.LimitBytes, d.RoomBytes, d.Source = d.memory.Limit, d.memory.Room, d.memory.Source
+	d.ZFSCacheBytes = d.memory.ZFSCache
+	for _, g := range d.memory.Cgroups {
+		d.Cgroups = append(d.Cgroups, cgroupDiagnosis(g))
+	}
 	if d.BudgetBytes, err = d.config.TotalFor(d.LimitBytes); err != nil {
 		return nil, err
 	}
@@ -98,23 +108,41 @@ func diagnose(configPath, root string) (*diagnosis, error) {
 	// A controller works out the rest as the daemon's would. It loads nothing, and must not touch the daemon's state.
 	cfg := d.config
 	cfg.TotalBudget, cfg.Adaptive, cfg.GoMemoryLimit, cfg.StateFile = d.BudgetBytes, false, false, ""
-	c, err := admit.Open(cfg, admit.WithLogger(slog.New(slog.DiscardHandler)))
+	c, err := admit.Open(cfg, admit.WithLogger(slog.New(slog.DiscardHandler)), admit.WithSRSLoader(anyFormat), admit.WithPCELoader(anyFormat))
 	if err != nil {
 		return nil, err
 	}
 	status := c.Status()
 	d.ReserveBytes, d.MaxPartitionsInBudget = status.Memory.ReserveBytes, status.Memory.MaxPartitionsInBudget
+	builtins := admit.DefaultConfig().Circuits
 	for _, cs := range status.Circuits {
-		d.Circuits = append(d.Circuits, circuitDiagnosis{
-			ID:  cs.Circuit,
-			SRS: fileDiagnosis{cs.SRS.Path, cs.SRS.Loadable, cs.SRS.Bytes}, PCE: fileDiagnosis{cs.PCE.Path, cs.PCE.Loadable, cs.PCE.Bytes},
-			WorkingSetBytes: cs.WorkingSetBytes, WithPCE: cs.PartitionsWithPCE, WithoutPCE: cs.PartitionsWithoutPCE, UsesPCE: cs.UsesPCE,
-		})
-		if cs.SRS.Loadable && cs.PartitionsWithoutPCE == 0 {
-			d.warn("circuit %q has its SRS, but not one partition fits: its jobs will be refused", cs.Circuit)
-		}
+		_, builtin := builtins[cs.Circuit]
+		d.addCircuit(cs, builtin)
 	}
 	return d, c.Close()
+}
+
+func (d *diagnosis) addCircuit(cs admit.CircuitStatus, builtin bool) {
+	c := circuitDiagnosis{
+		ID: cs.Circuit, SRS: diagnoseFile(cs.SRS, binfile.Groth16, builtin), PCE: diagnoseFile(cs.PCE, binfile.PCE, builtin),
+		WorkingSetBytes: cs.WorkingSetBytes, WithPCE: cs.PartitionsWithPCE, WithoutPCE: cs.PartitionsWithoutPCE, UsesPCE: cs.UsesPCE,
+	}
+	if c.SRS.State == stateDamaged {
+		c.WithPCE, c.WithoutPCE, c.UsesPCE = 0, 0, false
+		d.warn("circuit %q cannot run, because its SRS is damaged: %s", c.ID, c.SRS.Detail)
+	} else if c.SRS.Present && c.WithoutPCE == 0 {
+		d.warn("circuit %q has its SRS, but not one partition fits: its jobs will be refused", c.ID)
+	}
+	if c.PCE.State == stateDamaged {
+		c.WithPCE, c.UsesPCE = 0, false
+		d.warn("circuit %q runs without its PCE, which is damaged: %s", c.ID, c.PCE.Detail)
+	}
+	for _, f := range []fileDiagnosis{c.SRS, c.PCE} {
+		if f.State == stateUnreadable { // perhaps only by this user
+			d.warn("cannot check a file of circuit %q: %s", c.ID, f.Detail)
+		}
+	}
+	d.Circuits = append(d.Circuits, c)
 }
 
 func (d *diagnosis) warn(format string, args ...any) {
@@ -124,13 +152,15 @@ func (d *diagnosis) warn(format string, args ...any) {
 func (d *diagnosis) print(out io.Writer) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	m := d.memory
-	fmt.Fprintf(w, "RAM\t%s\t%s available", size.Format(m.RAM), size.Format(m.Available))
-	if m.HugePages > 0 {
-		fmt.Fprintf(w, ", %s set aside as huge pages", size.Format(m.HugePages))
+	if m.RAM == 0 {
+		fmt.Fprintln(w, "RAM\tunknown\tsee the warning")
+	} else {
+		fmt.Fprintf(w, "RAM\t%s\t%s available%s%s\n", size.Format(m.RAM), size.Format(m.Available),
+			ifAny(", counting %s of ZFS cache", m.ZFSCache), ifAny(", %s set aside as huge pages", m.HugePages))
 	}
-	fmt.Fprintln(w)
 	for _, g := range m.Cgroups {
-		fmt.Fprintf(w, "cgroup\t%s\t%s of %s, %s of it free\n", size.Format(g.Limit), g.File, text.Show(g.Path), size.Format(g.Room))
+		fmt.Fprintf(w, "cgroup\t%s\t%s of %s, %s of it free, counting %s of page cache%s\n", size.Format(g.Limit), g.File, text.Show(g.Path),
+			size.Format(g.Room), size.Format(g.PageCache), ifAny(" and %s of reclaimable slab", g.Slab))
 	}
 	fmt.Fprintf(w, "limit\t%s\tthe smallest of these (%s)\n", size.Format(d.LimitBytes), d.Source)
 	fmt.Fprintf(w, "room\t%s\tfree now; with adaptive on, work waits for any more\n", size.Format(d.RoomBytes))
@@ -155,15 +185,20 @@ func (d *diagnosis) print(out io.Writer) error {
 	}
 	fmt.Fprintf(w, "\nFiles were looked for in %s. The sizes of missing ones are estimates; --json gives their names.\n",
 		text.Show(filepath.Clean(d.config.ParamCache)))
+	for _, c := range d.Circuits {
+		for _, f := range []fileDiagnosis{c.SRS, c.PCE} {
+			if f.State == stateUnchecked {
+				fmt.Fprintf(w, "%s.\n", f.Detail)
+			}
+		}
+	}
 	return w.Flush()
 }
 
-func (f fileDiagnosis) String() string {
-	switch {
-	case f.Path == "":
-		return "none"
-	case f.Present:
-		return size.Format(f.Bytes) + " present"
+// ifAny puts a size into format, unless it is zero.
+func ifAny(format string, bytes int64) string {
+	if bytes == 0 {
+		return ""
 	}
-	return size.Format(f.Bytes) + " missing"
+	return fmt.Sprintf(format, size.Format(bytes))
 }
