@@ -27,7 +27,7 @@ import (
 // failure to read it. Such an error says what the file seems to be, and what to do.
 var ErrCorrupt = errors.New("corrupt Groth16 parameters")
 
-var format = binfile.Format{Kind: binfile.Groth16, Corrupt: ErrCorrupt, Remedy: "delete it and download it again"}
+var format = binfile.Format{Kind: binfile.Groth16, Corrupt: ErrCorrupt, Remedy: "download it again"}
 
 // An SRS is a .params file in memory. It is safe for concurrent use. The slices
 // that it returns are views: writing to one, or using one after Close, crashes

@@ -15,16 +15,19 @@ type Format struct {
 // A ContentError says what a refused file seems to be, and what to do about it.
 type ContentError struct {
 	Seems  *Kind // nil if the file begins like nothing known
+	empty  bool
 	format Format
 	fault  error
 }
 
 func (e *ContentError) Error() string {
-	switch e.Seems {
-	case e.format.Kind:
+	switch {
+	case e.empty:
+		return fmt.Sprintf("%v; the file is empty: %s", e.fault, e.format.Remedy)
+	case e.Seems == e.format.Kind:
 		return fmt.Sprintf("%v; the file is incomplete or damaged: %s", e.fault, e.format.Remedy)
-	case nil:
-		return fmt.Sprintf("%v; it is damaged, or another kind of file: %s", e.fault, e.format.Remedy)
+	case e.Seems == nil:
+		return fmt.Sprintf("%v; it is another kind of file, or damaged: if the path is right, %s", e.fault, e.format.Remedy)
 	}
 	// Where the parser stumbled in a file of another kind would only mislead.
 	return fmt.Sprintf("not %s but another kind of file: it seems to be %s; %s", e.format.Kind.Name, e.Seems.Name, e.Seems.Advice)
@@ -43,6 +46,6 @@ func (format Format) Use(path string, read func(File) error) error {
 		if err := readFull(f, head, 0); err != nil {
 			return err
 		}
-		return &ContentError{identify(head), format, fault}
+		return &ContentError{identify(head), f.Size == 0, format, fault}
 	})
 }
