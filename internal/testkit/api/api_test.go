@@ -15,7 +15,8 @@ import (
 
 const (
 	module = "github.com/headroom-go/headroom/"
-	record = "../../../api.txt"
+	root   = "../../.."
+	record = root + "/api.txt"
 )
 
 var update = flag.Bool("update", false, "rewrite api.txt")
@@ -24,7 +25,7 @@ var update = flag.Bool("update", false, "rewrite api.txt")
 var layers = []string{"budget/host", "budget", "evict", "srs", "pce", "admit", "admit/metrics"}
 
 var loadOnce = sync.OnceValues(func() ([]*packages.Package, error) {
-	return packages.Load(&packages.Config{Mode: packages.NeedName | packages.NeedTypes | packages.NeedImports}, module+"...")
+	return packages.Load(&packages.Config{Dir: root, Mode: packages.NeedName | packages.NeedTypes | packages.NeedImports}, module+"...")
 })
 
 func load(t *testing.T) map[string]*packages.Package {
@@ -109,7 +110,7 @@ func TestTheExportedAPIIsAsRecorded(t *testing.T) {
 	}
 	for _, line := range now {
 		if !slices.Contains(recorded, line) {
-			t.Errorf("new; promise it with go test ./internal/testkit/api -update: %s", line)
+			t.Errorf("new; promise it with go test -C internal/testkit/api -update: %s", line)
 		}
 	}
 }
