@@ -322,7 +322,8 @@ func TestZerosAtTheEndOfADownloadAreFoundByInspectAndNameTheirSection(t *testing
 	f := newSmallFile()
 	for section, points := range f.points {
 		data := bytes.Clone(f.data[:f.body])
-		clear(data[bytes.Index(data, points[len(points)-1]):])
+		from := bytes.Index(data, points[len(points)-1])
+		clear(data[from:])
 		path, want := writeTemp(t, "x.params", data), fmt.Sprintf("section %v:", Section(section))
 		if Section(section) == AlphaG1 {
 			want = "seems to be zeros"
@@ -337,7 +338,8 @@ func TestZerosAtTheEndOfADownloadAreFoundByInspectAndNameTheirSection(t *testing
 func TestAZeroPointWithinAnArrayIsAnErrorButZerosWithinAPointAreNot(t *testing.T) {
 	noLeaks(t)
 	f := newSmallFile()
-	point := f.data[bytes.Index(f.data, f.points[L][2]):][:g1Bytes]
+	at := bytes.Index(f.data, f.points[L][2])
+	point := f.data[at : at+g1Bytes]
 	clear(point[:g1Bytes-1])
 	mustLoad(t, writeTemp(t, "x.params", f.data))
 	clear(point)
