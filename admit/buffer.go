@@ -1,19 +1,14 @@
 package admit
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 
-	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/sys/offheap"
-)
-
-// A grant has two sets of buffers, and its circuit a pool for each.
-const (
-	earlyBuffers = iota // given back at ProveStarted
-	lateBuffers         // given back at Release
 )
 
 // Buffer returns n zeroed bytes from outside the Go heap, valid until the grant is released.
@@ -21,10 +16,10 @@ const (
 //
 // Afterwards the buffer waits in a pool for the circuit's next partition that asks for
 // the same size. Pooled buffers stay charged, and are the first thing to be evicted.
-func (g *Grant) Buffer(n int64) ([]byte, error) { return g.buffer(lateBuffers, proving, n) }
+func (g *Grant) Buffer(n int64) ([]byte, error) { return g.buffer(engine.Late, proving, n) }
 
 // EarlyBuffer is like Buffer, for the early part of the working set: it is valid only until ProveStarted.
-func (g *Grant) EarlyBuffer(n int64) ([]byte, error) { return g.buffer(earlyBuffers, synthesized, n) }
+func (g *Grant) EarlyBuffer(n int64) ([]byte, error) { return g.buffer(engine.Early, synthesized, n) }
 
 type buffer struct {
 	data []byte
@@ -48,7 +43,7 @@ func (s *bufferSet) size() int64 {
 
 var errPhaseOver = errors.New("the grant has given that memory back")
 
-func (g *Grant) buffer(which int, last phase, n int64) ([]byte, error) {
+func (g *Grant) buffer(which engine.Phase, last phase, n int64) ([]byte, error) {
 	if n <= 0 {
 		return nil, fmt.Errorf("a buffer of %d bytes: the size must be positive", n)
 	}
@@ -79,7 +74,7 @@ func (g *Grant) buffer(which int, last phase, n int64) ([]byte, error) {
 
 // claim finds a pooled buffer of n bytes, or else makes room in the working set for a new one.
 // The stale buffers that it returns must be freed before that is allocated.
-func (g *Grant) claim(which int, last phase, n int64) (set *bufferSet, reused []byte, stale []buffer, err error) {
+func (g *Grant) claim(which engine.Phase, last phase, n int64) (set *bufferSet, reused []byte, stale []buffer, err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.phase > last {
@@ -94,12 +89,14 @@ func (g *Grant) claim(which int, last phase, n int64) (set *bufferSet, reused []
 		set.used, set.unused = append(set.used, b), slices.Delete(set.unused, i, i+1)
 		return set, b.data, nil, nil
 	}
-	left := func() int64 { return g.bytes - g.buffers[earlyBuffers].size() - g.buffers[lateBuffers].size() }
+	left := func() int64 {
+		return g.partition.Bytes() - g.buffers[engine.Early].size() - g.buffers[engine.Late].size()
+	}
 	stale = set.dropUnused()
 	if n > left() {
 		stale = append(stale, g.buffers[1-which].dropUnused()...)
 	}
-	if n > left() && !g.grow(n-left()) {
+	if n > left() && !g.partition.TryGrow(n-left()) {
 		return nil, nil, stale, fmt.Errorf("a buffer of %s: %s of the working set is left, and the budget has no more free",
 			size.Format(n), size.Format(left()))
 	}
@@ -118,24 +115,20 @@ func (s *bufferSet) dropUnused() (dropped []buffer) {
 	return dropped
 }
 
-// pool moves one of a locked grant's sets, and its charge, to the circuit's pool. It returns the bytes moved.
-func (g *Grant) pool(which int) int64 {
-	set, cc := g.buffers[which], g.h.cc
-	g.buffers[which] = nil
-	if set == nil || set.bytes == 0 {
-		return 0
+// giveBack takes one of its sets from a locked grant, for the circuit's pool. It returns nil if there is none.
+func (g *Grant) giveBack(which engine.Phase) *engine.Buffers {
+	set := g.buffers[which]
+	if g.buffers[which] = nil; set == nil {
+		return nil
 	}
 	set.unused, set.used, set.promised = append(set.unused, set.used...), nil, 0
-	moved := set.bytes // once pooled, the set may be another grant's
-	g.bytes -= moved
-	g.hold.Pool(&ledger.Entry{Label: cc.ID + " pooled buffers", Owner: set, Size: moved, Urgent: cc.SRS.Urgent}, which)
-	return moved
+	return &engine.Buffers{Owner: set, Bytes: set.bytes}
 }
 
 // Load is never called: no request can name a pooled set.
-func (*bufferSet) Load(ledger.Load) {}
+func (*bufferSet) Load(context.Context) {}
 
-// Evict implements [ledger.Owner].
+// Evict implements the ledger's Owner.
 func (s *bufferSet) Evict() bool {
 	s.c.freeBuffers(s.dropUnused())
 	return true
@@ -169,8 +162,8 @@ func (c *Controller) newBuffer(n int64) (buffer, error) {
 }
 
 func (c *Controller) freeBuffers(buffers []buffer) {
+	defer c.limitHeap()
 	for _, b := range buffers {
-		b.free()
+		defer b.free() // so that one that panics does not leave the others allocated but credited
 	}
-	c.limitHeap()
 }

@@ -2,25 +2,24 @@ package admit
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
-	"sync"
 	"sync/atomic"
-
-	"golang.org/x/sync/semaphore"
+	"time"
 
 	"github.com/headroom-go/headroom/budget"
 	"github.com/headroom-go/headroom/budget/host"
 	"github.com/headroom-go/headroom/internal/engine"
-	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/monitor"
 	"github.com/headroom-go/headroom/internal/recovery"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/sys/goheap"
 	"github.com/headroom-go/headroom/internal/sys/highwater"
+	"github.com/headroom-go/headroom/internal/sys/logqueue"
 	"github.com/headroom-go/headroom/internal/sys/offheap"
 	"github.com/headroom-go/headroom/internal/trace"
 )
@@ -28,11 +27,12 @@ import (
 // A Controller admits the partitions of jobs into one budget. Make one with [Open].
 type Controller struct {
 	cfg      Config
-	log      *slog.Logger
+	log      *slog.Logger // through logs
+	logs     logqueue.Queue
 	engine   *engine.Engine
 	circuits map[string]*served
 	sorted   []*served
-	loads    *semaphore.Weighted
+	critical []*served
 	allocate Allocator // nil for anonymous mappings
 	heap     *goheap.Collector
 
@@ -47,13 +47,9 @@ type Controller struct {
 	jobs      atomic.Int64 // submitted so far
 	longest   atomic.Int64 // the longest that a partition has run
 
-	recovering sync.Mutex
-	full       int64 // the total before any was taken off for deaths
-	reduced    int64 // the total as recovery last set it
-	deaths     int   // as last logged
-
-	watcher watcher
-	closing sync.Once
+	sizing          sizing
+	watcher         watcher
+	opened, closing atomic.Bool
 }
 
 // Open returns a controller for cfg. It loads nothing until a job needs it.
@@ -67,10 +63,9 @@ func Open(cfg Config, opts ...Option) (*Controller, error) {
 	for _, opt := range opts {
 		opt(&o)
 	}
-	c := &Controller{
-		cfg: cfg, log: cmp.Or(o.log, slog.Default()), circuits: map[string]*served{}, allocate: o.allocate,
-		loads: semaphore.NewWeighted(int64(cfg.MaxConcurrentLoads)), heap: goheap.NewCollector(),
-	}
+	c := &Controller{cfg: cfg, circuits: map[string]*served{}, allocate: o.allocate, heap: goheap.NewCollector()}
+	c.log = c.logs.Logger(cmp.Or(o.log, slog.Default()))
+	defer c.logs.Flush()
 
 	mem, hostErr := o.readHost()
 	if hostErr != nil && cfg.TotalBudget == Auto {
@@ -84,12 +79,14 @@ func Open(cfg Config, opts ...Option) (*Controller, error) {
 		return nil, fmt.Errorf("memory.urgent_reserve = %s: leaves nothing of a budget of %s",
 			size.Exact(cfg.UrgentReserve), size.Format(total))
 	}
-	c.full, c.reduced = total, total
+	if c.sizing.full = total; cfg.TotalBudget == Auto {
+		c.sizing.limit = c.followLimit(o.probes.Host)
+	}
 	c.total.Store(total)
 	if c.engine, err = engine.New(engine.Settings{
 		Total: total, Reserve: cfg.UrgentReserve, Mode: engine.Mode(cfg.PCE),
-		Slots: cfg.SynthesisSlots, MaxJobs: cfg.MaxQueuedJobs, MinIdle: cfg.EvictionMinIdle, MaxBypass: cfg.MaxBypass,
-		Collect: c.heap.Collect, OnResize: c.resized,
+		Slots: cfg.SynthesisSlots, Loads: cfg.MaxConcurrentLoads, MaxJobs: cfg.MaxQueuedJobs,
+		MinIdle: cfg.EvictionMinIdle, MaxBypass: cfg.MaxBypass, Reclaim: c.heap.Collect, OnResize: c.resized,
 	}); err != nil {
 		return nil, err
 	}
@@ -97,21 +94,23 @@ func Open(cfg Config, opts ...Option) (*Controller, error) {
 		return nil, err
 	}
 
+	c.survey()
 	c.logStart(mem, hostErr)
 	if cfg.StateFile != "" {
 		if c.keeper, err = recovery.Open(cfg.StateFile, c.log); err != nil {
 			return nil, fmt.Errorf("memory.state_file: %w", err)
 		}
-		c.recover()
-	}
-	if cfg.Adaptive {
-		c.adapt(o.probes, margin)
 	}
 	if cfg.GoMemoryLimit {
 		if c.heapLimit = goheap.NewLimit(); c.heapLimit == nil {
 			c.log.Info("go_memory_limit is left to the limit that this program already has")
 		}
 		c.limitHeap()
+	}
+	c.opened.Store(true)
+	c.fitTotal(c.sorted...)
+	if cfg.Adaptive {
+		c.adapt(o.probes, margin)
 	}
 	if o.trace != nil {
 		c.startTrace(o.trace)
@@ -146,8 +145,11 @@ func (c *Controller) logStart(mem host.Memory, hostErr error) {
 		c.log.Warn("total_budget is above what this process may use",
 			"total_budget", size.Format(s.Total), "limit", size.Format(mem.Limit), "source", mem.Source)
 	}
+	const mostLines = 100 // Status has them all
+	lines := 0
 	for _, cc := range c.sorted {
-		if fit := c.engine.Fit(cc.Circuit); fit.HasSRS {
+		if fit := c.engine.Fit(cc.Circuit); fit.HasSRS && lines < mostLines {
+			lines++
 			c.log.Info("circuit available", "circuit", cc.ID, "partitions_with_pce", fit.With,
 				"partitions_without_pce", fit.Without, "uses_pce", fit.UsesPCE)
 		}
@@ -183,55 +185,37 @@ func (c *Controller) limitHeap() {
 // same queue as jobs, and no job of their priority passes them.
 func (c *Controller) Budget() *budget.Budget { return (*budget.Budget)(c.engine.Ledger) }
 
+// closeTime is the longest that Close takes, if several things are stuck at once.
+const closeTime = 2900 * time.Millisecond
+
 // Close fails the jobs that are waiting with [budget.ErrClosed], stops loads and extractions, and
 // frees what is idle. It does not wait for running partitions: what they use is freed when they are
-// released, and the error names them. Later calls return nil.
+// released, and the error names them. It returns within three seconds, naming any loader that is
+// stuck; that one's memory is freed if it ever ends. Later calls return nil.
 func (c *Controller) Close() error {
-	var err error
-	c.closing.Do(func() {
-		c.stopWatching()
-		err = c.engine.Close()
-		c.heapLimit.Close()
+	if c.closing.Swap(true) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), closeTime)
+	defer cancel()
+	close(c.watcher.quit)
+	err := c.engine.Close()
+	c.heapLimit.Close()
+
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
 		c.keeper.Close()
-		err = errors.Join(err, c.trace.Load().Close())
-	})
+		<-c.watcher.done
+		c.advise()
+		c.logs.Flush()
+	}()
+	err = errors.Join(err, c.trace.Load().Close(ctx))
+	select {
+	case <-ended:
+	case <-ctx.Done():
+	}
 	return err
 }
 
-func (c *Controller) served(name string) (*served, error) {
-	if cc := c.circuits[name]; cc != nil {
-		return cc, nil
-	}
-	id, err := c.cfg.circuit(name)
-	return c.circuits[id], err
-}
-
-func (c *Controller) addCircuits(o *options) error {
-	builtin, err := srsLoader(c.cfg.path(c.cfg.Manifest))
-	if err != nil {
-		return err
-	}
-	srsLoaders, srsErr := assign(c.cfg, slices.Insert(o.srs, 0, forCircuits[loader]{value: builtin}))
-	pceLoaders, pceErr := assign(c.cfg, slices.Insert(o.pce, 0, forCircuits[loader]{value: pceLoader}))
-	extractors, extractorErr := assign(c.cfg, o.extractors)
-	if err := cmp.Or(srsErr, pceErr, extractorErr); err != nil {
-		return err
-	}
-	for _, id := range slices.Sorted(maps.Keys(c.cfg.Circuits)) {
-		if err := cmp.Or(srsLoaders[id].check(), pceLoaders[id].check()); err != nil {
-			return fmt.Errorf("circuit %q: %w", id, err)
-		}
-		spec := c.cfg.Circuits[id]
-		cc := &served{c: c, spec: spec, extract: extractors[id]}
-		cc.srs.init(cc, trace.SRS, spec.SRSFile, spec.SRSSize, srsLoaders[id])
-		cc.pce.init(cc, trace.PCE, spec.PCEFile, spec.PCESize, pceLoaders[id])
-		cc.Circuit = c.engine.Add(engine.Spec{
-			ID: id, WorkingSet: spec.WorkingSet, EarlyRelease: spec.EarlyRelease,
-			ExtractionSet: spec.ExtractionSet, Priority: ledger.Priority(spec.Priority),
-		}, &cc.srs, &cc.pce)
-		cc.srs.entry, cc.pce.entry = &cc.SRS, &cc.PCE
-		c.circuits[id], c.sorted = cc, append(c.sorted, cc)
-		_ = cc.refresh() // a missing file matters only to the circuit's jobs
-	}
-	return nil
-}
+func (c *Controller) closed() bool { return c.engine.Context().Err() != nil }

@@ -11,7 +11,7 @@ type circuitCounts struct {
 	waits                                        histogram
 }
 
-type residentCounts struct {
+type fileCounts struct {
 	loads               histogram
 	failures, evictions atomic.Int64
 }

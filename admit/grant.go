@@ -4,7 +4,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/sys/goheap"
 	"github.com/headroom-go/headroom/internal/trace"
 	"github.com/headroom-go/headroom/pce"
@@ -14,18 +14,15 @@ import (
 // A Grant is one admitted partition: its working set, its synthesis slot, and pins that keep its
 // SRS and PCE loaded. It may be handed between goroutines. Each phase may be skipped or repeated.
 type Grant struct {
-	h     *Handle
-	hold  ledger.Hold
-	index int
+	h         *Handle
+	partition *engine.Partition
 
 	mu       sync.Mutex
 	phase    phase
 	srs, pce closer
-	bytes    int64 // the working set that is still held
 	buffers  [2]*bufferSet
 	times    [released]time.Duration // when each phase began, if that is recorded
-	admitted time.Duration
-	busy     time.Duration // trace.Busy at the start, if that is recorded
+	busy     time.Duration           // trace.Busy at the start, if that is recorded
 }
 
 type phase uint8
@@ -37,29 +34,27 @@ const (
 	released
 )
 
-// start makes a Grant of what the ledger has handed over.
-func (h *Handle) start(granted ledger.Grant) *Grant {
+// start makes a Grant of what the engine has handed over.
+func (h *Handle) start(p *engine.Partition) *Grant {
 	cc := h.cc
 	g := &h.first
-	if granted.Index > 0 {
+	if p.Index > 0 {
 		g = new(Grant)
+	} else {
+		cc.counts.waits.observe(p.Started - h.job.Since)
 	}
-	g.h, g.hold, g.index, g.admitted = h, granted.Hold, granted.Index, granted.Admitted
-	g.bytes, g.srs = cc.WorkingSet, cc.srs.value
-	if granted.Want {
-		g.pce = cc.pce.value
+	g.h, g.partition, g.srs = h, p, p.Owner(engine.SRS).(*resident).value()
+	if owner := p.Owner(engine.PCE); owner != nil {
+		g.pce = owner.(*resident).value()
 	}
-	for i, e := range granted.Buffers {
-		if e != nil {
-			g.buffers[i] = e.Owner.(*bufferSet)
+	for phase, b := range p.Buffers {
+		if b != nil {
+			g.buffers[phase] = b.Owner.(*bufferSet)
 		}
 	}
-	g.times[synthesizing] = granted.Taken
+	g.times[synthesizing] = p.Started
 	if cc.c.trace.Load() != nil {
 		g.busy = trace.Busy()
-	}
-	if g.index == 0 {
-		cc.counts.waits.observe(granted.Taken - h.waiter.Since())
 	}
 	if cc.estimate.Cautious() {
 		cc.c.watcher.hurry()
@@ -68,10 +63,12 @@ func (h *Handle) start(granted ledger.Grant) *Grant {
 }
 
 // Job returns the grant's job, with its circuit's ID and its number of partitions filled in.
-func (g *Grant) Job() Job { return g.h.job }
+func (g *Grant) Job() Job {
+	return Job{ID: g.h.job.ID, Circuit: g.h.cc.ID, Partitions: g.h.job.Partitions, Priority: g.h.priority}
+}
 
 // Partition returns the partition's number, counting from 0.
-func (g *Grant) Partition() int { return g.index }
+func (g *Grant) Partition() int { return g.partition.Index }
 
 // SRS returns the circuit's parameters, which are valid until the grant is released.
 // It returns nil if a [Loader] of another type loads them.
@@ -90,15 +87,7 @@ func (g *Grant) values() [2]closer {
 func (g *Grant) TryGrow(n int64) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.grow(n)
-}
-
-func (g *Grant) grow(n int64) bool {
-	ok := g.hold.TryGrow(n)
-	if ok {
-		g.bytes += n
-	}
-	return ok
+	return g.phase < released && g.partition.TryGrow(n)
 }
 
 // enter moves on to phase p, unless the grant is there or past it. If it returns true, the grant is locked.
@@ -120,7 +109,7 @@ func (g *Grant) enter(p phase) bool {
 func (g *Grant) Synthesized() {
 	if g.enter(synthesized) {
 		defer g.mu.Unlock()
-		g.hold.EndSynthesis(0)
+		g.partition.Synthesized()
 	}
 }
 
@@ -131,10 +120,7 @@ func (g *Grant) ProveStarted() {
 		return
 	}
 	defer g.mu.Unlock()
-	early := max(g.h.cc.spec.EarlyRelease-g.pool(earlyBuffers), 0)
-	early = min(early, g.bytes-g.buffers[lateBuffers].size())
-	g.bytes -= early
-	g.hold.EndSynthesis(early)
+	g.partition.ProveStarted(g.giveBack(engine.Early), g.buffers[engine.Late].size())
 }
 
 // Release frees all that is left. It never waits for a load or an eviction. [Controller.Run] calls it itself.
@@ -148,8 +134,7 @@ func (g *Grant) release(err error) {
 		return
 	}
 	h, withPCE := g.h, g.pce != nil
-	g.pool(earlyBuffers)
-	g.pool(lateBuffers)
+	buffers := [...]*engine.Buffers{g.giveBack(engine.Early), g.giveBack(engine.Late)}
 	g.srs, g.pce = nil, nil
 	g.mu.Unlock()
 
@@ -158,26 +143,28 @@ func (g *Grant) release(err error) {
 	if err == nil {
 		h.cc.estimate.Ended(started, now)
 	}
-	g.hold.Release()
+	if w := c.trace.Load(); w != nil {
+		g.record(w, now, withPCE, err) // before another partition can record the job's end
+	}
+	jobEnded := g.partition.Release(buffers)
 	if c.monitor.Trying() {
 		c.watcher.wake()
 	}
 
-	if w := c.trace.Load(); w != nil {
-		g.record(w, now, withPCE, err)
-	}
 	if took := int64(now - started); took > c.longest.Load() {
 		c.longest.Store(took)
 	}
 	if err == nil && c.keeper.Healthy() {
-		c.recover()
+		c.fitTotal()
 	}
-	h.settle(func() { h.released++ })
+	if jobEnded {
+		h.end(c.engine.Result(&h.job))
+	}
 }
 
 func (g *Grant) record(w *trace.Writer, ended time.Duration, withPCE bool, err error) {
 	w.Partition(trace.Partition{
-		Seq: g.h.seq, Index: g.index, Admitted: g.admitted, Started: g.times[synthesizing], Synthesized: g.times[synthesized],
+		Seq: g.h.seq, Index: g.partition.Index, Admitted: g.partition.Admitted, Started: g.times[synthesizing], Synthesized: g.times[synthesized],
 		ProveStarted: g.times[proving], Ended: ended, Busy: trace.Busy() - g.busy, WithPCE: withPCE, Err: errorText(err),
 	})
 }

@@ -7,8 +7,11 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/headroom-go/headroom/budget"
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/sys/goheap"
 	"github.com/headroom-go/headroom/internal/trace"
@@ -16,7 +19,7 @@ import (
 
 // ErrQueueFull is wrapped by the error for a job that finds [Config.MaxQueuedJobs] waiting.
 // Critical jobs are never refused for this.
-var ErrQueueFull = ledger.ErrQueueFull
+var ErrQueueFull = engine.ErrQueueFull
 
 // A Job is one proof.
 type Job struct {
@@ -35,7 +38,7 @@ func (c *Controller) Run(ctx context.Context, job Job, prove func(ctx context.Co
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	h, err := c.Submit(job)
+	h, err := c.submit(ctx, job)
 	if err != nil {
 		return err
 	}
@@ -44,22 +47,21 @@ func (c *Controller) Run(ctx context.Context, job Job, prove func(ctx context.Co
 		defer h.interrupt()
 	}
 	for left := h.job.Partitions; left > 0; left-- {
-		g, err := h.Next(ctx)
+		p, err := h.take(ctx)
 		if err != nil {
 			h.stop(err)
 			break
 		}
 		h.running.Add(1)
-		if left == 1 {
+		if g := h.start(p); left == 1 {
 			h.prove(ctx, g, prove) // this goroutine has nothing else to do
 		} else {
 			go h.prove(ctx, g, prove)
 		}
 	}
 	h.running.Wait()
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.err
+	_, err = c.engine.Result(&h.job)
+	return h.wrap(err)
 }
 
 func (h *Handle) prove(ctx context.Context, g *Grant, prove func(context.Context, *Grant) error) {
@@ -70,151 +72,164 @@ func (h *Handle) prove(ctx context.Context, g *Grant, prove func(context.Context
 		goheap.Scrub()
 		return prove(ctx, g)
 	}, func(err error) {
-		// Stop first: the release would otherwise admit the job's next partition.
 		if err != nil {
-			h.fail(g, err)
+			// Stop first: the release would otherwise admit the job's next partition.
+			h.stopped(h.cc.c.engine.Fail(&h.job, fmt.Errorf("partition %d: %w", g.Partition(), err)))
 		}
 		g.release(err)
 		h.running.Done()
 	})
 }
 
-func (h *Handle) fail(g *Grant, err error) {
-	h.stop(h.wrap(fmt.Errorf("partition %d: %w", g.Partition(), err)))
-}
-
 // A Handle is a submitted job.
 type Handle struct {
-	cc     *served
-	job    Job // with the circuit's ID and partition count filled in
-	seq    int64
-	waiter ledger.Waiter
-	first  Grant // saves an allocation
+	cc       *served
+	job      engine.Job
+	priority *budget.Priority              // as it was given
+	seq      int64                         // in the trace
+	first    Grant                         // saves an allocation
+	signal   atomic.Pointer[chan struct{}] // made once someone must wait
 
 	// For Run.
 	running   sync.WaitGroup
 	interrupt context.CancelFunc
-
-	mu       sync.Mutex
-	err      error // the first reason to stop
-	last     int   // how many grants it will have had in the end
-	released int
-	ended    bool
 }
 
 // Submit queues a job, for pipelines that hand its grants from stage to stage. From now on its
 // partitions are charged as their turns come, so collect each with [Handle.Next], or call [Handle.Cancel].
-func (c *Controller) Submit(job Job) (*Handle, error) {
+func (c *Controller) Submit(job Job) (*Handle, error) { return c.submit(context.Background(), job) }
+
+func (c *Controller) submit(ctx context.Context, job Job) (*Handle, error) {
 	cc, err := c.served(job.Circuit)
 	if err != nil {
 		return nil, fmt.Errorf("job %q: %w", job.ID, err)
 	}
-	job.Circuit = cc.ID
-	if job.Partitions == 0 {
-		job.Partitions = cc.spec.Partitions
-	}
-	priority := cc.spec.Priority
-	if job.Priority != nil {
-		priority = *job.Priority
-	}
-	h := &Handle{cc: cc, job: job, last: job.Partitions}
-	if job.Partitions < 1 || job.Partitions > maxPartitions {
-		return nil, h.wrap(fmt.Errorf("%d partitions: must be from 1 to %d", job.Partitions, maxPartitions))
+	partitions, priority := cmp.Or(job.Partitions, cc.spec.Partitions), *cmp.Or(job.Priority, &cc.spec.Priority)
+	h := &Handle{cc: cc, priority: job.Priority}
+	h.job = engine.Job{ID: job.ID, Circuit: cc.Circuit, Partitions: partitions, Priority: ledger.Priority(priority), Waker: (*waker)(h)}
+	if partitions < 1 || partitions > maxPartitions {
+		return nil, h.wrap(fmt.Errorf("%d partitions: must be from 1 to %d", partitions, maxPartitions))
 	}
 	if priority < budget.Low || priority > budget.Critical {
 		return nil, h.wrap(fmt.Errorf("unknown priority %d", priority))
 	}
-	h.waiter = ledger.Waiter{Label: job.ID, Priority: ledger.Priority(priority), Class: &cc.Class, Count: job.Partitions}
-
-	err = cc.refresh()
+	fileErr := cc.refresh(ctx)
 	if w := c.trace.Load(); w != nil {
 		h.seq = c.jobs.Add(1)
-		w.Job(trace.Job{Seq: h.seq, ID: job.ID, Circuit: cc.ID, At: c.engine.Now(), Partitions: job.Partitions, Priority: priority})
+		w.Job(trace.Job{Seq: h.seq, ID: job.ID, Circuit: cc.ID, At: c.engine.Now(), Partitions: partitions, Priority: priority})
 	}
 	c.keeper.Begin(priority != budget.Critical)
-	if err != nil {
-		// Being too large goes first, as finding the file would not help.
-		err = cmp.Or(c.engine.Fits(&h.waiter), err)
-	} else {
-		err = c.engine.Submit(&h.waiter)
-	}
-	if err != nil {
-		h.end(err)
+	if err := h.enqueue(ctx, fileErr); err != nil {
+		h.end(false, err)
 		return nil, h.wrap(err)
 	}
 	c.watcher.rouse()
 	return h, nil
 }
 
+// enqueue submits the job to the engine, given what refresh returned. A file that did not answer
+// is left to the load, which shows in the status and blocks no one else.
+func (h *Handle) enqueue(ctx context.Context, fileErr error) error {
+	e := h.cc.c.engine
+	if fileErr != nil && !errors.Is(fileErr, errNoAnswer) {
+		return h.cc.refusal(ctx, h.job.Priority, fileErr)
+	}
+	err := e.Submit(&h.job)
+	if errors.Is(err, budget.ErrTooLarge) && h.cc.fits(ctx, h.job.Priority) == nil {
+		return e.Submit(&h.job)
+	}
+	return err
+}
+
 func (h *Handle) wrap(err error) error {
-	return fmt.Errorf("job %q of %q: %w", h.job.ID, h.job.Circuit, err)
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("job %q of %q: %w", h.job.ID, h.cc.ID, err)
 }
 
 // Next waits for the job's next partition. After the last it returns [io.EOF].
 // If ctx ends first, the job keeps its place and Next may be called again.
 func (h *Handle) Next(ctx context.Context) (*Grant, error) {
-	granted, err := h.cc.c.engine.Next(ctx, &h.waiter)
+	p, err := h.take(ctx)
 	switch {
 	case err == nil:
-		return h.start(granted), nil
-	case ledger.Done(err):
+		return h.start(p), nil
+	case engine.Done(err):
 		return nil, io.EOF
-	}
-	err = h.wrap(err)
-	if ctx.Err() == nil {
+	case ctx.Err() == nil:
 		h.stop(err)
 	}
-	return nil, err
+	return nil, h.wrap(err)
+}
+
+// waker keeps Wake from being a method of Handle.
+type waker Handle
+
+func (w *waker) Wake() {
+	if signal := w.signal.Load(); signal != nil {
+		select {
+		case *signal <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// take waits for the engine's next partition. Cancellation wins a tie, so that a cancelled job starts nothing more.
+func (h *Handle) take(ctx context.Context) (*engine.Partition, error) {
+	e, woken := h.cc.c.engine, false
+	defer func() {
+		if woken {
+			(*waker)(h).Wake() // several goroutines may be waiting on one job
+		}
+	}()
+	for ctx.Err() == nil {
+		if p, err := e.Take(&h.job); p != nil || err != nil {
+			return p, err
+		}
+		if h.signal.Load() == nil {
+			h.signal.CompareAndSwap(nil, new(make(chan struct{}, 1)))
+			continue
+		}
+		if deadline, ok := ctx.Deadline(); ok && !woken {
+			e.SetDeadline(&h.job, time.Until(deadline))
+		}
+		select {
+		case <-*h.signal.Load():
+			woken = true
+		case <-ctx.Done():
+		}
+	}
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return nil, e.Explain(&h.job, ctx.Err())
+	}
+	return nil, ctx.Err()
 }
 
 // Cancel withdraws the partitions that Next has not returned; it then fails with
 // [context.Canceled]. Grants that it has returned must still be released.
-func (h *Handle) Cancel() {
-	taken := h.cc.c.engine.Cancel(&h.waiter, context.Canceled)
-	h.settle(func() {
-		// Cancelling a job that has had all its grants changes nothing.
-		if h.err == nil && taken < h.last {
-			h.err = context.Canceled
-		}
-		h.last = taken
-	})
+func (h *Handle) Cancel() { h.stop(context.Canceled) }
+
+func (h *Handle) stop(err error) { h.stopped(h.cc.c.engine.Stop(&h.job, err)) }
+
+func (h *Handle) stopped(ended bool) {
+	if ended {
+		h.end(h.cc.c.engine.Result(&h.job))
+	}
 	if h.interrupt != nil {
 		h.interrupt()
 	}
 }
 
-// stop ends the job because of err. It notes err before withdrawing, which
-// wakes a Next that would otherwise report the cancellation first.
-func (h *Handle) stop(err error) {
-	h.settle(func() {
-		if h.err == nil {
-			h.err = err
-		}
-	})
-	h.Cancel()
-}
-
-// settle applies change, and ends the job if it has nothing left to release or wait for.
-func (h *Handle) settle(change func()) {
-	h.mu.Lock()
-	change()
-	ends, err := !h.ended && h.released == h.last, h.err
-	h.ended = h.ended || ends
-	h.mu.Unlock()
-	if ends {
-		h.end(err)
-	}
-}
-
-func (h *Handle) end(err error) {
+func (h *Handle) end(ran bool, err error) {
 	c, counts := h.cc.c, &h.cc.counts
 	outcome, count := trace.Failed, &counts.failed
 	switch {
 	case err == nil:
 		outcome, count = trace.Done, &counts.done
-	case errors.Is(err, budget.ErrTooLarge) && h.released == 0:
+	case errors.Is(err, budget.ErrTooLarge) && !ran:
 		outcome, count = trace.Refused, &counts.tooLarge
-	case errors.Is(err, ErrQueueFull) && h.released == 0:
+	case errors.Is(err, ErrQueueFull) && !ran:
 		outcome, count = trace.Refused, &counts.queueFull
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded), errors.Is(err, budget.ErrClosed):
 		outcome, count = trace.Cancelled, &counts.cancelled

@@ -21,11 +21,16 @@ type File struct {
 type Loader[T any] struct {
 	// Size is the bytes to charge for the value. If it is nil, that is the file's size.
 	Size func(f File) int64
-	// Load is required. It serves every job, so its context ends only when the controller is closed.
-	// A PCE whose error wraps [pce.ErrCorrupt] is not tried again until its file changes.
+	// Load is required. It serves every job, so no job's context ends it. Its own ends when the controller
+	// is closed, or when its memory is needed and only less urgent jobs, or none, wait for it.
+	// A file whose error wraps [srs.ErrCorrupt] or [pce.ErrCorrupt] is not tried again until it changes.
 	Load func(ctx context.Context, f File) (T, error)
 	// Close, if set, frees a value once no grant uses it.
 	Close func(value T)
+	// TryClose, if set, is called in place of Close, for a value that the daemon guards with a lock of
+	// its own. It should try that lock, and return false if it is taken. The value then stays usable
+	// and charged, the miss is counted, and TryClose is called again a little later.
+	TryClose func(value T) bool
 }
 
 // From returns the value that l loaded for g, which is valid until g is released. It returns
@@ -43,10 +48,11 @@ func (l *Loader[T]) From(g *Grant) (value T, ok bool) {
 type (
 	loader interface {
 		check() error
+		inspect(path string) error
 		size(File) int64
 		load(context.Context, File) (closer, error)
 	}
-	closer interface{ close() }
+	closer interface{ tryClose() bool }
 )
 
 type loaded[T any] struct {
@@ -60,6 +66,9 @@ func (l *Loader[T]) check() error {
 	}
 	return nil
 }
+
+// A daemon's own format is known only to its Load.
+func (*Loader[T]) inspect(string) error { return nil }
 
 func (l *Loader[T]) size(f File) int64 {
 	if l.Size == nil {
@@ -76,10 +85,14 @@ func (l *Loader[T]) load(ctx context.Context, f File) (closer, error) {
 	return &loaded[T]{l, value}, nil
 }
 
-func (v *loaded[T]) close() {
+func (v *loaded[T]) tryClose() bool {
+	if v.by.TryClose != nil {
+		return v.by.TryClose(v.value)
+	}
 	if v.by.Close != nil {
 		v.by.Close(v.value)
 	}
+	return true
 }
 
 // valueOf returns held if some loader of type T made it.
@@ -90,15 +103,29 @@ func valueOf[T any](held closer) (value T) {
 	return value
 }
 
+// A builtin is a loader that can also check a file's structure, in a few seeks.
+type builtin struct {
+	loader
+	structure func(path string) error
+}
+
+func (b builtin) inspect(path string) error { return b.structure(path) }
+
 // Unmapping fails only for an address that was never mapped, so the built-in loaders drop that error.
 
-var pceLoader = &Loader[*pce.PCE]{
-	Load:  func(ctx context.Context, f File) (*pce.PCE, error) { return pce.Load(ctx, f.Path) },
-	Close: func(p *pce.PCE) { _ = p.Close() },
+var pceLoader = builtin{
+	&Loader[*pce.PCE]{
+		Load:  func(ctx context.Context, f File) (*pce.PCE, error) { return pce.Load(ctx, f.Path) },
+		Close: func(p *pce.PCE) { _ = p.Close() },
+	},
+	func(path string) error {
+		_, err := pce.Inspect(path)
+		return err
+	},
 }
 
 // srsLoader returns the built-in SRS loader, which checks digests if there is a manifest.
-func srsLoader(manifestPath string) (*Loader[*srs.SRS], error) {
+func srsLoader(manifestPath string) (loader, error) {
 	var manifest srs.Manifest
 	if manifestPath != "" {
 		var err error
@@ -106,17 +133,25 @@ func srsLoader(manifestPath string) (*Loader[*srs.SRS], error) {
 			return nil, fmt.Errorf("srs.manifest: %w", err)
 		}
 	}
-	return &Loader[*srs.SRS]{
-		Load: func(ctx context.Context, f File) (*srs.SRS, error) {
-			if manifestPath == "" {
+	return builtin{
+		&Loader[*srs.SRS]{
+			Load: func(ctx context.Context, f File) (*srs.SRS, error) {
+				if digest, listed := manifest.Digest(f.Path); listed {
+					return srs.Load(ctx, f.Path, srs.WithDigest(digest))
+				}
 				return srs.Load(ctx, f.Path)
-			}
-			digest, ok := manifest.Digest(f.Path)
-			if !ok {
-				return nil, fmt.Errorf("%q is not listed in %q", f.Path, manifestPath)
-			}
-			return srs.Load(ctx, f.Path, srs.WithDigest(digest))
+			},
+			Close: func(s *srs.SRS) { _ = s.Close() },
 		},
-		Close: func(s *srs.SRS) { _ = s.Close() },
+		func(path string) error {
+			if _, listed := manifest.Digest(path); manifestPath != "" && !listed {
+				return fmt.Errorf("%q is not listed in %q", path, manifestPath)
+			}
+			info, err := srs.Inspect(path)
+			if err == nil && info.VerifyingKey {
+				return fmt.Errorf("%w: %q is a verifying key; give the .params file", srs.ErrCorrupt, path)
+			}
+			return err
+		},
 	}, nil
 }

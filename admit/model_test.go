@@ -36,12 +36,14 @@ type modelGrant struct {
 
 // admission is the model: with no passing, sparing or reserve, the head starts exactly when it has a
 // slot, and its working set and SRS fit beside what is in use. What is idle never stands in its way.
+// Only a job whose SRS was loading or leaving may be overtaken, and only while that lasted.
 type admission struct {
 	c       *admit.Controller
 	cfg     admit.Config
 	queue   []*modelJob
 	running []*modelGrant
 	loaded  map[string]*atomic.Int64 // loads less closes
+	loading map[string]*atomic.Bool  // since the last check
 }
 
 // fits reports whether a partition of j may start.
@@ -69,15 +71,27 @@ func nextOf(t *rapid.T, h *admit.Handle) *lt.Call[*admit.Grant] {
 }
 
 func (m *admission) check(t *rapid.T) {
-	for len(m.queue) > 0 && m.fits(m.queue[0]) {
-		j := m.queue[0]
-		c := m.cfg.Circuits[j.circuit]
-		m.running = append(m.running, &modelGrant{nextOf(t, j.handle).Value(), j.circuit, c.WorkingSet, c.EarlyRelease, j.priority != budget.Critical})
-		if j.left--; j.left == 0 {
-			m.queue = m.queue[1:]
-		}
-	}
 	synctest.Wait()
+	blocked := false // by an earlier job that waits for more than a load
+	for _, j := range m.queue {
+		for ; j.left > 0; j.left-- {
+			ctx, cancel := context.WithCancel(context.Background())
+			next := lt.Start(t, func() (*admit.Grant, error) { return j.handle.Next(ctx) })
+			if cancel(); next.Err() != nil {
+				lt.Is(t, next.Err(), context.Canceled)
+				break
+			}
+			lt.Equal(t, "it fits, and overtakes no one", m.fits(j) && !blocked, true)
+			c := m.cfg.Circuits[j.circuit]
+			m.running = append(m.running, &modelGrant{next.Value(), j.circuit, c.WorkingSet, c.EarlyRelease, j.priority != budget.Critical})
+		}
+		blocked = blocked || j.left > 0 && !m.loading[j.circuit].Load()
+	}
+	for _, loading := range m.loading {
+		loading.Store(false)
+	}
+	m.queue = slices.DeleteFunc(m.queue, func(j *modelJob) bool { return j.left == 0 })
+	lt.Equal(t, "the head waits though it fits", len(m.queue) > 0 && m.fits(m.queue[0]), false)
 	var used int64
 	for _, g := range m.running {
 		used += g.bytes
@@ -86,11 +100,10 @@ func (m *admission) check(t *rapid.T) {
 	for id, n := range m.loaded {
 		used += n.Load() * m.cfg.Circuits[id].SRSSize
 	}
-	l := (*ledger.Ledger)(m.c.Budget())
-	s := l.Stats()
-	lt.Equal(t, "used", s.Used, used)
-	lt.Equal(t, "partitions and jobs", [2]int{s.Partitions, s.Jobs}, [2]int{len(m.running), len(m.queue)})
-	lt.Is(t, l.Audit(), nil)
+	s := m.c.Status()
+	lt.Equal(t, "used", s.Memory.UsedBytes, used)
+	lt.Equal(t, "partitions and jobs", [2]int{s.Queue.Running, s.Queue.Jobs}, [2]int{len(m.running), len(m.queue)})
+	lt.Is(t, (*ledger.Ledger)(m.c.Budget()).Audit(), nil)
 }
 
 func (m *admission) submit(t *rapid.T) {
@@ -164,23 +177,27 @@ func TestAdmissionMatchesOneQueueOfAllOrNothingGrants(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "srs.params")
 	lt.Is(t, os.WriteFile(file, nil, 0o600), nil)
 	property := func(t *rapid.T) {
-		m := &admission{cfg: admit.DefaultConfig(), loaded: map[string]*atomic.Int64{}}
+		m := &admission{cfg: admit.DefaultConfig(), loaded: map[string]*atomic.Int64{}, loading: map[string]*atomic.Bool{}}
 		cfg := &m.cfg
-		cfg.TotalBudget, cfg.Adaptive, cfg.EvictionMinIdle, cfg.MaxBypass = 80, false, 0, 0
+		cfg.TotalBudget, cfg.Adaptive, cfg.EvictionMinIdle, cfg.MaxBypass, cfg.MaxConcurrentLoads = 80, false, 0, 0, 3
 		cfg.SynthesisSlots, cfg.Circuits = rapid.IntRange(1, 5).Draw(t, "slots"), map[string]admit.Circuit{}
 		for _, id := range []string{"a", "b", "c"} {
 			c := admit.Circuit{SRSFile: file, SRSSize: rapid.Int64Range(1, 50).Draw(t, "SRS"), WorkingSet: rapid.Int64Range(1, 20).Draw(t, "working set"), Partitions: 1}
 			c.EarlyRelease = rapid.Int64Range(0, c.WorkingSet).Draw(t, "early")
-			cfg.Circuits[id], m.loaded[id] = c, new(atomic.Int64)
+			cfg.Circuits[id], m.loaded[id], m.loading[id] = c, new(atomic.Int64), new(atomic.Bool)
 		}
 		var err error
 		m.c, err = admit.Open(m.cfg, admit.WithLogger(slog.New(slog.DiscardHandler)), admit.WithSRSLoader(&admit.Loader[string]{
 			Size: func(f admit.File) int64 { return cfg.Circuits[f.Circuit].SRSSize },
 			Load: func(_ context.Context, f admit.File) (string, error) {
 				m.loaded[f.Circuit].Add(1)
+				m.loading[f.Circuit].Store(true)
 				return f.Circuit, nil
 			},
-			Close: func(id string) { m.loaded[id].Add(-1) },
+			Close: func(id string) {
+				m.loaded[id].Add(-1)
+				m.loading[id].Store(true)
+			},
 		}))
 		lt.Is(t, err, nil)
 		defer m.c.Close()

@@ -46,7 +46,8 @@ func assign[T any](cfg Config, choices []forCircuits[T]) (map[string]T, error) {
 	return chosen, nil
 }
 
-// WithLogger sends the controller's log to l, in place of [slog.Default].
+// WithLogger sends the controller's log to l, in place of [slog.Default]. A slow or
+// blocked l never delays admission: lines are dropped, and counted.
 func WithLogger(l *slog.Logger) Option { return func(o *options) { o.log = l } }
 
 // WithTrace records the run to w as JSON Lines, for "headroom simulate" to replay. A slow or
@@ -64,7 +65,7 @@ func WithPCELoader[T any](l *Loader[T], circuits ...string) Option {
 }
 
 // An Extractor makes a circuit's PCE and writes it to w, in the form that the circuit's PCE loader
-// reads. For the built-in loader, use [pce.Build]. Its context ends when the controller is closed.
+// reads. For the built-in loader, use [pce.Build]. Its context ends when the controller is closed, or its memory is needed.
 type Extractor func(ctx context.Context, circuit string, w io.Writer) error
 
 // WithExtractor has extract make the missing PCE files of the given circuits, or of all if none is

@@ -15,7 +15,6 @@ import (
 	lt "github.com/headroom-go/headroom/internal/testkit/ledgertest"
 )
 
-// Scenario 14.
 func TestRecentlyUsedSRSIsEvictedRatherThanIdleTheMachine(t *testing.T) {
 	bubble(t, 80, func(_ *testing.T, r *rig) {
 		r.withSRS(porep, snap).open()
@@ -38,7 +37,6 @@ func sparing(r *rig) (running []*admit.Grant, third *lt.Call[*admit.Grant]) {
 	return running, third
 }
 
-// Scenario 15.
 func TestRecentlyUsedSRSIsSparedUntilItComesOfAge(t *testing.T) {
 	bubble(t, 100, func(_ *testing.T, r *rig) {
 		running, third := sparing(r)
@@ -50,7 +48,6 @@ func TestRecentlyUsedSRSIsSparedUntilItComesOfAge(t *testing.T) {
 	})
 }
 
-// Scenario 15.
 func TestSparedSRSStaysWhenRunningWorkFreesEnough(t *testing.T) {
 	bubble(t, 100, func(_ *testing.T, r *rig) {
 		running, third := sparing(r)
@@ -85,7 +82,6 @@ func TestSparingNeverMakesHighPriorityWait(t *testing.T) {
 	})
 }
 
-// Scenario 20.
 func TestCircuitsThatDoNotFitTogetherAllFinish(t *testing.T) {
 	for _, bypass := range []time.Duration{0, 10 * time.Minute} {
 		bubble(t, 100, func(_ *testing.T, r *rig) {
@@ -97,7 +93,6 @@ func TestCircuitsThatDoNotFitTogetherAllFinish(t *testing.T) {
 	}
 }
 
-// Scenario 21.
 func TestDaemonsOwnRequestAndPartitionsShareOneQueue(t *testing.T) {
 	bubble(t, 100, func(_ *testing.T, r *rig) {
 		r.withBoth(porep).open()
@@ -110,7 +105,6 @@ func TestDaemonsOwnRequestAndPartitionsShareOneQueue(t *testing.T) {
 	})
 }
 
-// Scenario 22.
 func TestMissingPCEIsExtractedOnceWhileJobsGoOn(t *testing.T) {
 	bubble(t, 200, func(t *testing.T, r *rig) {
 		gate := make(chan struct{})
@@ -142,7 +136,6 @@ func TestMissingPCEIsExtractedOnceWhileJobsGoOn(t *testing.T) {
 	})
 }
 
-// Scenario 23.
 func TestEarlyReleaseAdmitsTheNextPartition(t *testing.T) {
 	bubble(t, 100, func(t *testing.T, r *rig) {
 		r.cfg.PCE = admit.PCEAlways
@@ -161,7 +154,6 @@ func TestEarlyReleaseAdmitsTheNextPartition(t *testing.T) {
 	})
 }
 
-// Scenario 24.
 func TestJobRunsWithoutAPCEThatDoesNotFit(t *testing.T) {
 	bubble(t, 65, func(_ *testing.T, r *rig) {
 		r.cfg.PCE = admit.PCEAlways
@@ -171,7 +163,6 @@ func TestJobRunsWithoutAPCEThatDoesNotFit(t *testing.T) {
 	})
 }
 
-// Scenario 24.
 func TestJobThatCanNeverFitNamesTheSmallestBudget(t *testing.T) {
 	bubble(t, 50, func(t *testing.T, r *rig) {
 		r.withBoth(porep).open()
@@ -183,7 +174,6 @@ func TestJobThatCanNeverFitNamesTheSmallestBudget(t *testing.T) {
 	})
 }
 
-// Scenario 25.
 func TestCriticalJobStartsAtOnceOnAFullMachine(t *testing.T) {
 	bubble(t, 101, func(t *testing.T, r *rig) {
 		r.cfg.SynthesisSlots = 3
@@ -201,7 +191,6 @@ func TestCriticalJobStartsAtOnceOnAFullMachine(t *testing.T) {
 	})
 }
 
-// Scenario 26.
 func TestStoppedJobStartsNothingMoreAndOthersGoOn(t *testing.T) {
 	stops := map[string]func(cancel func()) error{
 		"context canceled": func(cancel func()) error { cancel(); return nil },
@@ -231,7 +220,6 @@ func TestStoppedJobStartsNothingMoreAndOthersGoOn(t *testing.T) {
 	}
 }
 
-// Scenario 27.
 func TestJobsWithTheSameIDBothRun(t *testing.T) {
 	bubble(t, 100, func(_ *testing.T, r *rig) {
 		r.withSRS(porep).open()
@@ -241,7 +229,6 @@ func TestJobsWithTheSameIDBothRun(t *testing.T) {
 	})
 }
 
-// Scenario 28.
 func TestEvictedPCEIsReloadedNotExtractedAgain(t *testing.T) {
 	bubble(t, 200, func(t *testing.T, r *rig) {
 		r.withSRS(porep).open(admit.WithExtractor(func(context.Context, string, io.Writer) error {
@@ -260,7 +247,6 @@ func TestEvictedPCEIsReloadedNotExtractedAgain(t *testing.T) {
 	})
 }
 
-// Scenario 29.
 func TestTryGrowOnAFullMachineAnswersAtOnce(t *testing.T) {
 	bubble(t, 102, func(t *testing.T, r *rig) {
 		r.withSRS(porep).open()
@@ -276,7 +262,6 @@ func TestTryGrowOnAFullMachineAnswersAtOnce(t *testing.T) {
 	})
 }
 
-// Scenario 30.
 func TestOnlyPartitionsCountAsRunningWork(t *testing.T) {
 	bubble(t, 100, func(_ *testing.T, r *rig) {
 		r.withBoth(porep, snap).open()

@@ -2,6 +2,7 @@ package admit
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
 
 	"github.com/headroom-go/headroom/budget"
@@ -20,6 +21,7 @@ type Status struct {
 
 	TryLockMisses       int64 `json:"try_lock_misses"`
 	TraceRecordsDropped int64 `json:"trace_records_dropped"`
+	LogLinesDropped     int64 `json:"log_lines_dropped"`
 }
 
 // MemoryStatus is the budget's bytes. These are charges, not resident memory.
@@ -75,7 +77,7 @@ type Head struct {
 	Priority   budget.Priority `json:"priority"`
 	Bytes      int64           `json:"bytes"` // what admitting it would charge
 	WaitedSecs float64         `json:"waited_secs"`
-	// Reason is "memory", "slot", "eviction", "spared", "host", "collection" or "passed".
+	// Reason is "memory", "slot", "load", "eviction", "spared", "host", "collection", "trial" or "passed".
 	Reason string `json:"reason"`
 	Why    string `json:"why"` // the same for people
 }
@@ -115,6 +117,7 @@ type FileStatus struct {
 	Loads        Histogram `json:"loads"`
 	LoadFailures int64     `json:"load_failures"`
 	Evictions    int64     `json:"evictions"`
+	Error        string    `json:"error,omitempty"` // why it is not loadable, such as that it is missing or damaged
 }
 
 // JobCounts counts jobs by how they ended.
@@ -128,88 +131,73 @@ type JobCounts struct {
 
 const maxHolders = 100
 
-// Status describes the controller. It never waits for a load.
+// Status describes the controller. It never waits for a load. Each circuit is read at a moment of its own.
 func (c *Controller) Status() Status {
-	var entries []*ledger.Entry
-	for _, cc := range c.sorted {
-		entries = append(entries, &cc.SRS, &cc.PCE)
-	}
-	s := c.engine.Snapshot(entries...)
+	r := c.engine.Report(maxHolders)
 	status := Status{
 		UptimeSecs: c.engine.Now().Seconds(),
 		Memory: MemoryStatus{
-			TotalBytes: s.Total, UsedBytes: s.Used, AvailableBytes: max(s.Total-s.Used, 0), PeakBytes: s.Peak,
-			UsableBytes: s.Limit, ReserveBytes: s.Reserve, PooledBytes: s.Pooled,
-			UnexplainedBytes: c.unexplained(), MaxPartitionsInBudget: c.maxPartitions(s.Total),
+			TotalBytes: r.Total, UsedBytes: r.Used, AvailableBytes: max(r.Total-r.Used, 0), PeakBytes: r.Peak,
+			UsableBytes: r.Limit, ReserveBytes: r.Reserve,
+			SRSBytes: r.FileBytes[engine.SRS], PCEBytes: r.FileBytes[engine.PCE], WorkingSetBytes: r.PartitionBytes, PooledBytes: r.Spare,
+			OtherBytes:       r.Used - r.FileBytes[engine.SRS] - r.FileBytes[engine.PCE] - r.PartitionBytes - r.Spare,
+			UnexplainedBytes: c.unexplained(), MaxPartitionsInBudget: c.maxPartitions(r.Total),
 		},
 		Allocations:   Allocations{SRS: []Allocation{}, PCE: []Allocation{}},
-		Queue:         QueueStatus{Jobs: s.Jobs, Requests: s.Waiting - s.Jobs, Running: s.Partitions, Synthesizing: s.Synthesizing},
+		Queue:         QueueStatus{Jobs: r.Jobs, Requests: r.Waiting - r.Jobs, Running: r.Partitions, Synthesizing: r.Synthesizing},
 		Holders:       []Holder{},
-		TryLockMisses: s.Misses, TraceRecordsDropped: c.trace.Load().Dropped(),
+		TryLockMisses: r.Misses, TraceRecordsDropped: c.trace.Load().Dropped(), LogLinesDropped: c.logs.Dropped(),
 	}
-	if s.Waiting > 0 {
-		status.Queue.Head = describeHead(s)
+	if len(r.Heads) > 0 {
+		status.Queue.Head = c.describe(r.Heads[0])
 	}
-	m, a := &status.Memory, &status.Allocations
-	for i, cc := range c.sorted {
-		srs, pce := s.Entries[2*i], s.Entries[2*i+1]
-		a.SRS, a.PCE = appendAllocation(a.SRS, cc.ID, srs), appendAllocation(a.PCE, cc.ID, pce)
-		m.SRSBytes, m.PCEBytes = m.SRSBytes+srs.Bytes, m.PCEBytes+pce.Bytes
-		status.Circuits = append(status.Circuits, cc.status())
+	for _, h := range r.Holders.Largest {
+		status.Holders = append(status.Holders, Holder{Label: h.Label, Circuit: h.Group, Bytes: h.Bytes})
 	}
-	for _, h := range ledger.Group(s.Holders) {
-		holder := Holder{Label: h.Label, Bytes: h.Bytes}
-		if h.Class != nil {
-			holder.Circuit = h.Class.Name
-			m.WorkingSetBytes += h.Bytes
-		}
-		if len(status.Holders) < maxHolders {
-			status.Holders = append(status.Holders, holder)
+	lists := [...]*[]Allocation{engine.SRS: &status.Allocations.SRS, engine.PCE: &status.Allocations.PCE}
+	for _, cc := range c.sorted {
+		fit, copies := c.engine.Describe(cc.Circuit)
+		status.Circuits = append(status.Circuits, cc.status(fit))
+		for _, v := range copies {
+			*lists[v.Kind] = append(*lists[v.Kind], Allocation{
+				Circuit: cc.ID, Bytes: v.Bytes, LastUsedSecsAgo: v.Idle.Seconds(), Evictable: !v.InUse, Loading: v.Loading,
+			})
 		}
 	}
-	m.OtherBytes = s.Used - m.SRSBytes - m.PCEBytes - m.WorkingSetBytes - m.PooledBytes
 	return status
 }
 
-func appendAllocation(list []Allocation, id string, e ledger.EntryInfo) []Allocation {
-	if e.State == ledger.Absent {
-		return list
-	}
-	return append(list, Allocation{
-		Circuit: id, Bytes: e.Bytes, LastUsedSecsAgo: e.Idle.Seconds(), Evictable: !e.InUse, Loading: e.State == ledger.Loading,
-	})
+var explanations = map[ledger.Reason]string{
+	ledger.Memory:     "the holders must release memory",
+	ledger.Eviction:   "idle memory is being evicted for it",
+	ledger.Ceiling:    "it fits the budget, but the host has no room or memory is in use that is charged to no one",
+	ledger.Reclaiming: "released Go memory is being returned to the system",
+	engine.Slot:       "every synthesis slot is taken",
+	engine.Spared:     "running partitions will free enough, so a recently used SRS or PCE is not evicted",
+	engine.Trial:      "one partition is to run alone, so that what its circuit really uses can be measured",
+	engine.Passed:     "there is no room for its SRS, so jobs whose SRS is loaded go first, for at most max_bypass",
+	engine.Behind:     "more urgent work goes first",
 }
 
-var reasons = map[ledger.Reason][2]string{
-	ledger.Memory:     {"memory", "the holders must release memory"},
-	ledger.Slot:       {"slot", "every synthesis slot is taken"},
-	ledger.Eviction:   {"eviction", "idle memory is being evicted for it"},
-	ledger.Spared:     {"spared", "running partitions will free enough, so a recently used SRS or PCE is not evicted"},
-	ledger.Squeezed:   {"host", "it fits the budget, but the host has no room or memory is in use that is charged to no one"},
-	ledger.Collection: {"collection", "released Go memory is being returned to the system"},
-	ledger.Rationed:   {"trial", "one partition is to run alone, so that what its circuit really uses can be measured"},
-}
-
-func describeHead(s ledger.Snapshot) *Head {
-	reason := reasons[s.Blocked]
-	if s.Head.Passed {
-		reason = [2]string{"passed", "there is no room for its SRS, so jobs whose SRS is loaded go first, for at most max_bypass"}
-	}
+func (c *Controller) describe(h engine.Head) *Head {
 	head := &Head{
-		Label: s.Head.Label, Priority: budget.Priority(s.Head.Priority), Bytes: s.Head.Bytes,
-		WaitedSecs: s.Head.Waited.Seconds(), Reason: reason[0], Why: reason[1],
+		Label: h.Label, Priority: budget.Priority(h.Priority), Bytes: h.Bytes,
+		WaitedSecs: h.Waited.Seconds(), Reason: string(h.Reason), Why: explanations[h.Reason],
 	}
-	if s.Head.Class != nil {
-		head.Circuit = s.Head.Class.Name
+	if h.Circuit != nil {
+		head.Circuit = h.Circuit.ID
+	}
+	if h.Reason == engine.Load {
+		head.Why = fmt.Sprintf("it waits for the load of its %s from %s", h.Awaited, c.circuits[head.Circuit].files[h.Awaited].path)
 	}
 	return head
 }
 
-func (cc *served) status() CircuitStatus {
-	fit, n := cc.c.engine.Fit(cc.Circuit), &cc.counts
+func (cc *served) status(fit engine.Fit) CircuitStatus {
+	n := &cc.counts
 	s := CircuitStatus{
-		Circuit: cc.ID, SRS: cc.srs.status(fit.HasSRS, fit.SRSBytes), PCE: cc.pce.status(fit.PCE == engine.File, fit.PCEBytes),
-		WorkingSetBytes: cc.WorkingSet, ChargedBytes: cc.WorkingSet + fit.Extra,
+		Circuit: cc.ID, SRS: cc.files[engine.SRS].status(fit.HasSRS, fit.SRSBytes), PCE: cc.files[engine.PCE].status(fit.PCE == engine.File, fit.PCEBytes),
+		WorkingSetBytes: cc.WorkingSet, ChargedBytes: cc.WorkingSet + fit.Pad,
 		PartitionsWithPCE: fit.With, PartitionsWithoutPCE: fit.Without, UsesPCE: fit.UsesPCE,
 		Jobs:  JobCounts{n.done.Load(), n.failed.Load(), n.cancelled.Load(), n.tooLarge.Load(), n.queueFull.Load()},
 		Waits: n.waits.read(), Extractions: n.extractions.Load(),
@@ -220,10 +208,13 @@ func (cc *served) status() CircuitStatus {
 	return s
 }
 
-func (r *resident) status(loadable bool, bytes int64) FileStatus {
+func (f *file) status(loadable bool, bytes int64) FileStatus {
+	f.mu.Lock()
+	problem := f.problem
+	f.mu.Unlock()
 	return FileStatus{
-		Path: r.path, Loadable: loadable, Bytes: bytes,
-		Loads: r.counts.loads.read(), LoadFailures: r.counts.failures.Load(), Evictions: r.counts.evictions.Load(),
+		Path: f.path, Loadable: loadable, Bytes: bytes, Error: errorText(problem),
+		Loads: f.counts.loads.read(), LoadFailures: f.counts.failures.Load(), Evictions: f.counts.evictions.Load(),
 	}
 }
 

@@ -1,14 +1,15 @@
 package admit
 
 import (
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/headroom-go/headroom/budget"
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/monitor"
-	"github.com/headroom-go/headroom/internal/recovery"
 	"github.com/headroom-go/headroom/internal/size"
 )
 
@@ -18,18 +19,23 @@ const (
 	leastStall = 2 * time.Minute
 )
 
-// watcher is the state of the controller's one background goroutine, which drives the
-// monitor and does all the logging about it, so that no lock is held around a log handler.
+// watcher is the state of the controller's background goroutine, which drives the monitor and warns of trouble.
 type watcher struct {
-	kick, quit   chan struct{}
-	done         sync.WaitGroup
-	dozing, slow atomic.Bool // it sleeps as if nothing ran; or longer than a new circuit allows
+	kick, quit, done chan struct{}
+	dozing, slow     atomic.Bool // it sleeps as if nothing ran; or longer than a new circuit allows
 
-	turn      [2]uint64
-	turnSince time.Duration
-	warnAfter time.Duration
-	squeezed  bool
-	advised   map[*served]int64
+	stalls   [ledger.Priorities]stall
+	squeezed bool
+	advised  map[string]int64
+
+	mu      sync.Mutex
+	learned map[string]monitor.Use // since advise last ran
+}
+
+// A stall is how long the first waiter of one priority has had no grant.
+type stall struct {
+	turn             [2]int64
+	since, warnAfter time.Duration
 }
 
 // rouse ends a doze, because there is work to watch.
@@ -55,7 +61,7 @@ func (w *watcher) wake() {
 
 func (c *Controller) adapt(probes monitor.Probes, margin int64) {
 	m, err := monitor.New(monitor.Config{
-		Probes: probes, Engine: c.engine, Margin: margin, Learned: c.keeper.Remember,
+		Probes: probes, Engine: c.engine, Margin: margin, Learned: c.learn,
 	})
 	if err != nil {
 		c.log.Warn("adaptive is off: cannot read this process's memory use", "error", err)
@@ -70,8 +76,9 @@ func (c *Controller) adapt(probes monitor.Probes, margin int64) {
 
 func (c *Controller) startWatching() {
 	w := &c.watcher
-	w.kick, w.quit, w.advised = make(chan struct{}, 1), make(chan struct{}), map[*served]int64{}
-	w.done.Go(func() {
+	w.kick, w.quit, w.done, w.advised = make(chan struct{}, 1), make(chan struct{}), make(chan struct{}), map[string]int64{}
+	go func() {
+		defer close(w.done)
 		timer := time.NewTimer(0)
 		defer timer.Stop()
 		reviewed, probeFailed := -reviewInterval, false
@@ -99,29 +106,26 @@ func (c *Controller) startWatching() {
 			}
 			timer.Reset(next)
 		}
-	})
-}
-
-func (c *Controller) stopWatching() {
-	close(c.watcher.quit)
-	c.watcher.done.Wait()
-	c.advise()
+	}()
 }
 
 func (c *Controller) review(now time.Duration) {
 	// A critical circuit needs its reserve before its first job, even if its files came late.
-	for _, cc := range c.sorted {
-		if cc.spec.Priority == budget.Critical && !c.engine.Fit(cc.Circuit).HasSRS {
-			_ = cc.refresh()
+	for _, cc := range c.critical {
+		if fit := c.engine.Fit(cc.Circuit); !fit.HasSRS || fit.PCE != engine.File {
+			for i := range cc.files {
+				cc.files[i].toLookAt().start()
+			}
 		}
 	}
+	c.sizing.limit.start()
 	c.limitHeap()
 	c.advise()
 
 	w, s := &c.watcher, c.engine.Stats()
 	// An "auto" budget is always a little short, by what the system uses, and that is no news.
 	// Work waits only now and then under a squeeze, so one is over when the room is back.
-	if !w.squeezed && s.Blocked == ledger.Squeezed && s.Limit < s.Total-s.Total/20 {
+	if !w.squeezed && s.Blocked == ledger.Ceiling && s.Limit < s.Total-s.Total/20 {
 		w.squeezed = true
 		c.log.Warn("less than the budget can be used for now; work waits",
 			"usable", size.Format(s.Limit), "total_budget", size.Format(s.Total), "unexplained", size.Format(c.unexplained()))
@@ -130,38 +134,54 @@ func (c *Controller) review(now time.Duration) {
 		c.log.Info("room has returned", "usable", size.Format(s.Limit))
 	}
 	if s.Waiting > 0 {
-		c.checkStall(now)
+		c.warnOfStalls(now)
 	}
+}
+
+func (c *Controller) learn(id string, use monitor.Use) {
+	c.keeper.Remember(id, use)
+	w := &c.watcher
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.learned == nil {
+		w.learned = map[string]monitor.Use{}
+	}
+	w.learned[id] = use
 }
 
 // advise logs the measured use that has not been logged yet.
 func (c *Controller) advise() {
-	for _, cc := range c.sorted {
-		used, last := cc.WorkingSet+c.engine.Fit(cc.Circuit).Measured, c.watcher.advised[cc]
-		if used > cc.WorkingSet && used > last+last/20 {
-			c.watcher.advised[cc] = used
+	w := &c.watcher
+	w.mu.Lock()
+	learned := w.learned
+	w.learned = nil
+	w.mu.Unlock()
+	for _, id := range slices.Sorted(maps.Keys(learned)) {
+		if use, last := learned[id], w.advised[id]; use.Measured > use.WorkingSet && use.Measured > last+last/20 {
+			w.advised[id] = use.Measured
 			c.log.Warn("partitions use more than their working set, and are charged for it; put this in the config",
-				"circuit", cc.ID, "estimate", size.Format(cc.WorkingSet), "measured", size.Format(used),
-				"working_set", monitor.Advice(used))
+				"circuit", id, "estimate", size.Format(use.WorkingSet), "measured", size.Format(use.Measured),
+				"working_set", monitor.Advice(use.Measured))
 		}
 	}
 }
 
-func (c *Controller) checkStall(now time.Duration) {
-	w, s := &c.watcher, c.engine.Snapshot()
-	if s.Waiting == 0 || s.Head.Turn != w.turn || s.Head.Passed {
-		w.turn, w.turnSince, w.warnAfter = s.Head.Turn, now, leastStall
-		return
+// warnOfStalls watches every priority, since a stream of more urgent work may keep the queue moving for hours.
+func (c *Controller) warnOfStalls(now time.Duration) {
+	r := c.engine.Report(ledger.Shown)
+	for _, h := range r.Heads {
+		s := &c.watcher.stalls[h.Level]
+		if h.Turn != s.turn || h.Reason == engine.Passed {
+			*s = stall{h.Turn, now, leastStall}
+		}
+		if stalled := now - s.since; stalled >= max(s.warnAfter, 4*time.Duration(c.longest.Load())) {
+			s.warnAfter = 2 * stalled
+			head := c.describe(h)
+			c.log.Warn("the head of the queue has waited unusually long", "label", head.Label, "circuit", head.Circuit,
+				"priority", head.Priority, "waited", h.Waited.Round(time.Second), "needs", size.Format(head.Bytes), "why", head.Why,
+				"largest_holders", r.Holders.String())
+		}
 	}
-	stalled := now - w.turnSince
-	if stalled < max(w.warnAfter, 4*time.Duration(c.longest.Load())) {
-		return
-	}
-	w.warnAfter = 2 * stalled
-	head := describeHead(s)
-	c.log.Warn("the head of the queue has waited unusually long", "label", head.Label, "circuit", head.Circuit,
-		"waited", s.Head.Waited.Round(time.Second), "needs", size.Format(head.Bytes), "why", head.Why,
-		"largest_holders", ledger.Largest(s.Holders))
 }
 
 func (c *Controller) unexplained() int64 {
@@ -169,32 +189,4 @@ func (c *Controller) unexplained() int64 {
 		return 0
 	}
 	return c.monitor.Unexplained()
-}
-
-// recover sets the total to what the daemon's recent deaths allow, unless the daemon has resized it itself.
-func (c *Controller) recover() {
-	c.recovering.Lock()
-	total, deaths := c.keeper.Budget(c.full)
-	for _, cc := range c.sorted {
-		if fit := c.engine.Fit(cc.Circuit); fit.HasSRS && fit.Least <= c.full {
-			total = max(total, fit.Least)
-		}
-	}
-	before, said := c.reduced, c.deaths
-	mine := c.total.Load() == before
-	if mine && total != before && c.engine.Resize(total) == nil {
-		c.reduced = total
-	}
-	c.deaths = deaths
-	c.recovering.Unlock()
-
-	switch {
-	case deaths > said:
-		c.log.Warn("the last run died with work running, so the budget is reduced until work goes well",
-			"deaths", deaths, "total_budget", size.Format(total), "full_budget", size.Format(c.full),
-			"partitions_per_step_back", recovery.Stretch)
-	case deaths < said && mine:
-		c.log.Info("work has gone well, so the budget climbs back",
-			"deaths", deaths, "total_budget", size.Format(total), "full_budget", size.Format(c.full))
-	}
 }

@@ -42,7 +42,7 @@ type options struct{ ledger.Config }
 // their release until the garbage collector gets to them. It has them collected and returned to the
 // system, in the background, before they are granted to a waiter.
 func WithHeapCollection() Option {
-	return func(o *options) { o.Collect = goheap.NewCollector().Collect }
+	return func(o *options) { o.Reclaim = goheap.NewCollector().Collect }
 }
 
 // New returns a budget of total bytes, which must be positive.
@@ -64,14 +64,14 @@ type Request struct {
 
 // Acquire is [Budget.Reserve] for n bytes at normal priority.
 func (b *Budget) Acquire(ctx context.Context, n int64) (Reservation, error) {
-	h, err := b.ledger().Acquire(ctx, n, ledger.Normal, "")
+	h, err := b.ledger().Acquire(ctx, n)
 	return Reservation{h}, err
 }
 
 // Reserve waits until the request's bytes are free, evicting idle memory if that makes them so.
 // After an error nothing is held. If ctx's deadline ends the wait, the error names the largest holders.
 func (b *Budget) Reserve(ctx context.Context, req Request) (Reservation, error) {
-	h, err := b.ledger().Acquire(ctx, req.Bytes, ledger.Priority(req.Priority), req.Label)
+	h, err := b.ledger().Reserve(ctx, req.Label, req.Bytes, ledger.Priority(req.Priority))
 	return Reservation{h}, err
 }
 
@@ -99,7 +99,7 @@ func (b *Budget) Stats() Stats {
 	return Stats{Total: s.Total, Used: s.Used, Peak: s.Peak, Waiting: s.Waiting}
 }
 
-// Close fails the waiters with [ErrClosed], evicts idle memory and waits for loads and evictions
-// to end, so neither may call it. The error names the holders of whatever is still reserved, which
-// can be released as usual, and any evictor that panicked. Later calls return nil.
+// Close fails the waiters with [ErrClosed], evicts idle memory and waits up to two seconds for loads
+// and evictions to end. The error names those that have not, the holders of whatever is still reserved,
+// which can be released as usual, and any evictor that panicked. Later calls return nil.
 func (b *Budget) Close() error { return b.ledger().Close() }

@@ -59,7 +59,6 @@ func (b rig) uses(n int64) {
 	lt.Equal(b.t, "used", b.Stats().Used, n)
 }
 
-// Scenario 1.
 func TestRequestAboveTheTotalFailsAtOnce(t *testing.T) {
 	bubble(t, func(t *testing.T, b rig) {
 		evicted := b.idle(4)
@@ -71,7 +70,6 @@ func TestRequestAboveTheTotalFailsAtOnce(t *testing.T) {
 	})
 }
 
-// Scenario 2.
 func TestCancelledContextHoldsNothingThoughThereIsRoom(t *testing.T) {
 	bubble(t, func(t *testing.T, b rig) {
 		ctx, cancel := context.WithCancel(t.Context())
@@ -81,7 +79,6 @@ func TestCancelledContextHoldsNothingThoughThereIsRoom(t *testing.T) {
 	})
 }
 
-// Scenario 3.
 func TestCancellingTheHeadGrantsTheNext(t *testing.T) {
 	bubble(t, func(t *testing.T, b rig) {
 		defer b.hold(6).Release()
@@ -94,7 +91,6 @@ func TestCancellingTheHeadGrantsTheNext(t *testing.T) {
 	})
 }
 
-// Scenario 4.
 func TestCancelRacingTheGrantLeaksNothing(t *testing.T) {
 	bubble(t, func(t *testing.T, b rig) {
 		for range 2000 {
@@ -114,7 +110,6 @@ func TestCancelRacingTheGrantLeaksNothing(t *testing.T) {
 	})
 }
 
-// Scenario 5.
 func TestStreamOfSmallRequestsDoesNotStarveALargeOne(t *testing.T) {
 	bubble(t, func(t *testing.T, b rig) {
 		held := []budget.Reservation{b.hold(1), b.hold(1), b.hold(1)}
@@ -136,7 +131,6 @@ func TestStreamOfSmallRequestsDoesNotStarveALargeOne(t *testing.T) {
 	})
 }
 
-// Scenario 6.
 func TestCriticalWaiterGoesFirst(t *testing.T) {
 	bubble(t, func(t *testing.T, b rig) {
 		held := b.hold(10)
@@ -149,7 +143,6 @@ func TestCriticalWaiterGoesFirst(t *testing.T) {
 	})
 }
 
-// Scenario 7.
 func TestResizeDownRefusesDelaysAndEvicts(t *testing.T) {
 	bubble(t, func(t *testing.T, b rig) {
 		evicted, held := b.idle(2), b.hold(8)
@@ -175,7 +168,6 @@ func TestResizeUpGrantsWaiters(t *testing.T) {
 	})
 }
 
-// Scenario 8.
 func TestMisuseNeverCreditsWhatWasNotCharged(t *testing.T) {
 	bubble(t, func(t *testing.T, b rig) {
 		stale := b.hold(3)
@@ -205,7 +197,6 @@ func TestMisuseNeverCreditsWhatWasNotCharged(t *testing.T) {
 	})
 }
 
-// Scenario 9.
 func TestMissedDeadlineNamesTheLargestHolders(t *testing.T) {
 	bubble(t, func(t *testing.T, b rig) {
 		defer b.request(t.Context(), budget.Request{Bytes: 2, Label: "mouse"}).Value().Release()
@@ -219,7 +210,6 @@ func TestMissedDeadlineNamesTheLargestHolders(t *testing.T) {
 	})
 }
 
-// Scenario 10.
 func TestCloseFailsWaitersAndNamesLeaks(t *testing.T) {
 	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
 	bubble(t, func(t *testing.T, b rig) {

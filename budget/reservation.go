@@ -1,6 +1,10 @@
 package budget
 
-import "github.com/headroom-go/headroom/internal/ledger"
+import (
+	"context"
+
+	"github.com/headroom-go/headroom/internal/ledger"
+)
 
 // A Reservation is bytes held from a budget. It is a small value: its copies are the same
 // reservation, and a zero or released one holds nothing and does no harm.
@@ -26,8 +30,7 @@ func (r Reservation) TryGrow(n int64) bool { return r.hold.TryGrow(n) }
 // guards the memory. If that fails it returns false, and is called again a little later; otherwise
 // it frees the memory and returns true, and the bytes are credited. A panic counts as true.
 func (r Reservation) Offer(evict func() bool) Offer {
-	l, e := r.hold.Park(evictor(evict))
-	return Offer{l, e}
+	return Offer{r.hold.Offer(evictor(evict))}
 }
 
 type evictor func() bool
@@ -35,20 +38,18 @@ type evictor func() bool
 func (f evictor) Evict() bool { return f() }
 
 // Load is never called: no request can name an offer.
-func (evictor) Load(ledger.Load) {}
+func (evictor) Load(context.Context) {}
 
 // An Offer is idle memory that the budget may evict. The zero Offer holds nothing.
-type Offer struct {
-	ledger *ledger.Ledger
-	entry  *ledger.Entry
-}
+type Offer struct{ entry *ledger.Entry }
 
 // Withdraw takes the memory back into use. It returns false if the memory has been evicted, or
-// withdrawn already. If the evictor is running, Withdraw waits for its answer, so the evictor must not call it.
+// withdrawn already. If the evictor is running, Withdraw waits for its answer. After two seconds it
+// returns false, and the evictor is called until it has freed the memory.
 func (o Offer) Withdraw() (Reservation, bool) {
 	if o.entry == nil {
 		return Reservation{}, false
 	}
-	h, ok := o.ledger.Unpark(o.entry)
+	h, ok := o.entry.Withdraw()
 	return Reservation{h}, ok
 }

@@ -12,10 +12,12 @@
 package evict
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"sync"
+	"maps"
+	"slices"
 
 	"github.com/headroom-go/headroom/budget"
 	"github.com/headroom-go/headroom/internal/ledger"
@@ -25,24 +27,29 @@ import (
 type Loader[K comparable, V any] struct {
 	// Size estimates the bytes that loading key's value takes. They are charged before Load is called.
 	Size func(key K) (int64, error)
-	// Load makes the value. It serves every caller, so its context ends only when the cache or budget is closed.
+	// Load makes the value. It serves every caller, so no caller's context ends it. Its own ends when
+	// the cache or budget is closed, or when no one waits for the value any more and its bytes are wanted.
 	Load func(ctx context.Context, key K) (V, error)
 	// Measure returns a loaded value's true size. If that is above the estimate and the difference
 	// is not free, the value is closed, and loaded again once there is room for its true size.
 	Measure func(value V) int64
 	// Close frees a value. Its bytes are credited when Close returns or panics.
 	Close func(value V)
+	// TryClose, if set, is called in place of Close. It should try-lock whatever guards the value, and
+	// return false if that fails: the value then stays usable and charged, and TryClose is called again later.
+	TryClose func(value V) bool
 }
 
 // A Cache maps keys to values that it loads on demand. Make one with [New].
 type Cache[K comparable, V any] struct {
 	loader Loader[K, V]
 	ledger *ledger.Ledger
-	ctx    context.Context
+	ctx    context.Context // ends when the cache or the budget is closed
 	cancel context.CancelFunc
 
-	mu    sync.Mutex
-	items map[K]*item[K, V] // nil once closed
+	// The ledger's lock guards these. An item is in them while it is loaded or someone waits for it.
+	items map[K]*item[K, V]        // nil once closed
+	live  map[*item[K, V]]struct{} // those that were removed too
 }
 
 // New returns an empty cache whose values are charged to b.
@@ -50,9 +57,14 @@ func New[K comparable, V any](b *budget.Budget, loader Loader[K, V]) (*Cache[K, 
 	if b == nil || loader.Size == nil || loader.Load == nil {
 		return nil, errors.New("a cache needs a budget, and a loader with Size and Load")
 	}
-	c := &Cache[K, V]{loader: loader, ledger: (*ledger.Ledger)(b), items: map[K]*item[K, V]{}}
+	c := &Cache[K, V]{loader: loader, ledger: (*ledger.Ledger)(b), items: map[K]*item[K, V]{}, live: map[*item[K, V]]struct{}{}}
 	c.ctx, c.cancel = context.WithCancel(c.ledger.Context())
 	return c, nil
+}
+
+type item[K comparable, V any] struct {
+	cell[K, V]
+	waiting int // callers in Cache.wait
 }
 
 // A Lease keeps a value from eviction. It is a small value: its copies are the same lease.
@@ -75,75 +87,86 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K) (Lease[V], error) {
 	if err := ctx.Err(); err != nil {
 		return Lease[V]{}, err
 	}
-	c.mu.Lock()
-	it := c.items[key]
-	c.mu.Unlock()
-	if it != nil {
-		if h, ok := c.ledger.TryPin(&it.entry); ok {
-			return Lease[V]{it.value, h}, nil
+	tx, it := c.lock(key)
+	if it == nil {
+		tx.Leave()
+	} else if h, ok := tx.TryPin(it.entry); ok {
+		return Lease[V]{it.value, h}, nil
+	}
+	for {
+		if lease, err := c.wait(ctx, key); !errors.Is(err, ledger.ErrStuck) {
+			return lease, err
 		}
 	}
-	return c.wait(ctx, key)
 }
 
+// lock locks the ledger and looks key up. A key that cannot be hashed panics, and must not leave it locked.
+func (c *Cache[K, V]) lock(key K) (*ledger.Tx, *item[K, V]) {
+	_ = key == key //nolint:gocritic,staticcheck // it panics exactly when hashing would
+	tx := c.ledger.Lock()
+	return tx, c.items[key]
+}
+
+var errClosed = fmt.Errorf("the cache is closed: %w", budget.ErrClosed)
+
 func (c *Cache[K, V]) wait(ctx context.Context, key K) (Lease[V], error) {
-	it, err := c.join(key, nil)
-	if it == nil && err == nil {
-		if it, err = c.newItem(key); err == nil {
-			it, err = c.join(key, it)
+	tx, it := c.lock(key)
+	if it == nil && c.items != nil {
+		tx.Leave()
+		fresh, err := c.newItem(ctx, key)
+		if err != nil {
+			return Lease[V]{}, err
+		}
+		if tx, it = c.lock(key); it == nil && c.items != nil {
+			it, c.items[key], c.live[fresh] = fresh, fresh, struct{}{}
 		}
 	}
-	if err != nil {
-		return Lease[V]{}, err
+	if it == nil {
+		tx.Leave()
+		return Lease[V]{}, errClosed
 	}
-	defer c.tidy(it, -1)
-	h, err := c.ledger.Pin(ctx, &it.entry)
+	it.waiting++
+	h, err := tx.Lease(ctx, it.entry)
+	tx = c.ledger.Lock()
+	it.waiting--
+	c.tidy(it)
+	tx.Leave()
 	if err != nil {
 		return Lease[V]{}, fmt.Errorf("getting %q: %w", it.entry.Label, err)
 	}
 	return Lease[V]{it.value, h}, nil
 }
 
-// join counts the caller as waiting for key's item. If there is none, fresh, which may be nil, becomes it.
-func (c *Cache[K, V]) join(key K, fresh *item[K, V]) (*item[K, V], error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.items == nil {
-		return nil, errClosed
+// newItem calls Size on a goroutine of its own, since that may wait for a file system and the caller must not.
+func (c *Cache[K, V]) newItem(ctx context.Context, key K) (*item[K, V], error) {
+	it := &item[K, V]{cell: cell[K, V]{loader: &c.loader, key: key}}
+	it.entry = &ledger.Entry{Ledger: c.ledger, Label: fmt.Sprint(key), Owner: &it.cell, Changed: func(error) { c.tidy(it) }}
+	sized := make(chan error, 1)
+	go ledger.Guard("Size", func() (err error) {
+		it.entry.Size, err = c.loader.Size(key)
+		return cmp.Or(err, checkSize(it.entry.Size))
+	}, func(err error) { sized <- err })
+	var err error
+	select {
+	case err = <-sized:
+	case <-ctx.Done():
+		err = ctx.Err()
+	case <-c.ctx.Done():
+		err = errClosed
 	}
-	it := c.items[key]
-	if it == nil {
-		if it = fresh; it == nil {
-			return nil, nil
-		}
-		c.items[key] = it
+	if err != nil {
+		return nil, fmt.Errorf("sizing %q: %w", it.entry.Label, err)
 	}
-	it.waiting++
 	return it, nil
 }
 
-var errClosed = fmt.Errorf("the cache is closed: %w", budget.ErrClosed)
-
-// tidy changes an item's count of waiters, and forgets the item if it is absent and no one waits.
-func (c *Cache[K, V]) tidy(it *item[K, V], waiting int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	it.waiting += waiting
-	switch c.ledger.State(&it.entry) {
-	case ledger.Absent:
-		c.forget(it)
-	case ledger.Leaving:
-		if it.evicted {
-			c.forget(it)
-		}
-	case ledger.Loading, ledger.Ready:
-		it.evicted = false
+// tidy forgets an item that is absent with no one waiting, and unlists one that is stuck on its way out.
+func (c *Cache[K, V]) tidy(it *item[K, V]) {
+	gone := it.entry.State() == ledger.Absent && it.waiting == 0
+	if gone {
+		delete(c.live, it)
 	}
-}
-
-// forget drops an item from the map unless someone waits for it: they will load it again.
-func (c *Cache[K, V]) forget(it *item[K, V]) {
-	if it.waiting == 0 && c.items[it.key] == it {
+	if (gone || it.entry.Stuck()) && c.items[it.key] == it {
 		delete(c.items, it.key)
 	}
 }
@@ -151,29 +174,30 @@ func (c *Cache[K, V]) forget(it *item[K, V]) {
 // Remove forgets key, so that the next Get loads it afresh. The old value is
 // closed in the background once its leases are released.
 func (c *Cache[K, V]) Remove(key K) {
-	c.mu.Lock()
-	it := c.items[key]
-	delete(c.items, key)
-	c.mu.Unlock()
+	tx, it := c.lock(key)
+	defer tx.Unlock()
 	if it != nil {
-		c.ledger.Doom(&it.entry)
+		delete(c.items, key)
+		tx.Doom(it.entry)
 	}
 }
 
-// Close ends the loads, closes the idle values and waits for both, so the Loader must not call it.
+// Close ends the loads and closes the idle values, and waits up to two seconds for both.
 // Leased values are closed once released. A Get that is waiting fails with [budget.ErrClosed].
 func (c *Cache[K, V]) Close() {
-	c.mu.Lock()
-	items := c.items
+	tx := c.ledger.Lock()
+	defer tx.Unlock()
 	c.items = nil
-	c.mu.Unlock()
-	entries := make([]*ledger.Entry, 0, len(items))
-	for _, it := range items {
-		entries = append(entries, &it.entry)
-	}
-	c.ledger.Retire(entries, errClosed)
 	c.cancel()
-	for _, e := range entries {
-		c.ledger.AwaitDoom(e)
+	left := slices.Collect(maps.Keys(c.live))
+	for _, it := range left {
+		tx.Refuse(it.entry, errClosed)
+		tx.Doom(it.entry)
 	}
+	tx.Await(func() bool {
+		for len(left) > 0 && left[0].entry.Gone() {
+			left = left[1:]
+		}
+		return len(left) == 0
+	})
 }

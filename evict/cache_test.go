@@ -57,7 +57,7 @@ func (b *rig) cache(h hooks) *testCache {
 			}
 			return key, nil
 		},
-		Measure: h.Measure,
+		Measure: h.Measure, TryClose: h.TryClose,
 		Close: func(key string) {
 			b.note(&b.closes, key)
 			if h.Close != nil {
@@ -93,6 +93,18 @@ func (b *rig) has(used int64, loads, closes string) {
 	lt.Equal(b.t, "used, loads, closes", got, fmt.Sprintf("%d [%s] [%s]", used, loads, closes))
 }
 
+// tryLocking is a TryClose that calls free under mu.
+func tryLocking(mu *sync.Mutex, free func()) func(string) bool {
+	return func(string) bool {
+		if !mu.TryLock() {
+			return false
+		}
+		defer mu.Unlock()
+		free()
+		return true
+	}
+}
+
 // gated is a Load that waits until gate is closed or its context ends.
 func gated(gate chan struct{}) func(context.Context, string) (string, error) {
 	return func(ctx context.Context, key string) (string, error) {
@@ -105,7 +117,6 @@ func gated(gate chan struct{}) func(context.Context, string) (string, error) {
 	}
 }
 
-// Scenario 11.
 func TestOnlyTheLeastRecentlyUsedGoesWhicheverCacheHoldsIt(t *testing.T) {
 	bubble(t, func(_ *testing.T, b *rig) {
 		one, two := b.cache(hooks{}), b.cache(hooks{})
@@ -128,7 +139,6 @@ func TestSmallOldEntryStaysIfALargeOneMustGoAnyway(t *testing.T) {
 	})
 }
 
-// Scenario 12.
 func TestNothingIsEvictedUntilTheWaiterWouldFit(t *testing.T) {
 	bubble(t, func(_ *testing.T, b *rig) {
 		c := b.cache(hooks{})
@@ -144,13 +154,12 @@ func TestNothingIsEvictedUntilTheWaiterWouldFit(t *testing.T) {
 	})
 }
 
-// Scenario 13.
 func TestTryLockMissIsRetriedWithoutSpinning(t *testing.T) {
 	bubble(t, func(t *testing.T, b *rig) {
-		c := b.cache(hooks{})
+		var mu sync.Mutex
+		c := b.cache(hooks{TryClose: tryLocking(&mu, func() {})})
 		lease, held := b.get(c, "a6").Value(), b.ask(1).Value()
-		synctest.Wait()
-		c.mu.Lock()
+		mu.Lock()
 		waiter := b.ask(7)
 		lease.Release()
 		lt.Pass(10 * time.Second)
@@ -161,13 +170,12 @@ func TestTryLockMissIsRetriedWithoutSpinning(t *testing.T) {
 		if misses := c.ledger.Stats().Misses; misses < 2 || misses > 100 {
 			t.Errorf("%d tries in 10 s", misses)
 		}
-		c.mu.Unlock()
+		mu.Unlock()
 		lt.Pass(time.Second)
 		waiter.Value().Release()
 	})
 }
 
-// Scenario 16.
 func TestBytesAreCreditedOnlyOnceCloseEnds(t *testing.T) {
 	endings := map[string]func(){"returns": func() {}, "panics": func() { panic("boom") }, "exits": runtime.Goexit}
 	for name, end := range endings {
@@ -200,7 +208,6 @@ func TestBytesAreCreditedOnlyOnceCloseEnds(t *testing.T) {
 	}
 }
 
-// Scenario 17.
 func TestCallersShareOneLoadThoughTheFirstCancels(t *testing.T) {
 	bubble(t, func(t *testing.T, b *rig) {
 		gate := make(chan struct{})
@@ -223,7 +230,6 @@ func TestCallersShareOneLoadThoughTheFirstCancels(t *testing.T) {
 	})
 }
 
-// Scenario 18.
 func TestSecondLoadWaitsUntilTheFirstCanBeEvicted(t *testing.T) {
 	bubble(t, func(t *testing.T, b *rig) {
 		gate := make(chan struct{})
@@ -239,7 +245,6 @@ func TestSecondLoadWaitsUntilTheFirstCanBeEvicted(t *testing.T) {
 	})
 }
 
-// Scenario 19.
 func TestFailedLoadReachesEveryCallerAndIsRetried(t *testing.T) {
 	failures := map[string]func() error{
 		"no disk":             func() error { return errors.New("no disk") },
@@ -267,7 +272,6 @@ func TestFailedLoadReachesEveryCallerAndIsRetried(t *testing.T) {
 	}
 }
 
-// Scenario 19.
 func TestValueLargerThanItsEstimateQueuesAgainAtItsTrueSize(t *testing.T) {
 	bubble(t, func(t *testing.T, b *rig) {
 		gates := map[string]chan struct{}{"a5": make(chan struct{}), "b5": make(chan struct{})}
@@ -354,14 +358,15 @@ func TestCloseEndsALoadInFlightWithErrClosed(t *testing.T) {
 
 func TestCloseWaitsForAValueWhoseEvictorMissedLongAgo(t *testing.T) {
 	bubble(t, func(t *testing.T, b *rig) {
-		c, other := b.cache(hooks{Close: func(string) { <-time.After(time.Second) }}), b.cache(hooks{})
+		var mu sync.Mutex
+		c, other := b.cache(hooks{TryClose: tryLocking(&mu, func() { <-time.After(time.Second) })}), b.cache(hooks{})
 		b.touch(c, "a4")
 		b.touch(other, "b4")
-		c.mu.Lock()
+		mu.Lock()
 		waiter := b.ask(5)
 		lt.Pass(time.Hour)
 		waiter.Value().Release()
-		c.mu.Unlock()
+		mu.Unlock()
 		c.Close()
 		lt.Equal(t, "used as Close returns", b.Stats().Used, 0)
 	})

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
-	"time"
+	"testing/synctest"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"pgregory.net/rapid"
@@ -33,9 +33,6 @@ type lruModel struct {
 	loaded map[int]int // loads less closes
 }
 
-// retry lets evictors be asked again: two of one cache that run at once may make each other miss.
-func retry() { lt.Pass(time.Second) }
-
 func (m *lruModel) count(key, n int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -53,7 +50,6 @@ func (m *lruModel) get(t *rapid.T) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	call := lt.Start(t, func() (Lease[int], error) { return m.caches[key%2].Get(ctx, key) })
-	retry()
 	if m.pins[key] == 0 && len(m.pins) >= m.total {
 		call.Waits()
 		cancel()
@@ -79,7 +75,7 @@ func (m *lruModel) release(i int) {
 }
 
 func (m *lruModel) check(t *rapid.T) {
-	retry()
+	synctest.Wait()
 	m.shrinkTo(m.total)
 	want := map[int]int{}
 	for _, key := range slices.AppendSeq(m.idle.Keys(), maps.Keys(m.pins)) {
@@ -135,7 +131,6 @@ func matchLRU(t *rapid.T) {
 				t.Skip("it would wait")
 			}
 			call := lt.Start(t, func() (budget.Reservation, error) { return m.b.Acquire(context.Background(), int64(n)) })
-			retry()
 			call.Value().Release()
 			m.shrinkTo(m.total - n)
 		},

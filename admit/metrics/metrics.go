@@ -46,6 +46,7 @@ var (
 	synthesizing   = describe("synthesizing_partitions", "Partitions that hold a synthesis slot.")
 	misses         = describe("try_lock_misses_total", "Evictions put off because the memory's lock was held.")
 	dropped        = describe("trace_records_dropped_total", "Trace records that could not be written.")
+	droppedLines   = describe("log_lines_dropped_total", "Log lines that the handler was too slow for.")
 
 	charged     = describe("partition_charge_bytes", "What the circuit's next partition is charged.", "circuit")
 	ended       = describe("jobs_total", "Accepted jobs that have ended, by outcome.", "circuit", "outcome")
@@ -93,6 +94,7 @@ func (c collector) Collect(ch chan<- prometheus.Metric) {
 	out <- prometheus.MustNewConstMetric(headWait, prometheus.GaugeValue, waited)
 	out.counter(misses, s.TryLockMisses)
 	out.counter(dropped, s.TraceRecordsDropped)
+	out.counter(droppedLines, s.LogLinesDropped)
 
 	srsBytes, pceBytes := byCircuit(s.Allocations.SRS), byCircuit(s.Allocations.PCE)
 	for _, cs := range s.Circuits {
@@ -113,7 +115,7 @@ func (c collector) Collect(ch chan<- prometheus.Metric) {
 func byCircuit(list []admit.Allocation) map[string]int64 {
 	bytes := make(map[string]int64, len(list))
 	for _, a := range list {
-		bytes[a.Circuit] = a.Bytes
+		bytes[a.Circuit] += a.Bytes
 	}
 	return bytes
 }

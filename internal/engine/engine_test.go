@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"context"
 	"os"
 	"slices"
 	"testing"
@@ -17,21 +18,18 @@ import (
 func TestMain(m *testing.M) { os.Exit(lt.Seeded(m)) }
 
 // instant is an owner whose loads and evictions take no time.
-type instant struct {
-	s     *engine.Engine
-	entry *ledger.Entry
-}
+type instant struct{ entry *ledger.Entry }
 
-func (o *instant) Load(ledger.Load) { o.s.Loaded(o.entry) }
-func (o *instant) Evict() bool      { return true }
+func (o instant) Load(context.Context) { o.entry.Finish(nil) }
+func (instant) Evict() bool            { return true }
 
 func add(s *engine.Engine, spec engine.Spec, files engine.Files) *engine.Circuit {
-	srs, pce := &instant{s: s}, &instant{s: s}
-	c := s.Add(spec, srs, pce)
-	srs.entry, pce.entry = &c.SRS, &c.PCE
-	s.SetFiles(c, files)
-	return c
+	return s.Add(spec, files, func(_ engine.Kind, e *ledger.Entry) { e.Owner = instant{e} })
 }
+
+type wakerFunc func()
+
+func (f wakerFunc) Wake() { f() }
 
 // A record is when a job arrived, and when each of its partitions was admitted.
 type record struct {
@@ -67,15 +65,15 @@ func contend(t *rapid.T, maxBypass time.Duration) (jobs []*record) {
 		clock.Advance(seconds("gap", 20))
 		r := &record{arrived: clock.Now(), priority: rapid.SampledFrom([]ledger.Priority{0, 0, 0, 0, ledger.Low, ledger.High}).Draw(t, "priority")}
 		c, lasts := circuits[rapid.IntRange(0, 2).Draw(t, "circuit")], seconds("partition", 60)+15*time.Second
-		w := &ledger.Waiter{Class: &c.Class, Priority: r.priority, Count: rapid.IntRange(1, 6).Draw(t, "partitions")}
-		w.Notify = func() {
+		w := &engine.Job{Circuit: c, Priority: r.priority, Partitions: rapid.IntRange(1, 6).Draw(t, "partitions")}
+		w.Waker = wakerFunc(func() {
 			clock.Go(func() {
-				for g, ok, _ := s.Take(w); ok; g, ok, _ = s.Take(w) {
+				for g, _ := s.Take(w); g != nil; g, _ = s.Take(w) {
 					r.admitted = append(r.admitted, g.Admitted)
-					clock.After(lasts, g.Release)
+					clock.After(lasts, func() { g.Release([2]*engine.Buffers{}) })
 				}
 			})
-		}
+		})
 		lt.Is(t, s.Submit(w), nil)
 		jobs = append(jobs, r)
 	}

@@ -5,79 +5,45 @@ import (
 	"fmt"
 )
 
-// Audit recounts everything that the ledger keeps a running sum of, and returns what disagrees.
+// Audit recounts the running sums over entries and waiters, and returns what disagrees.
 // It walks the whole ledger, so only tests call it.
 func (l *Ledger) Audit() error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	tx := l.Lock()
+	defer tx.Leave()
 	var errs []error
-	check := func(what string, kept, counted int64) {
-		if kept != counted {
-			errs = append(errs, fmt.Errorf("%s is %d, but a recount gives %d", what, kept, counted))
+	check := func(ok bool, format string, args ...any) {
+		if !ok {
+			errs = append(errs, fmt.Errorf(format, args...))
 		}
 	}
 
-	var held, urgent, running, partitions, critical, slots int64
-	pins := map[*Entry]int64{}
-	for _, r := range l.records {
-		if !r.live() {
-			continue
-		}
-		check("a hold's bytes", r.bytes, max(r.bytes, 0))
-		held += r.bytes
-		urgent += when(r.urgent, r.bytes)
-		running += when(r.class != nil && !r.urgent, r.bytes)
-		partitions += when(r.class != nil, 1)
-		critical += when(r.class != nil && r.urgent, 1)
-		slots += when(r.slot, 1)
-		pins[r.need]++
-		pins[r.want]++
-	}
-
-	var cached, idle, spare, leaving int64
-	for _, h := range l.holders() {
-		e := h.Entry
-		if e == nil {
-			continue
-		}
-		check("the pin count of "+e.Label, int64(e.pins), pins[e])
-		check("the pin count of unloaded "+e.Label, when(!e.resident(), pins[e]), 0)
-		cached += e.charged
-		urgent += when(e.reserved(), e.charged)
-		idle += when(e.isIdle(), e.charged)
-		spare += when(e.isIdle() && e.pool != nil, e.charged)
-		leaving += when(e.state == Leaving, e.charged)
-	}
-
-	var waiters, jobs int64
-	for i, ln := range l.queue.lanes {
-		check("lanes out of order", when(i > 0 && ln.first.before(l.queue.lanes[max(i-1, 0)].first), 1), 0)
-		for w := ln.first; w != nil; w = w.next {
-			check("waiters out of order", when(w.next != nil && w.next.before(w), 1), 0)
-			waiters++
-			jobs += when(w.Class != nil, 1)
+	var tiers [Recent + 1]usage
+	var bytes, named int64
+	var loading, going, waiters int
+	for _, e := range l.entries.all.Values() {
+		check(e.state != Absent && e.tier == e.tierNow() && e.pins >= 0, "%q is misfiled", e.Label)
+		check(e.tier != Recent || e.charged == 0 || e.place != 0 || l.idle.lru.Contains(e), "%q is idle, but not in the order", e.Label)
+		check(e.state != Leaving || e.pins == 0, "%q is evicted while in use", e.Label)
+		tiers[e.tier].add(e.charged, e.chargedAs)
+		bytes += e.charged
+		if e.state == Loading || e.state == Cancelling {
+			loading++
+		} else if e.state == Leaving || e.resting {
+			going++
 		}
 	}
-
-	check("used", l.used, held+cached)
-	check("urgent", l.urgent, urgent)
-	check("running", l.running, running)
-	check("cached", l.cached, cached)
-	check("idle", l.idle, idle)
-	check("spare", l.spare, spare)
-	check("leaving", l.leaving, leaving)
-	check("calm", l.calm, min(l.calm, l.calmNow()))
-	check("partitions", int64(l.partitions), partitions)
-	check("critical", int64(l.critical), critical)
-	check("synthesizing", int64(l.synthesizing), slots)
-	check("waiters", int64(l.queue.count), waiters)
-	check("jobs", int64(l.queue.jobs), jobs)
+	for _, h := range l.holders.byName {
+		check(h.members > 0 && h.Bytes >= 0, "%+v has %d members", h.Holder, h.members)
+		named += h.Bytes
+	}
+	for i := range l.queue.lines {
+		waiters += l.queue.lines[i].Len()
+	}
+	check(tiers == l.idle.tiers, "the tiers are %v, but a recount gives %v", l.idle.tiers, tiers)
+	check(bytes == l.entries.bytes && (bytes == l.used.all || bytes < l.used.all && l.holds > 0), "entries have %d of %d bytes", bytes, l.used.all)
+	check(named == l.holders.named && named <= l.used.all, "names have %d of %d bytes", named, l.used.all)
+	check(loading == l.entries.loading && going == l.entries.going, "%d entries are loading and %d going", loading, going)
+	check(waiters == l.queue.count, "%d wait, not %d", waiters, l.queue.count)
+	check(l.fastPathLimit < 0 || waiters == 0 && l.fastPathLimit <= l.used.all+tx.Room(Normal), "the fast path is open")
 	return errors.Join(errs...)
-}
-
-func when(cond bool, n int64) int64 {
-	if cond {
-		return n
-	}
-	return 0
 }

@@ -4,182 +4,134 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"slices"
+	"time"
 
 	"github.com/headroom-go/headroom/internal/size"
 )
 
-// This file is the blocking form, for real goroutines, built on Submit, Take and Cancel.
+// This file is the blocking form, for real goroutines.
 
-// Acquire waits for n bytes.
-func (l *Ledger) Acquire(ctx context.Context, n int64, p Priority, label string) (Hold, error) {
+// Acquire waits for n bytes at normal priority, under no name.
+func (l *Ledger) Acquire(ctx context.Context, n int64) (Hold, error) {
 	if err := ctx.Err(); err != nil {
 		return Hold{}, err
 	}
 	l.mu.Lock()
-	if p == Normal && n >= 0 && (n <= l.calm-l.used || !l.unsettled() && n <= l.room(false)-l.dirty) {
-		r := l.open(label, n, false)
-		h := Hold{l, r, r.gen}
-		l.mu.Unlock()
-		return h, nil
+	if n < 0 || n > l.fastPathLimit-l.used.all {
+		return (*Tx)(l).wait(ctx, "", n, Normal, nil)
 	}
-	return l.await(ctx, n, p, label)
+	h := l.newHold(n)
+	l.mu.Unlock()
+	return h, nil
 }
 
-// await queues a request on a locked ledger, unlocks it, and waits. The grant is handed straight
-// over: taking it would need the lock again, which is half the cost of a contended budget.
-func (l *Ledger) await(ctx context.Context, n int64, p Priority, label string) (Hold, error) {
-	w, _ := l.waiters.Get().(*Waiter)
+// Reserve waits for n bytes.
+func (l *Ledger) Reserve(ctx context.Context, label string, n int64, p Priority) (Hold, error) {
+	if err := ctx.Err(); err != nil {
+		return Hold{}, err
+	}
+	return l.Lock().wait(ctx, label, n, p, nil)
+}
+
+// Lease unlocks the ledger, waits until e is loaded, and pins it.
+func (tx *Tx) Lease(ctx context.Context, e *Entry) (Hold, error) {
+	return tx.wait(ctx, e.Label, 0, Normal, e)
+}
+
+// A sleeper is a waiter with a goroutine behind it. Exactly one signal comes, with the grant or the refusal.
+type sleeper struct {
+	Waiter
+	signal chan struct{}
+}
+
+// wait queues a request, unlocks the ledger, and waits.
+func (tx *Tx) wait(ctx context.Context, label string, n int64, p Priority, e *Entry) (Hold, error) {
+	w, _ := tx.queue.sleepers.Get().(*sleeper)
 	if w == nil {
-		w = &Waiter{signal: make(chan struct{}, 1), handed: new(Hold)}
+		w = &sleeper{signal: make(chan struct{}, 1)}
+		w.Notify = func() { w.signal <- struct{}{} }
 	}
-	defer l.waiters.Put(w)
-	w.Label, w.Priority, w.Bytes, w.err, *w.handed = label, p, n, nil, Hold{}
-	err := l.submit(w)
-	if err == nil && l.queue.head() == w { // behind another, a plain request changes nothing
-		l.settle()
-	}
-	l.calm = l.calmNow()
-	l.mu.Unlock()
-	if err != nil {
+	defer tx.queue.sleepers.Put(w)
+	w.Label, w.Bytes, w.Priority, w.Entry = label, n, p, e
+	if err := tx.Submit(&w.Waiter); err != nil {
+		tx.Leave()
 		return Hold{}, err
 	}
-	// Exactly one signal comes, with the grant or the refusal.
-	if w.sleep(ctx) {
-		if ctx.Err() == nil {
-			return *w.handed, w.err
-		}
-		w.poke()
+	if e == nil && tx.Head() != &w.Waiter {
+		tx.Leave() // behind another, a request changes nothing
+	} else {
+		tx.Unlock()
 	}
-	err = l.gaveUp(ctx, w)
-	l.Cancel(w, err)
-	<-w.signal
-	w.handed.Release()
-	return Hold{}, err
-}
 
-// sleep waits for w's signal, and reports whether that came before ctx ended.
-func (w *Waiter) sleep(ctx context.Context) bool {
-	done := ctx.Done()
-	if done == nil {
+	if done := ctx.Done(); done == nil {
 		<-w.signal
-		return true
+	} else {
+		select {
+		case <-w.signal:
+		case <-done:
+			return Hold{}, tx.ledger().giveUp(w, ctx.Err())
+		}
 	}
-	select {
-	case <-w.signal:
-		return true
-	case <-done:
-		return false
-	}
-}
-
-// Pin waits until e is loaded, and pins it.
-func (l *Ledger) Pin(ctx context.Context, e *Entry) (Hold, error) {
 	if err := ctx.Err(); err != nil {
+		w.Hold.Release()
 		return Hold{}, err
 	}
-	w := &Waiter{Label: e.Label, Need: e}
-	if err := l.Submit(w); err != nil {
-		return Hold{}, err
-	}
-	g, err := l.Next(ctx, w)
-	if err != nil {
-		l.Cancel(w, err)
-	}
-	return g.Hold, err
+	return w.Hold, w.Err
 }
 
-// Next waits for w's next grant. The error is as for Take, or the context's, which leaves w queued.
-func (l *Ledger) Next(ctx context.Context, w *Waiter) (Grant, error) {
-	if err := ctx.Err(); err != nil {
-		return Grant{}, err
+func (l *Ledger) giveUp(w *sleeper, err error) error {
+	explained := errors.Is(err, context.DeadlineExceeded)
+	tx := l.Lock()
+	if explained {
+		awaited := size.Format(w.Cost())
+		if w.Entry != nil && w.state != queued {
+			awaited = fmt.Sprintf("%q to load", w.Label)
+		}
+		err = tx.Explain(err, awaited, w.Priority)
 	}
-	for {
-		l.mu.Lock()
-		g, ok, err := l.take(w)
-		if ok || err != nil {
-			if w.Class != nil {
-				w.poke() // several goroutines may be waiting on one job
-			}
-			l.mu.Unlock()
-			return g, err
-		}
-		if w.signal == nil {
-			w.signal = make(chan struct{}, 1)
-		}
-		l.mu.Unlock()
-		// Cancellation wins a tie, so that a cancelled job starts nothing more.
-		if !w.sleep(ctx) || ctx.Err() != nil {
-			w.poke() // a signal that this goroutine swallowed may be another's
-			return Grant{}, l.gaveUp(ctx, w)
-		}
-	}
+	tx.Withdraw(&w.Waiter, err)
+	tx.Unlock()
+	<-w.signal
+	w.Hold.Release()
+	return err
 }
 
-// gaveUp returns the error for a wait that its context ended. A missed deadline is a
-// surprise, so it says who had the memory.
-func (l *Ledger) gaveUp(ctx context.Context, w *Waiter) error {
-	err := ctx.Err()
-	if !errors.Is(err, context.DeadlineExceeded) {
-		return err
-	}
-	l.mu.Lock()
-	n := w.needs()
-	asked := size.Format(Sum(n.Bytes, n.Need.toLoad()))
-	if w.left == 0 && n.Need != nil {
-		asked = fmt.Sprintf("%q to load", n.Need.Label)
-	}
-	free, total, holders := max(l.room(w.urgent()), 0), l.total, l.holders()
-	l.mu.Unlock()
-	return fmt.Errorf("waiting for %s with %s of %s free; largest holders: %s: %w",
-		asked, size.Format(free), size.Format(total), Largest(holders), err)
+// Explain wraps the error for a missed deadline. That is a surprise, so it says who had the memory.
+func (tx *Tx) Explain(err error, awaited string, p Priority) error {
+	return &waitError{err, awaited, max(tx.Room(p), 0), tx.limits.total, tx.Holders(Shown)}
 }
 
-// Close refuses the waiters, evicts what is idle and waits for background work.
-// Entries in use are evicted once released. The error names whatever is still held.
-func (l *Ledger) Close() error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.closed {
-		return nil
+// Patience is how long a call that has no context waits for an owner.
+const Patience = 2 * time.Second
+
+// Await drops the lock until done, which is asked whenever an entry has changed. It returns false after Patience.
+func (tx *Tx) Await(done func() bool) bool {
+	if done() {
+		return true
 	}
-	l.closed, l.calm = true, -1
-	l.cancel() // under the lock, so that no waiter hears of its interrupted load before it hears ErrClosed
-	for l.queue.count > 0 {
-		l.withdraw(l.queue.head(), ErrClosed)
-	}
-	for _, r := range l.records {
-		if r.taker != nil {
-			l.withdraw(r.taker, ErrClosed)
+	timeout := time.NewTimer(Patience)
+	defer timeout.Stop()
+	for late := false; !done(); tx.mu.Lock() {
+		if late {
+			return false
+		}
+		if tx.entries.changed == nil {
+			tx.entries.changed = make(chan struct{})
+		}
+		changed := tx.entries.changed
+		tx.Unlock()
+		select {
+		case <-changed:
+		case <-timeout.C:
+			late = true
 		}
 	}
-	for e := range l.listed {
-		e.misses = 0 // a lock that was taken long ago may be free now
-	}
-	l.settle()
-	for l.tasks > 0 || l.anyWilling() {
-		l.taskEnded.Wait()
-	}
-	if l.stopTimer != nil {
-		l.stopTimer()
-		l.stopTimer = nil
-	}
-	if l.used == 0 && !slices.ContainsFunc(l.records, (*record).live) {
-		return l.panicked
-	}
-	leak := fmt.Errorf("closed with %s still held by %s", size.Format(l.used), Largest(l.holders()))
-	return errors.Join(leak, l.panicked)
+	return true
 }
 
-func (l *Ledger) anyWilling() bool {
-	for e := range l.listed {
-		if willing(e) {
-			return true
-		}
+func (tx *Tx) signal() {
+	if tx.entries.changed != nil {
+		close(tx.entries.changed)
+		tx.entries.changed = nil
 	}
-	return false
 }
-
-// Done reports whether err is how Take and Next say that a job has had all its grants.
-func Done(err error) bool { return err == io.EOF } //nolint:errorlint // a load's error may wrap io.EOF

@@ -1,75 +1,90 @@
 package ledger
 
 import (
-	"slices"
+	"context"
+	"errors"
 	"time"
+
+	"github.com/headroom-go/headroom/internal/ledger/heap"
 )
 
 // State is where an entry is in its life. It is charged in every state but Absent.
 //
-//	Absent  → Loading  a waiter that needs it is granted
-//	Loading → Ready    Loaded
-//	Loading → Absent   Failed, or Requeue
-//	Ready   → Leaving  it is idle, and offered to its owner's Evict
-//	Leaving → Absent   Evict freed it
-//	Leaving → Ready    Evict missed its try-lock
+//	Absent     → Loading     there is room for it, and someone needs it
+//	Loading    → Ready       the load succeeded
+//	Loading    → Absent      the load failed, or outgrew its charge
+//	Loading    → Cancelling  no one waits for it, and its bytes are wanted
+//	Cancelling → Absent      the load stopped
+//	Cancelling → Ready       the load succeeded all the same
+//	Ready      → Leaving     it is idle, its bytes are wanted, and its owner is asked
+//	Leaving    → Absent      the owner freed it
+//	Leaving    → Ready       the owner missed its try-lock
 type State uint8
 
 // The states.
 const (
 	Absent State = iota
 	Loading
+	Cancelling
 	Ready
 	Leaving
 )
 
 // An Owner has an entry's value. Both methods run in the background, under no lock.
 type Owner interface {
-	// Load makes the value. It must lead to one call of Loaded, Failed or Requeue.
-	Load(Load)
+	// Load makes the value. It must lead to one call of the entry's Finish.
+	Load(context.Context)
 	// Evict frees the value and returns true, or returns false at once if a lock it needs is taken.
 	Evict() bool
 }
 
-// Load says how a load was asked for.
-type Load struct {
-	Build  bool // the value must be made, not read
-	Urgent bool // critical work waits for it
-}
-
 // An Entry is a shared value that stays charged while idle, until its bytes are wanted.
+// Once it is in use, the ledger's lock guards it.
 type Entry struct {
-	Label  string
-	Owner  Owner
-	Urgent bool  // it draws on the reserve
-	Size   int64 // what its next load is charged; the ledger's lock guards it once in use
+	Ledger   *Ledger
+	Label    string
+	Owner    Owner
+	Size     int64    // what its next load is charged
+	Priority Priority // says which reserve it draws on
+	Spare    bool     // it is cheap to make again, so it is evicted first
+	// Changed, if set, is called under the lock after the state or the charge has changed,
+	// with the error of a load that has just failed.
+	Changed func(error)
 
-	state    State
-	charged  int64
-	pins     int
-	building bool      // it is loading, and no one waits for it
-	awaited  []*Waiter // those that were granted it while loading
-	lastUsed time.Duration
-	doomed   bool  // evict it as soon as it is idle
-	retired  error // why it may not be loaded again
+	state     State
+	charged   int64
+	chargedAs Priority
+	pins      int
+	waiters   heap.Heap[*Waiter]
+	holder    *holder
+	listed    heap.Node[*Entry] // among all that are not absent
+	stopLoad  context.CancelFunc
 
-	misses  int // try-lock misses in a row
-	retryAt time.Duration
-
-	pool       *[]*Entry // for pooled buffers
-	prev, next *Entry    // in its idle list
+	recency
+	eviction
 }
 
-func (e *Entry) resident() bool  { return e.state == Loading || e.state == Ready }
-func (e *Entry) isIdle() bool    { return e.state == Ready && e.pins == 0 }
-func (e *Entry) isLeaving() bool { return e != nil && e.state == Leaving }
+// entries is what the ledger knows of all entries that are not absent.
+type entries struct {
+	all     heap.Heap[*Entry]
+	bytes   int64
+	loading int           // those that are Loading or Cancelling
+	going   int           // those that are Leaving, or resting after a miss
+	changed chan struct{} // closed at the next change, if anyone awaits one
+	misses  int64
+}
 
-// reserved reports whether the entry's charge draws on the reserve. A build's does not:
-// it would use up the whole reserve, and ordinary work would then take the room.
-func (e *Entry) reserved() bool { return e.Urgent && !e.building }
+// State returns the state. Like the next four methods, it needs the lock.
+func (e *Entry) State() State { return e.state }
 
-// bytes is what the entry takes, or would take if loaded.
-func (e *Entry) bytes() int64 {
+// Charged is the present charge.
+func (e *Entry) Charged() int64 { return e.charged }
+
+// InUse reports whether the entry is pinned.
+func (e *Entry) InUse() bool { return e.pins > 0 }
+
+// Bytes is what the entry takes, or would take if loaded. It is 0 for nil.
+func (e *Entry) Bytes() int64 {
 	switch {
 	case e == nil:
 		return 0
@@ -79,167 +94,154 @@ func (e *Entry) bytes() int64 {
 	return e.Size
 }
 
-// toLoad is what a grant that needs the entry must pay for it.
-func (e *Entry) toLoad() int64 {
-	if e == nil || e.resident() {
+// ToLoad is what a grant that needs the entry must pay for it. It is 0 for nil.
+func (e *Entry) ToLoad() int64 {
+	if e == nil || e.state != Absent {
 		return 0
 	}
 	return e.Size
 }
 
-// recharge makes e's charge n.
-func (l *Ledger) recharge(e *Entry, n int64) {
-	l.charge(n-e.charged, e.reserved())
-	l.cached += n - e.charged
-	e.charged = n
-}
-
-// drop credits e and makes it absent.
-func (l *Ledger) drop(e *Entry) {
-	l.recharge(e, 0)
-	e.state, e.misses, e.retryAt = Absent, 0, 0
-}
-
-func (l *Ledger) pin(e *Entry) {
-	if e.isIdle() {
-		l.unshelve(e)
+// Pin keeps e from eviction, and its load from being cancelled, until Unpin.
+func (tx *Tx) Pin(e *Entry) {
+	if e.pins++; e.pins == 1 {
+		if e.resting {
+			tx.endRest(e)
+		}
 		e.misses = 0
-	}
-	e.pins++
-}
-
-func (l *Ledger) unpin(e *Entry) {
-	if e.pins--; e.isIdle() {
-		l.shelve(e)
+		tx.refile(e)
 	}
 }
 
-// TryPin pins e if it is ready and that delays no waiter.
-func (l *Ledger) TryPin(e *Entry) (Hold, bool) {
-	l.mu.Lock()
-	if e.state != Ready || l.calm < 0 && (l.closed || !l.mayPin(e, Normal)) {
-		l.mu.Unlock()
-		return Hold{}, false
+// Unpin undoes one Pin. The last makes e the most recently used.
+func (tx *Tx) Unpin(e *Entry) {
+	if e.pins--; e.pins == 0 {
+		e.lastUsed, e.place, e.stale = tx.stamp(), 0, false
+		tx.refile(e)
 	}
-	r := l.open(e.Label, 0, false)
-	r.need = e
-	l.pin(e)
-	h := Hold{l, r, r.gen}
-	if l.calm >= 0 {
-		l.mu.Unlock()
-	} else {
-		l.unlock()
-	}
-	return h, true
 }
 
-// mayPin reports whether a pin on a resident entry may skip the queue. It costs no bytes, but
-// overlapping pins would keep an entry from eviction for ever, so it must leave the head a way to fit.
-func (l *Ledger) mayPin(e *Entry, p Priority) bool {
-	if !l.queue.ahead(p) {
-		return true
+// Load charges an absent entry and starts its load. Scratch is charged too, until the load has
+// its true size. A load with scratch draws on no reserve, which it might use up and so open to other work.
+func (tx *Tx) Load(e *Entry, scratch int64) {
+	ctx, stop := context.WithCancel(tx.ctx)
+	e.stopLoad, e.lastUsed = stop, tx.stamp()
+	tx.tasks = append(tx.tasks, func() { e.Owner.Load(ctx) })
+	as := e.Priority
+	if scratch > 0 {
+		as = Normal
 	}
-	var a ask
-	l.price(&a, l.queue.head())
-	pinned := l.cached - l.idle - l.leaving
-	if e.isIdle() {
-		pinned += e.charged
-	}
-	return Sum(a.cost, pinned) <= l.capacityNow(a.w.urgent())
-}
-
-func (l *Ledger) load(e *Entry, build int64, urgent bool) {
-	e.state, e.building = Loading, build > 0
-	l.recharge(e, e.Size+build)
-	l.loading = append(l.loading, e)
-	l.start(func() { e.Owner.Load(Load{Build: build > 0, Urgent: urgent}) })
+	tx.enter(e, Loading, e.Size+scratch, as)
 }
 
 // Refit makes a loading entry's charge n, its true size, skipping the queue as TryGrow does.
-// If there is no room it returns false: the owner must free what it has and call Requeue.
-func (l *Ledger) Refit(e *Entry, n int64) bool {
-	l.mu.Lock()
-	defer l.unlock()
+// If there is no room it returns ErrOutgrown: the owner must free what it has, and finish with that.
+func (e *Entry) Refit(n int64) error { return e.refit(n, true) }
+
+// Confirm is Refit for a load that has allocated nothing yet, and so loses nothing by queueing again: it takes no more bytes.
+func (e *Entry) Confirm(n int64) error { return e.refit(n, false) }
+
+func (e *Entry) refit(n int64, mayGrow bool) error {
+	tx := e.Ledger.Lock()
+	defer tx.Unlock()
 	e.Size = n
-	if n-e.charged > max(l.room(e.Urgent), 0) {
-		return false
+	if n > e.charged && (!mayGrow || n-e.charged > tx.Room(e.Priority)) {
+		return ErrOutgrown
 	}
-	l.soil(max(e.charged-n, 0))
-	l.recharge(e, n)
-	return true
+	tx.owe(max(e.charged-n, 0))
+	tx.enter(e, e.state, n, e.Priority)
+	return nil
 }
 
-// Loaded ends a load that succeeded.
-func (l *Ledger) Loaded(e *Entry) {
-	l.mu.Lock()
-	defer l.unlock()
-	e.state = Ready
-	if e.isIdle() {
-		l.shelve(e)
+// Finish ends e's load. A failure goes to all who wait for e, wherever they stand in the queue.
+// After a load that was cancelled or outgrew its charge, they queue again in their old places.
+func (e *Entry) Finish(err error) {
+	outgrown := errors.Is(err, ErrOutgrown) // unwrapping may run the owner's code
+	tx := e.Ledger.Lock()
+	defer tx.Unlock()
+	e.stopLoad()
+	if err == nil {
+		tx.enter(e, Ready, e.charged, e.Priority)
+		return
 	}
-	for _, w := range l.endLoad(e) {
-		w.notify()
+	if outgrown || e.state == Cancelling {
+		err = nil
+	}
+	tx.owe(e.charged)
+	tx.change(e, Absent, 0, e.Priority, err)
+}
+
+func (tx *Tx) enter(e *Entry, state State, charge int64, as Priority) {
+	tx.change(e, state, charge, as, nil)
+}
+
+// change is the one place where an entry's state or charge changes.
+func (tx *Tx) change(e *Entry, state State, charge int64, as Priority, failure error) {
+	if e.state == Absent {
+		e.holder = tx.holders.join(Name{Label: e.Label})
+		tx.entries.all.Put(&e.listed, e, 0)
+	}
+	changed := state != e.state
+	if changed {
+		tx.endRest(e)
+		e.stuck = false
+	}
+	tx.count(e, -1)
+	e.state, e.charged, e.chargedAs = state, charge, as
+	tx.count(e, 1)
+	if state == Absent {
+		tx.holders.leave(e.holder)
+		e.listed.Remove()
+		tx.idle.lru.Remove(e)
+		e.holder, e.eviction, e.place, e.stale = nil, eviction{}, 0, false
+	}
+	if changed && (state == Ready || state == Absent) {
+		tx.serveWaiters(e, failure)
+	}
+	tx.announce(e, failure)
+	tx.refile(e)
+}
+
+// count adds e to the ledger's sums, or with sign -1 takes it out.
+func (tx *Tx) count(e *Entry, sign int) {
+	n := int64(sign) * e.charged
+	tx.charge(n, e.chargedAs, e.holder)
+	tx.idle.tiers[e.tier].add(n, e.chargedAs)
+	tx.entries.bytes += n
+	switch e.state {
+	case Loading, Cancelling:
+		tx.entries.loading += sign
+	case Leaving:
+		tx.entries.going += sign
 	}
 }
 
-// Failed ends a load that left nothing. Those that need the entry get err; those that only want it go without.
-func (l *Ledger) Failed(e *Entry, err error) {
-	l.abandon(e, func(w *Waiter) {
-		if w.needs().Need == e {
-			l.withdraw(w, err)
-			return
-		}
-		for _, r := range w.pending {
-			if r.want == e {
-				r.want = nil
-				e.pins--
-			}
-		}
-		w.notify()
-	})
-}
-
-// Requeue ends a load that Refit had no room for. Its waiters queue again, in their old places, for the true size.
-func (l *Ledger) Requeue(e *Entry) {
-	l.abandon(e, func(w *Waiter) {
-		if w.left == 0 {
-			l.queue.restore(w)
-		}
-		for _, r := range w.pending {
-			l.revoke(r)
-		}
-		w.left += len(w.pending)
-		w.pending = nil
-	})
-}
-
-// abandon makes a loading entry absent, once unpin has taken it from each waiter that was granted it.
-func (l *Ledger) abandon(e *Entry, unpin func(*Waiter)) {
-	l.mu.Lock()
-	defer l.unlock()
-	for _, w := range l.endLoad(e) {
-		if slices.ContainsFunc(w.pending, func(r *record) bool { return r.need == e || r.want == e }) {
-			unpin(w)
+// serveWaiters answers those who wait for an entry that has just become ready or absent.
+func (tx *Tx) serveWaiters(e *Entry, failure error) {
+	for _, w := range e.waiters.Values() {
+		switch {
+		case failure != nil:
+			tx.Withdraw(w, failure)
+		case w.state == awaitingLoad && e.state == Ready:
+			tx.grant(w)
+		default:
+			tx.move(w, queued)
+			tx.refuseIfTooLarge(w)
 		}
 	}
-	l.soil(e.charged)
-	l.drop(e)
-	l.refuseHopeless()
 }
 
-func (l *Ledger) endLoad(e *Entry) (awaited []*Waiter) {
-	if e.building && e.Urgent {
-		l.urgent += e.charged
+func (tx *Tx) announce(e *Entry, failure error) {
+	if e.Changed != nil {
+		e.Changed(failure)
 	}
-	awaited, e.awaited, e.building = e.awaited, nil, false
-	l.loading = slices.DeleteFunc(l.loading, func(other *Entry) bool { return other == e })
-	l.endTask()
-	return awaited
+	tx.signal()
 }
 
-// State returns e's state.
-func (l *Ledger) State(e *Entry) State {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return e.state
+// Idle is how long e has been ready and unpinned, in a ledger that has a policy.
+func (tx *Tx) Idle(e *Entry) time.Duration {
+	if e.state != Ready || e.pins > 0 {
+		return 0
+	}
+	return tx.Now() - e.lastUsed
 }

@@ -10,10 +10,31 @@ import (
 
 // The errors that callers test for. The public packages export and document them.
 var (
-	ErrTooLarge  = errors.New("can never fit in the budget")
-	ErrClosed    = errors.New("the budget is closed")
-	ErrQueueFull = errors.New("the queue is full")
+	ErrTooLarge = errors.New("can never fit in the budget")
+	ErrClosed   = errors.New("the budget is closed")
 )
+
+var (
+	// ErrOutgrown ends a load that Refit had no room for.
+	ErrOutgrown = errors.New("larger than its estimate")
+	// ErrStuck refuses those who wait for an entry whose eviction is overdue. They may load a new one.
+	ErrStuck = errors.New("its eviction does not end")
+)
+
+// A waitError is a context's error with the ledger's figures. It is formatted late, off the lock.
+type waitError struct {
+	err         error
+	awaited     string
+	free, total int64
+	holders     Holders
+}
+
+func (e *waitError) Error() string {
+	return fmt.Sprintf("waiting for %s with %s of %s free; largest holders: %s: %v",
+		e.awaited, size.Format(e.free), size.Format(e.total), e.holders, e.err)
+}
+
+func (e *waitError) Unwrap() error { return e.err }
 
 // TooLargeError is ErrTooLarge with its figures.
 type TooLargeError struct{ Bytes, Total, Reserve int64 }
@@ -65,19 +86,4 @@ func Guard(what string, f func() error, done func(error)) {
 	}()
 	err = f()
 	returned = true
-}
-
-// ErrOutgrown is what a load returns to Finish when Refit had no room for it.
-var ErrOutgrown = errors.New("larger than its estimate")
-
-// Finish ends e's load with Loaded, Requeue or Failed, as err says.
-func (l *Ledger) Finish(e *Entry, err error) {
-	switch {
-	case err == nil:
-		l.Loaded(e)
-	case errors.Is(err, ErrOutgrown):
-		l.Requeue(e)
-	default:
-		l.Failed(e, err)
-	}
 }

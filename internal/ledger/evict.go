@@ -1,257 +1,204 @@
 package ledger
 
 import (
+	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 )
 
 const (
-	// A try-lock miss is retried after firstRetry, then after twice as long each time, up to lastRetry.
+	// A try-lock miss is retried after firstRetry, then after twice as long each time.
 	firstRetry = time.Millisecond
-	lastRetry  = 128 * time.Millisecond
-	// After this many misses in a row, a younger entry is evicted in its place if that will do.
-	patience = 8
+	// After this many misses in a row the wait stops growing, and younger entries go instead if that will do.
+	mostMisses = 8
+	// So do they in place of an entry whose owner has not answered, or stopped its load, for this long.
+	stuckAfter = 10 * time.Second
 )
 
-// A filter says which idle entries may be victims.
-type filter func(*Entry) bool
-
-func anyEntry(*Entry) bool  { return true }
-func willing(e *Entry) bool { return e.misses < patience }
-
-// makeRoom starts the evictions that cover short. It evicts nothing unless a then fits.
-func (l *Ledger) makeRoom(a *ask, short int64) Reason {
-	if short -= l.leaving; short <= 0 {
-		return Eviction
-	}
-	if short > l.idle || !l.choose(a, short, willing) && !l.choose(a, short, anyEntry) {
-		if !a.w.urgent() && a.cost <= l.room(false)+l.total-min(l.total, l.ceiling) {
-			return Squeezed
-		}
-		return Memory
-	}
-	if l.spares(a, short) {
-		return Spared
-	}
-	l.offerVictims()
-	return Eviction
+// eviction is how an entry's eviction is going.
+type eviction struct {
+	doomed    bool // evict it whenever it is idle
+	givenUp   bool // Withdraw has said that it is gone
+	misses    int  // in a row
+	resting   bool // until it is asked again
+	stuck     bool
+	stopTimer func() // ends the rest, or the wait for an answer
 }
 
-// spares reports whether the victims include a recently used entry that a can do without evicting,
-// by waiting for running partitions. Other holders do not count: they may never release.
-func (l *Ledger) spares(a *ask, short int64) bool {
-	if l.running == 0 || a.w.Priority >= High {
-		return false
+// Stuck reports whether the entry's owner is overdue with an eviction. It needs the lock.
+func (e *Entry) Stuck() bool { return e.stuck && e.state == Leaving }
+
+// MakeRoom returns None if n fits now. Otherwise it starts the evictions that will let it, and says
+// what n waits for. It evicts nothing unless n then fits.
+func (tx *Tx) MakeRoom(n *Need) Reason {
+	switch short := tx.Shortfall(n, InUse); {
+	case short <= 0 && (n.Priority >= Critical || short+tx.reclaim.owed <= 0):
+		return None
+	case short <= 0:
+		tx.Reclaim()
+		return Reclaiming
+	case tx.Shortfall(n, Recent) <= 0:
+		tx.evictFor(n)
+		return Eviction
+	case short <= tx.limits.total-tx.limits.of(n.Priority):
+		return Ceiling
 	}
-	now := l.rt.Now()
-	aged := func(e *Entry) bool { return l.aged(e, now) }
-	youngest := l.victims[len(l.victims)-1]
-	if aged(youngest) {
-		return false
+	return Memory
+}
+
+func (tx *Tx) evictFor(n *Need) {
+	victims, _ := tx.choose(n, math.MaxInt)
+	for _, e := range victims {
+		if e.tier >= Spare { // what an earlier one's going set off may have pinned it
+			tx.evict(e)
+		}
 	}
-	// With other jobs waiting too, enough means enough for the rest of this one.
-	// Or a whole backlog would trickle through beside an idle entry.
-	beyond := l.running + l.evictable(a, aged) - short
-	if beyond < 0 || l.queue.jobs > 1 && int64(a.w.left-1) > beyond/max(a.Bytes, 1) {
-		return false
-	}
-	// Each entry that comes of age may change the answer.
-	for e := l.lru.first; e != nil; e = e.next {
-		if !aged(e) {
-			l.wake(later(e.lastUsed, l.cfg.MinIdle))
+}
+
+// choose returns the oldest entries that make room for n, and the usage without them.
+// It looks at no more than most, and leaves the order as it was.
+func (tx *Tx) choose(n *Need, most int) (victims []*Entry, after usage) {
+	after = tx.usedAfter(n, Going)
+	fits := func(u usage) bool { return n.Bytes <= tx.limits.room(u, n.Priority) }
+	var seen []*Entry
+	for !fits(after) && len(seen) < most {
+		e := tx.idle.oldest(Spare)
+		if e == nil {
 			break
 		}
+		e.inTaken.Remove()
+		if seen = append(seen, e); !slices.Contains(n.Keep[:], e) {
+			after.add(-e.charged, e.chargedAs)
+		}
 	}
-	return true
-}
-
-func (l *Ledger) aged(e *Entry, now time.Duration) bool {
-	return e.doomed || e.pool != nil || now-e.lastUsed >= l.cfg.MinIdle
-}
-
-// gains yields, oldest first, the idle entries that a could have evicted, with the room that each adds.
-func (l *Ledger) gains(a *ask, urgent bool, ok filter, yield func(e *Entry, gain int64) bool) {
-	// Evicting from within the reserve makes no room for ordinary work.
-	beyondReserve := max(l.urgent-l.reserve, 0)
-	for e := range l.listed {
-		if e.state == Leaving || e == a.Need || e == a.Want || e == a.buffers[0] || e == a.buffers[1] || !ok(e) {
+	// A large victim may make smaller, older ones needless, and one within a reserve may make no room.
+	for _, e := range slices.Backward(seen) {
+		tx.idle.keep(e)
+		if slices.Contains(n.Keep[:], e) {
 			continue
 		}
-		gain := e.charged
-		if e.Urgent && !urgent {
-			gain = min(gain, beyondReserve)
-			beyondReserve -= gain
-		}
-		if gain > 0 && !yield(e, gain) {
-			return
+		with := after
+		if with.add(e.charged, e.chargedAs); fits(with) {
+			after = with
+		} else {
+			victims = append(victims, e)
 		}
 	}
+	slices.Reverse(victims)
+	return victims, after
 }
 
-func (l *Ledger) evictable(a *ask, ok filter) (sum int64) {
-	l.gains(a, a.w.urgent(), ok, func(_ *Entry, gain int64) bool {
-		sum += gain
-		return true
-	})
-	return sum
+// Surplus is the room that the evictions for n would leave beside it. It takes that for none if they are many.
+func (tx *Tx) Surplus(n *Need) int64 {
+	_, after := tx.choose(n, 64)
+	return max(tx.limits.room(after, n.Priority)-n.Bytes, 0)
 }
 
-// choose sets l.victims to the oldest entries that cover short, and reports whether they do.
-func (l *Ledger) choose(a *ask, short int64, ok filter) bool {
-	return l.chooseFor(a, a.w.urgent(), short, ok)
-}
-
-func (l *Ledger) chooseFor(a *ask, urgent bool, short int64, ok filter) bool {
-	l.victims = l.victims[:0]
-	l.gains(a, urgent, ok, func(e *Entry, gain int64) bool {
-		l.victims = append(l.victims, e)
-		short -= gain
-		return short > 0
-	})
-	// A large last victim may make smaller, older ones needless.
-	for i := len(l.victims) - 2; i >= 0 && short < 0; i-- {
-		if e := l.victims[i]; e.charged <= -short {
-			short += e.charged
-			l.victims = slices.Delete(l.victims, i, i+1)
-		}
-	}
-	return short <= 0
-}
-
-// trim evicts what must go whoever waits: doomed entries, and enough to bring usage back under the limit.
-func (l *Ledger) trim(keep *ask) {
-	if l.closed {
-		for e := range l.listed {
-			if willing(e) {
-				l.offer(e)
-			}
-		}
-		return
-	}
-	for e := l.doomed.first; e != nil; e = e.next {
-		l.offer(e)
-	}
-	room := l.room(false)
-	if l.dirty > room {
-		l.collect()
+// trim evicts and reclaims what it can of usage that is over the limit, whoever waits.
+func (tx *Tx) trim(head *Blocked) {
+	room := tx.Room(Normal)
+	if tx.reclaim.owed > room {
+		tx.Reclaim()
 	}
 	if room >= 0 {
 		return
 	}
-	for _, urgent := range [...]bool{false, true} {
-		if over := -l.room(urgent) - l.leaving; over > 0 {
-			if !l.chooseFor(keep, urgent, over, willing) {
-				l.chooseFor(keep, urgent, over, anyEntry)
-			}
-			l.offerVictims()
+	for _, p := range [...]Priority{Normal, Reserved} {
+		n := Need{Priority: p}
+		if head.Reason == Eviction || head.Reason == Reclaiming {
+			n.Keep = head.Keep // it is about to start
 		}
+		n.Bytes = -max(tx.Shortfall(&n, Recent), 0)
+		tx.evictFor(&n)
 	}
 }
 
-func (l *Ledger) offerVictims() {
-	for _, e := range l.victims {
-		l.offer(e)
+// evict asks an idle entry's owner to free it, or cancels its load.
+func (tx *Tx) evict(e *Entry) {
+	state := Cancelling
+	if e.state == Loading {
+		e.stopLoad()
+	} else {
+		state = Leaving
+		tx.tasks = append(tx.tasks, func() {
+			freed := true // an evictor that panics is not asked again
+			Guard(fmt.Sprintf("evicting %q", e.Label),
+				func() error { freed = e.Owner.Evict(); return nil },
+				func(err error) { e.answered(freed, err) })
+		})
 	}
-	clear(l.victims)
-}
-
-// offer asks a listed entry's owner to evict it, as soon as its last miss allows.
-func (l *Ledger) offer(e *Entry) {
-	if e.state == Leaving {
-		return
-	}
-	if e.misses > 0 && l.rt.Now() < e.retryAt {
-		l.wake(e.retryAt)
-		return
-	}
-	l.countIdle(e, false)
-	e.state = Leaving
-	l.leaving += e.charged
-	l.start(func() {
-		freed := true // an evictor that panics is not asked again
-		defer func() { l.answered(e, freed, recover()) }()
-		freed = e.Owner.Evict()
+	tx.enter(e, state, e.charged, e.chargedAs)
+	e.stopTimer = tx.After(stuckAfter, func() {
+		e.stuck = true
+		tx.refile(e)
+		if e.Stuck() {
+			tx.Refuse(e, ErrStuck)
+		}
+		tx.announce(e, nil)
 	})
 }
 
-func (l *Ledger) answered(e *Entry, freed bool, panicked any) {
-	l.mu.Lock()
-	defer l.unlock()
-	defer l.endTask()
-	l.leaving -= e.charged
-	if !freed {
-		e.state = Ready
-		l.countIdle(e, true)
-		e.retryAt = l.rt.Now() + min(firstRetry<<min(e.misses, patience), lastRetry)
-		e.misses++
-		l.misses++
+func (e *Entry) answered(freed bool, err error) {
+	var panicked *PanicError
+	tx := e.Ledger.Lock()
+	defer tx.Unlock()
+	if tx.panicked == nil && errors.As(err, &panicked) {
+		tx.panicked = &PanicError{What: panicked.What, Value: panicked.Value}
+	}
+	if freed {
+		tx.owe(e.charged)
+		tx.enter(e, Absent, 0, e.Priority)
 		return
 	}
-	if panicked != nil && l.panicked == nil {
-		l.panicked = &PanicError{What: fmt.Sprintf("evicting %q", e.Label), Value: panicked}
-	}
-	if e.pool == nil {
-		l.evictions++
-	}
-	l.listOf(e).remove(e)
-	l.soil(e.charged)
-	l.drop(e)
-}
-
-// Evict evicts e now, waits for that, and reports whether e is gone. An entry in use stays.
-func (l *Ledger) Evict(e *Entry) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if e.isIdle() {
-		l.offer(e)
-	}
-	if e.state != Leaving {
-		return e.state == Absent
-	}
-	for e.state == Leaving {
-		l.taskEnded.Wait()
-	}
-	return e.misses == 0
-}
-
-// Doom has e evicted whenever it is idle.
-func (l *Ledger) Doom(e *Entry) {
-	l.mu.Lock()
-	defer l.unlock()
-	l.doom(e)
-}
-
-// Retire dooms entries, and refuses with err those who wait for them now or later.
-func (l *Ledger) Retire(entries []*Entry, err error) {
-	l.mu.Lock()
-	defer l.unlock()
-	for _, e := range entries {
-		e.retired = err
-		l.doom(e)
-		for _, w := range e.awaited {
-			l.withdraw(w, err)
-		}
-	}
-	l.refuseHopeless()
-}
-
-func (l *Ledger) doom(e *Entry) {
-	listed := e.isIdle() || e.state == Leaving
-	if listed {
-		l.listOf(e).remove(e)
-	}
-	e.doomed, e.misses = true, 0
-	if listed {
-		l.doomed.push(e)
+	tx.entries.misses++
+	e.misses = min(e.misses+1, mostMisses)
+	rest := firstRetry << (e.misses - 1)
+	// The pin keeps it from being asked again before it has begun to rest.
+	e.pins++
+	tx.enter(e, Ready, e.charged, e.chargedAs)
+	if e.pins--; e.pins == 0 {
+		e.resting = true
+		tx.entries.going++
+		tx.refile(e)
+		e.stopTimer = tx.After(rest, func() {
+			tx.endRest(e)
+			tx.refile(e)
+		})
 	}
 }
 
-// AwaitDoom waits until a doomed entry is gone, or is in use and so cannot go yet.
-func (l *Ledger) AwaitDoom(e *Entry) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for e.state != Absent && e.pins == 0 && willing(e) {
-		l.taskEnded.Wait()
+// endRest stops the entry's timer.
+func (tx *Tx) endRest(e *Entry) {
+	if e.stopTimer != nil {
+		e.stopTimer()
+		e.stopTimer = nil
+	}
+	if e.resting {
+		e.resting = false
+		tx.entries.going--
+		tx.signal()
+	}
+}
+
+// Doom has e evicted as soon as it is idle.
+func (tx *Tx) Doom(e *Entry) {
+	if e.doomed = true; e.resting {
+		tx.endRest(e)
+	}
+	tx.refile(e)
+}
+
+// Doomed reports whether e has been doomed, and has not been evicted since. It needs the lock.
+func (e *Entry) Doomed() bool { return e.doomed }
+
+// Gone reports whether a doomed entry has gone, or cannot go yet because it is in use. It needs the lock.
+func (e *Entry) Gone() bool { return e.state == Absent || e.state == Ready && e.pins > 0 }
+
+// Refuse answers all who wait for e with err.
+func (tx *Tx) Refuse(e *Entry, err error) {
+	for _, w := range e.waiters.Values() {
+		tx.Withdraw(w, err)
 	}
 }

@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"fmt"
-	"time"
 
 	"github.com/headroom-go/headroom/internal/size"
 )
@@ -16,160 +15,168 @@ type Hold struct {
 }
 
 type record struct {
-	gen  uint64 // odd while live
-	next *record
-
-	label  string
-	bytes  int64
-	urgent bool
-	need   *Entry // pinned, or nil
-
-	// The rest is zero unless the hold came through the queue.
-	queued
+	gen      uint64
+	next     *record // while it is free
+	bytes    int64
+	holder   *holder // nil if it has no name
+	entry    *Entry  // pinned, or nil
+	priority Priority
 }
 
-type queued struct {
-	class    *Class // set for a partition
-	slot     bool
-	want     *Entry // pinned, or nil
-	extra    int64  // the part of bytes beyond the estimate
-	admitted time.Duration
-	taker    *Waiter   // set until the hold is taken
-	buffers  [2]*Entry // adopted from the pools, until the hold is taken
-}
+// mostRecords bounds the free list, so that a burst of holds leaves no lasting garbage.
+const mostRecords = 4096
 
-func (r *record) live() bool { return r.gen%2 == 1 }
-
-// open makes a live record of n bytes.
-func (l *Ledger) open(label string, n int64, urgent bool) *record {
+// newHold makes an unnamed hold of n bytes at normal priority.
+func (l *Ledger) newHold(n int64) Hold {
 	r := l.free
 	if r == nil {
 		r = new(record)
-		l.records = append(l.records, r)
 	}
-	l.free = r.next
+	l.free, r.bytes = r.next, n
+	l.holds++
+	if l.used.all += n; l.used.all > l.peak {
+		l.peak = l.used.all
+	}
+	return Hold{l, r, r.gen}
+}
+
+// endHold undoes newHold.
+func (l *Ledger) endHold(r *record) {
+	l.used.all -= r.bytes
+	l.holds--
 	r.gen++
-	r.label, r.bytes, r.urgent = label, n, urgent
-	l.charge(n, urgent)
-	return r
-}
-
-// resize changes a live record's bytes by n.
-func (l *Ledger) resize(r *record, n int64) {
-	r.bytes += n
-	l.charge(n, r.urgent)
-	if r.class != nil && !r.urgent {
-		l.running += n
+	if l.holds < mostRecords || l.free == nil {
+		r.next, l.free = l.free, r
 	}
 }
 
-// release credits a live record and frees it.
-func (l *Ledger) release(r *record) {
-	l.used -= r.bytes
-	if r.urgent {
-		l.urgent -= r.bytes
-	}
-	if r.class != nil {
-		l.endPartition(r)
-	}
-	if r.need != nil {
-		l.unpin(r.need)
-		r.need = nil
-	}
-	l.recycle(r)
+// Open charges n bytes to a new hold. The caller has made room for them.
+func (tx *Tx) Open(name Name, n int64, p Priority) Hold {
+	h := tx.ledger().newHold(0)
+	h.r.holder, h.r.priority = tx.holders.join(name), p
+	tx.Adjust(h, n)
+	return h
 }
 
-func (l *Ledger) recycle(r *record) {
-	r.gen++
-	r.next, l.free = l.free, r
+// Adjust changes a live hold's charge by n. Bytes that were used are given back with Credit instead.
+func (tx *Tx) Adjust(h Hold, n int64) {
+	h.r.bytes += n
+	tx.charge(n, h.r.priority, h.r.holder)
 }
 
-func (l *Ledger) endPartition(r *record) {
-	l.freeSlot(r)
-	l.partitions--
-	if r.urgent {
-		l.critical--
-	} else {
-		l.running -= r.bytes
-	}
-	// Unpinned first, so that the optional entry is evicted before the required one.
-	if r.want != nil {
-		l.unpin(r.want)
-	}
-	r.queued = queued{}
+// Credit gives back n of a live hold's bytes, which may stay resident until they are reclaimed.
+func (tx *Tx) Credit(h Hold, n int64) {
+	tx.owe(n)
+	tx.Adjust(h, -n)
 }
 
-func (l *Ledger) freeSlot(r *record) {
-	if r.slot {
-		r.slot = false
-		l.synthesizing--
+// End ends a live hold. What is left of its bytes counts as never used.
+func (tx *Tx) End(h Hold) {
+	r := h.r
+	tx.Adjust(h, -r.bytes)
+	tx.holders.leave(r.holder)
+	if r.entry != nil {
+		tx.Unpin(r.entry)
 	}
+	r.holder, r.entry, r.priority = nil, nil, Normal
+	h.l.endHold(r)
 }
 
-// lock locks the hold's ledger and returns it, or returns nil if the hold is not live.
-func (h Hold) lock() *Ledger {
-	l := h.l
-	if l == nil {
-		return nil
-	}
-	l.mu.Lock()
-	if h.r.gen != h.gen {
-		l.mu.Unlock()
-		return nil
-	}
-	return l
+func (tx *Tx) lease(e *Entry) Hold {
+	h := tx.ledger().newHold(0)
+	h.r.entry = e
+	tx.Pin(e)
+	return h
 }
 
-// TryAcquire grants n bytes only if they are free and no one waits.
-func (l *Ledger) TryAcquire(n int64) (Hold, bool) {
-	l.mu.Lock()
-	defer l.unlock()
-	if n < 0 || l.closed || l.queue.count > 0 || n > l.room(false) {
+// TryPin pins e, which may be nil, if it is ready and that delays no waiter. It also unlocks the ledger.
+func (tx *Tx) TryPin(e *Entry) (Hold, bool) {
+	fast := tx.fastPathLimit >= 0
+	if e == nil || e.state != Ready || !fast && (tx.closed || !tx.mayPin(e)) {
+		tx.Leave()
 		return Hold{}, false
 	}
-	r := l.open("", n, false)
-	return Hold{l, r, r.gen}, true
+	h := tx.lease(e)
+	if fast {
+		tx.Leave()
+	} else {
+		tx.Unlock()
+	}
+	return h, true
 }
 
-// Release credits the hold and drops its pins.
+// TryAcquire grants n bytes only if they are free, and no one who waits needs them.
+func (l *Ledger) TryAcquire(n int64) (Hold, bool) {
+	tx := l.Lock()
+	defer tx.Unlock()
+	if b := &l.queue.blocked; n < 0 || l.closed || b.Reason != None && !b.Aside || Sum(n, b.Bytes) > tx.Room(Normal) {
+		return Hold{}, false
+	}
+	return l.newHold(n), true
+}
+
+// Release credits the hold and drops its pin.
 func (h Hold) Release() {
 	l, r := h.l, h.r
 	if l == nil {
 		return
 	}
 	l.mu.Lock()
-	switch {
-	case r.gen != h.gen:
-	case l.calm >= 0 && !r.urgent && r.class == nil && r.need == nil:
-		l.used -= r.bytes
-		l.recycle(r)
-	default:
-		l.soil(r.bytes)
-		l.release(r)
-		l.unlock()
-		return
+	if r.gen == h.gen {
+		if l.fastPathLimit < 0 || r.holder != nil || r.entry != nil || r.priority != Normal || l.cfg.Reclaim != nil {
+			(*Tx)(l).release(h)
+			return
+		}
+		l.endHold(r)
 	}
 	l.mu.Unlock()
 }
 
+// release also unlocks the ledger.
+func (tx *Tx) release(h Hold) {
+	// With no one waiting, an entry that becomes idle changes nothing, unless it must go at once.
+	if e := h.r.entry; e != nil && tx.fastPathLimit >= 0 && !e.doomed {
+		h.r.entry = nil
+		h.l.endHold(h.r)
+		tx.Unpin(e)
+		tx.Leave()
+		return
+	}
+	tx.owe(h.r.bytes)
+	tx.End(h)
+	tx.Unlock()
+}
+
+// lock locks the hold's ledger, or returns nil if the hold is not live.
+func (h Hold) lock() *Tx {
+	if h.l == nil {
+		return nil
+	}
+	tx := h.l.Lock()
+	if h.r.gen != h.gen {
+		tx.Leave()
+		return nil
+	}
+	return tx
+}
+
 // Bytes is what the hold is charged now.
 func (h Hold) Bytes() int64 {
-	l := h.lock()
-	if l == nil {
+	tx := h.lock()
+	if tx == nil {
 		return 0
 	}
-	defer l.mu.Unlock()
+	defer tx.Leave()
 	return h.r.bytes
 }
 
 // Shrink credits n of the hold's bytes.
 func (h Hold) Shrink(n int64) error {
 	var held int64
-	if l := h.lock(); l != nil {
-		defer l.unlock()
+	if tx := h.lock(); tx != nil {
+		defer tx.Unlock()
 		if held = h.r.bytes; 0 <= n && n <= held {
-			l.soil(n)
-			l.resize(h.r, -n)
+			tx.Credit(h, n)
 		}
 	}
 	if n < 0 || n > held {
@@ -178,48 +185,17 @@ func (h Hold) Shrink(n int64) error {
 	return nil
 }
 
-// EndSynthesis frees a partition's slot and credits up to n of its bytes.
-func (h Hold) EndSynthesis(n int64) {
-	if l := h.lock(); l != nil {
-		defer l.unlock()
-		n = min(n, h.r.bytes)
-		l.freeSlot(h.r)
-		l.soil(n)
-		l.resize(h.r, -n)
-	}
-}
-
 // TryGrow adds n bytes to the hold if they are free. It skips the queue, because
 // the head may be waiting for this very hold to end.
 func (h Hold) TryGrow(n int64) bool {
-	l := h.lock()
-	if l == nil {
+	tx := h.lock()
+	if tx == nil {
 		return false
 	}
-	defer l.unlock()
-	r, room := h.r, max(l.room(h.r.urgent), 0)
-	if n < 0 {
+	defer tx.Unlock()
+	if n < 0 || n > max(tx.Room(h.r.priority), 0) {
 		return false
 	}
-	if short := n - room; short > 0 {
-		// A lone partition would have been let off its extra charge, had it asked for these bytes at the start.
-		if l.partitions > 1 || short > min(r.extra, r.bytes) {
-			return false
-		}
-		r.extra, n = r.extra-short, room
-	}
-	l.resize(r, n)
+	tx.Adjust(h, n)
 	return true
-}
-
-// Relax credits what c's partitions are charged beyond the Extra that a new one would be.
-func (l *Ledger) Relax(c *Class) {
-	l.mu.Lock()
-	defer l.unlock()
-	for _, r := range l.records {
-		if over := min(r.extra-c.needs.Extra, r.bytes); r.class == c && over > 0 {
-			r.extra -= over
-			l.resize(r, -over)
-		}
-	}
 }

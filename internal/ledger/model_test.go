@@ -1,6 +1,7 @@
 package ledger_test
 
 import (
+	"context"
 	"errors"
 	"os"
 	"slices"
@@ -32,7 +33,7 @@ type offer struct {
 	misses int
 }
 
-func (*offer) Load(ledger.Load) {}
+func (*offer) Load(context.Context) {}
 
 func (o *offer) Evict() bool {
 	if o.misses--; o.misses >= 0 {
@@ -76,7 +77,9 @@ func (m *model) submit(t *rapid.T) {
 	r := &request{bytes: rapid.Int64Range(0, 14).Draw(t, "bytes")}
 	r.Bytes, r.Priority = r.bytes, ledger.Priority(rapid.IntRange(-1, 2).Draw(t, "priority"))
 	r.Notify = func() { r.notified = true }
-	if err := m.l.Submit(&r.Waiter); errors.Is(err, ledger.ErrTooLarge) != (r.bytes > m.total) {
+	tx := m.l.Lock()
+	err := tx.Submit(&r.Waiter)
+	if tx.Unlock(); errors.Is(err, ledger.ErrTooLarge) != (r.bytes > m.total) {
 		t.Fatalf("asking for %d of %d: %v", r.bytes, m.total, err)
 	} else if err == nil {
 		m.queue = append(m.queue, r)
@@ -96,7 +99,9 @@ func (m *model) actions() map[string]func(*rapid.T) {
 		"": m.check, "submit": m.submit, "submit more": m.submit,
 		"cancel": func(t *rapid.T) {
 			r := draw(t, m.queue)
-			m.l.Cancel(&r.Waiter, errors.New("cancelled"))
+			tx := m.l.Lock()
+			tx.Withdraw(&r.Waiter, errors.New("cancelled"))
+			tx.Unlock()
 			m.queue = remove(m.queue, r)
 		},
 		"release": func(t *rapid.T) {
@@ -131,12 +136,12 @@ func (m *model) actions() map[string]func(*rapid.T) {
 		"offer": func(t *rapid.T) {
 			r := draw(t, m.held)
 			o := &offer{m: m, bytes: r.bytes, misses: rapid.IntRange(0, 12).Draw(t, "misses")}
-			_, o.entry = r.hold.Park(o)
+			o.entry = r.hold.Offer(o)
 			m.held, m.offers = remove(m.held, r), append(m.offers, o)
 		},
 		"withdraw": func(t *rapid.T) {
 			o := draw(t, m.offers)
-			h, ok := m.l.Unpark(o.entry)
+			h, ok := o.entry.Withdraw()
 			lt.Equal(t, "withdrawn", ok, true)
 			m.held, m.offers = append(m.held, &request{hold: h, bytes: o.bytes}), remove(m.offers, o)
 		},
@@ -147,8 +152,7 @@ func (m *model) actions() map[string]func(*rapid.T) {
 				if r.bytes <= m.total {
 					return false
 				}
-				_, _, err := m.l.Take(&r.Waiter)
-				lt.Equal(t, "told of its refusal", errors.Is(err, ledger.ErrTooLarge) && r.notified, true)
+				lt.Equal(t, "told of its refusal", errors.Is(r.Err, ledger.ErrTooLarge) && r.notified, true)
 				return true
 			})
 		},
@@ -163,11 +167,10 @@ func (m *model) check(t *rapid.T) {
 		granted, m.held, m.queue = append(granted, m.queue[0]), append(m.held, m.queue[0]), m.queue[1:]
 	}
 	for _, r := range granted {
-		g, ok, err := m.l.Take(&r.Waiter)
-		if !ok || !r.notified {
-			t.Fatalf("the head fits, but was not granted its %d bytes: %v", r.bytes, err)
+		if r.Err != nil || !r.notified {
+			t.Fatalf("the head fits, but was not granted its %d bytes: %v", r.bytes, r.Err)
 		}
-		r.hold = g.Hold
+		r.hold = r.Hold
 	}
 	if m.evicted && !needed && len(granted) == 0 {
 		t.Fatal("an eviction let no one start")
@@ -194,9 +197,9 @@ func TestLedgerMatchesAPriorityQueue(t *testing.T) {
 			m.held = m.held[1:]
 			m.check(t)
 		}
-		for _, o := range m.offers {
-			m.l.Doom(o.entry)
-		}
+		tx := m.l.Lock()
+		tx.Shut()
+		tx.Unlock()
 		m.clock.Advance(time.Minute)
 		lt.Equal(t, "used and waiting at the end", m.l.Stats().Used+int64(len(m.queue)), 0)
 	})

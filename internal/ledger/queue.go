@@ -1,138 +1,261 @@
 package ledger
 
 import (
-	"slices"
+	"fmt"
+	"sync"
 	"time"
+
+	"github.com/headroom-go/headroom/internal/ledger/heap"
 )
 
-// queue orders waiters by priority, then arrival. It is kept as one lane for each class
-// and priority, so that finding a job that may pass the head takes no walk along the queue.
+// A Ticket is a place in the queue.
+type Ticket struct {
+	Priority Priority
+	Seq      int64 // the order of arrival
+}
+
+// Before orders tickets by priority, then arrival.
+func (t Ticket) Before(u Ticket) bool {
+	return t.Priority > u.Priority || t.Priority == u.Priority && t.Seq < u.Seq
+}
+
+// Ticket returns the place of a new arrival.
+func (tx *Tx) Ticket(p Priority) Ticket {
+	tx.queue.seq++
+	return Ticket{p, tx.queue.seq}
+}
+
+// A Reason says why a waiter waits. A policy adds its own.
+type Reason string
+
+// The ledger's reasons.
+const (
+	None       Reason = ""
+	Memory     Reason = "memory"     // holders must release
+	Eviction   Reason = "eviction"   // entries are on their way out
+	Ceiling    Reason = "host"       // it would fit the total
+	Reclaiming Reason = "collection" // credited bytes are still resident
+)
+
+// Blocked describes the waiter at which serving stopped.
+type Blocked struct {
+	Need
+	Reason Reason
+	// Aside says that it lacks something other than memory. Those behind it may go, if they leave it its bytes.
+	Aside bool
+}
+
+// A Policy has waiters of its own, whose tickets give them their turns among the ledger's.
+// Its methods are called under the lock.
+type Policy interface {
+	// Serve grants what it can to its waiters that stand before end.
+	Serve(end Ticket) Blocked
+	// MakeRoom stands in for [Tx.MakeRoom] when one of the ledger's waiters is served.
+	MakeRoom(Need) Reason
+	Waiting() int
+	Resized()
+	Closing()
+}
+
+// A Waiter asks for Bytes, or for a pin on Entry.
+type Waiter struct {
+	Ticket // the caller gives the priority
+	Label  string
+	Bytes  int64
+	Entry  *Entry
+	// Notify is called once, under the lock, when Hold or Err is set. It may only schedule work.
+	Notify func()
+
+	Since time.Duration // when it was submitted, if the ledger has a policy
+	Hold  Hold
+	Err   error
+
+	state            waiterState
+	inQueue, onEntry heap.Node[*Waiter]
+}
+
+type waiterState uint8
+
+const (
+	answered waiterState = iota
+	queued
+	// A waiter that has had its turn, and waits only for its entry, is out of the queue.
+	awaitingLoad // it pins the entry, so that the load is not cancelled
+	awaitingEviction
+)
+
 type queue struct {
-	lanes  []*lane // the lanes in use, ordered by their first waiters
-	direct [Critical - Low + 1]lane
-	count  int // waiters
-	jobs   int // waiters that have a class
-	seq    uint64
+	lines   [Priorities]heap.Heap[*Waiter]
+	count   int
+	seq     int64
+	blocked Blocked
+	// Each ledger has its own, since a channel may not leave the synctest bubble that made it.
+	sleepers sync.Pool
 }
 
-type lane struct {
-	first, last *Waiter
-	unpassed    *Waiter // every waiter before this one has been passed
-}
+// First returns the first of the ledger's waiters of priority p, or nil.
+func (tx *Tx) First(p Priority) *Waiter { return tx.queue.lines[p-Low].Min() }
 
-type place struct {
-	prev, next *Waiter
-	seq        uint64
-	passUntil  time.Duration // zero until the waiter is first passed
-}
-
-func (w *Waiter) before(v *Waiter) bool {
-	if w.Priority != v.Priority {
-		return w.Priority > v.Priority
-	}
-	return w.seq < v.seq
-}
-
-func (q *queue) head() *Waiter { return q.lanes[0].first }
-
-// ahead reports whether a new request of priority p would have to wait its turn.
-func (q *queue) ahead(p Priority) bool { return q.count > 0 && q.head().Priority >= p }
-
-func (q *queue) laneOf(w *Waiter) *lane {
-	if w.Class != nil {
-		return &w.Class.lanes[w.Priority-Low]
-	}
-	return &q.direct[w.Priority-Low]
-}
-
-// add queues a new arrival.
-func (q *queue) add(w *Waiter) {
-	q.seq++
-	w.place = place{seq: q.seq}
-	q.link(w, nil)
-}
-
-// restore puts a waiter back in the place that it had.
-func (q *queue) restore(w *Waiter) {
-	next := q.laneOf(w).first
-	for next != nil && next.before(w) {
-		next = next.next
-	}
-	q.link(w, next)
-}
-
-// link inserts w before next, or last if next is nil.
-func (q *queue) link(w, next *Waiter) {
-	ln := q.laneOf(w)
-	w.next = next
-	if next != nil {
-		w.prev, next.prev = next.prev, w
-	} else {
-		w.prev, ln.last = ln.last, w
-	}
-	if ln.unpassed == nil || w.before(ln.unpassed) {
-		ln.unpassed = w
-	}
-	if w.prev != nil {
-		w.prev.next = w
-	} else {
-		ln.first = w
-		q.reorder(ln)
-	}
-	q.tally(w, 1)
-}
-
-func (q *queue) remove(w *Waiter) {
-	ln := q.laneOf(w)
-	if ln.unpassed == w {
-		ln.unpassed = w.next
-	}
-	if w.next != nil {
-		w.next.prev = w.prev
-	} else {
-		ln.last = w.prev
-	}
-	if w.prev != nil {
-		w.prev.next = w.next
-	} else {
-		ln.first = w.next
-		q.reorder(ln)
-	}
-	w.prev, w.next = nil, nil
-	q.tally(w, -1)
-}
-
-func (q *queue) tally(w *Waiter, n int) {
-	q.count += n
-	if w.Class != nil {
-		q.jobs += n
-	}
-}
-
-// reorder files ln under its new first waiter.
-func (q *queue) reorder(ln *lane) {
-	if i := slices.Index(q.lanes, ln); i >= 0 {
-		if len(q.lanes) == 1 && ln.first != nil {
-			return
-		}
-		q.lanes = slices.Delete(q.lanes, i, i+1)
-	}
-	if ln.first == nil {
-		return
-	}
-	i := 0
-	for i < len(q.lanes) && q.lanes[i].first.before(ln.first) {
-		i++
-	}
-	q.lanes = slices.Insert(q.lanes, i, ln)
-}
-
-// pass notes that by goes before the lane's earlier waiters. Each may be passed until the
-// deadline of its first pass.
-func (ln *lane) pass(by *Waiter, until time.Duration) {
-	for ; ln.unpassed != nil && ln.unpassed.before(by); ln.unpassed = ln.unpassed.next {
-		if ln.unpassed.passUntil == 0 {
-			ln.unpassed.passUntil = until
+// Head returns the first of all the ledger's waiters, or nil.
+func (tx *Tx) Head() *Waiter {
+	for p := Critical; tx.queue.count > 0; p-- {
+		if w := tx.First(p); w != nil {
+			return w
 		}
 	}
+	return nil
+}
+
+// Blocked says where serving last stopped.
+func (tx *Tx) Blocked() Blocked { return tx.queue.blocked }
+
+// settle grants all that can be granted, in order, and starts what the next grant waits for.
+func (tx *Tx) settle() {
+	b := &tx.queue.blocked
+	for tx.serveNext(b) {
+	}
+	tx.trim(b)
+	tx.fastPathLimit = -1
+	if room := tx.Room(Normal) - tx.reclaim.owed; b.Reason == None && room >= 0 && !tx.closed {
+		tx.fastPathLimit = tx.used.all + room
+	}
+}
+
+// serveNext grants the next waiter, or leaves in b why it cannot. No one overtakes a waiter that
+// lacks memory: a stream of small requests would starve a large one.
+func (tx *Tx) serveNext(b *Blocked) bool {
+	*b = Blocked{}
+	w, policy := tx.Head(), tx.cfg.Policy
+	if policy != nil {
+		end := Ticket{Priority: Low - 1}
+		if w != nil {
+			end = w.Ticket
+		}
+		if *b = policy.Serve(end); b.Reason != None && !b.Aside {
+			return false
+		}
+	}
+	if w == nil || w.state != queued {
+		return w != nil
+	}
+	if w.Entry == nil || w.Entry.state == Absent {
+		n := Need{Priority: w.Priority, Bytes: Sum(w.Cost(), b.Bytes), Keep: b.Keep}
+		var reason Reason
+		if policy != nil {
+			reason = policy.MakeRoom(n)
+		} else {
+			reason = tx.MakeRoom(&n)
+		}
+		if reason != None {
+			*b = Blocked{Need: n, Reason: reason}
+			return false
+		}
+	}
+	tx.grant(w)
+	return true
+}
+
+// Cost is what granting w would charge.
+func (w *Waiter) Cost() int64 { return w.Bytes + w.Entry.ToLoad() }
+
+// grant gives w its hold, or has it wait for its entry, which it loads if need be.
+func (tx *Tx) grant(w *Waiter) {
+	switch e := w.Entry; {
+	case e == nil:
+		tx.answer(w, tx.Open(Name{Label: w.Label}, w.Bytes, w.Priority), nil)
+	case e.state == Ready:
+		tx.answer(w, tx.lease(e), nil)
+	case e.state == Absent:
+		tx.move(w, awaitingLoad)
+		tx.Load(e, 0)
+	case e.state == Loading:
+		tx.move(w, awaitingLoad)
+	default:
+		tx.move(w, awaitingEviction)
+	}
+}
+
+func (tx *Tx) move(w *Waiter, to waiterState) {
+	from := w.state
+	w.state = to
+	switch from {
+	case queued:
+		w.inQueue.Remove()
+		tx.queue.count--
+	case awaitingLoad:
+		tx.Unpin(w.Entry)
+	}
+	switch to {
+	case queued:
+		tx.queue.lines[w.Priority-Low].Put(&w.inQueue, w, w.Seq)
+		tx.queue.count++
+	case awaitingLoad:
+		tx.Pin(w.Entry)
+	}
+}
+
+func (tx *Tx) answer(w *Waiter, h Hold, err error) {
+	w.onEntry.Remove()
+	tx.move(w, answered)
+	w.Hold, w.Err = h, err
+	w.Notify()
+}
+
+// Submit queues w, or returns why it can never be granted.
+func (tx *Tx) Submit(w *Waiter) error {
+	switch {
+	case tx.closed:
+		return ErrClosed
+	case w.Priority < Low || w.Priority > Critical:
+		return fmt.Errorf("unknown priority %d", w.Priority)
+	case w.Bytes < 0:
+		return fmt.Errorf("cannot ask for a negative size, %d bytes", w.Bytes)
+	}
+	if err := tx.Fits(w.Bytes+w.Entry.Bytes(), w.Priority); err != nil {
+		return err
+	}
+	w.Ticket, w.Since = tx.Ticket(w.Priority), tx.stamp()
+	tx.move(w, queued)
+	if e := w.Entry; e != nil {
+		e.waiters.Put(&w.onEntry, w, w.Seq)
+		if e.state != Absent && tx.mayPin(e) {
+			tx.grant(w)
+		}
+	}
+	return nil
+}
+
+// Withdraw refuses w with err, unless it has been answered.
+func (tx *Tx) Withdraw(w *Waiter, err error) {
+	if w.state != answered {
+		tx.answer(w, Hold{}, err)
+	}
+}
+
+func (tx *Tx) refuseTooLarge() {
+	for i := range tx.queue.lines {
+		for _, w := range tx.queue.lines[i].Values() {
+			tx.refuseIfTooLarge(w)
+		}
+	}
+}
+
+func (tx *Tx) refuseIfTooLarge(w *Waiter) {
+	if err := tx.Fits(w.Bytes+w.Entry.Bytes(), w.Priority); err != nil {
+		tx.Withdraw(w, err)
+	}
+}
+
+// mayPin reports whether a pin on e may skip the queue. It costs no bytes, but overlapping
+// pins would keep an entry from eviction for ever, so it must leave the head a way to fit.
+func (tx *Tx) mayPin(e *Entry) bool {
+	b := &tx.queue.blocked
+	if b.Reason == None || b.Aside || b.Priority < Normal {
+		return true
+	}
+	pinned := tx.entries.bytes - (tx.used.all - tx.Pinned())
+	if e.tier != InUse {
+		pinned += e.charged
+	}
+	return b.Bytes <= tx.Capacity(b.Priority)-pinned
 }

@@ -2,8 +2,7 @@ package ledger
 
 import "time"
 
-// A Runtime supplies time and background work. The ledger calls it under its lock,
-// so After and Go must return without running f.
+// A Runtime supplies time and background work. After is called under the lock, so it must return without running f.
 type Runtime interface {
 	Now() time.Duration
 	After(d time.Duration, f func()) (stop func())
@@ -21,64 +20,32 @@ func (realTime) After(d time.Duration, f func()) func() {
 
 func (realTime) Go(f func()) { go f() }
 
-// stamp is the time, or zero in a ledger that serves no jobs. Such a ledger has no use
+// Now is the time since the ledger was made. It needs no lock.
+func (l *Ledger) Now() time.Duration { return l.cfg.Runtime.Now() }
+
+// Now is [Ledger.Now].
+func (tx *Tx) Now() time.Duration { return tx.cfg.Runtime.Now() }
+
+// stamp is the time, or zero in a ledger with no policy. Such a ledger has no use
 // for it, and reading the clock would double the cost of a cache hit.
-func (l *Ledger) stamp() time.Duration {
-	if l.cfg.Slots == 0 {
+func (tx *Tx) stamp() time.Duration {
+	if tx.cfg.Policy == nil {
 		return 0
 	}
-	return l.rt.Now()
+	return tx.Now()
 }
 
-// wake arranges a settle no later than at. One timer serves all reasons: an early
-// settle is harmless, and arms the timer again.
-func (l *Ledger) wake(at time.Duration) {
-	if l.stopTimer != nil {
-		if l.wakeAt <= at {
-			return
-		}
-		l.stopTimer()
-	}
-	l.wakeAt = at
-	l.stopTimer = l.rt.After(at-l.rt.Now(), func() {
-		l.mu.Lock()
-		defer l.unlock()
-		if l.wakeAt == at {
-			l.stopTimer = nil
+// After runs f under the lock after d, and then settles, unless stop is called first, also under the lock.
+func (tx *Tx) After(d time.Duration, f func()) (stop func()) {
+	stopped := false
+	stopTimer := tx.cfg.Runtime.After(d, func() {
+		defer tx.ledger().Lock().Unlock()
+		if !stopped {
+			f()
 		}
 	})
-}
-
-// start runs f in the background. Whatever f leads to must call endTask.
-func (l *Ledger) start(f func()) {
-	l.tasks++
-	l.rt.Go(f)
-}
-
-func (l *Ledger) endTask() {
-	l.tasks--
-	l.taskEnded.Broadcast()
-}
-
-// Collect has the dirty bytes made free in fact, though no one waits for them.
-func (l *Ledger) Collect() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.collect()
-}
-
-func (l *Ledger) collect() {
-	if l.dirty == 0 || l.collecting || l.closed {
-		return
+	return func() {
+		stopped = true
+		stopTimer()
 	}
-	l.collecting = true
-	credited, total := l.dirty, l.total
-	l.start(func() {
-		l.cfg.Collect(credited, total)
-		l.mu.Lock()
-		defer l.unlock()
-		l.dirty = max(l.dirty-credited, 0)
-		l.collecting = false
-		l.endTask()
-	})
 }

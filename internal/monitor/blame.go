@@ -13,21 +13,17 @@ type tally struct {
 // learn explains a sample's resident memory.
 func (m *Monitor) learn(s *sample) {
 	t := tally{excess: s.grown + s.unseen - s.garbage - s.stacks - s.Used, pending: s.Loading}
-	for _, e := range m.estimates {
+	for _, e := range m.running {
 		e.running = 0
 	}
-	for _, h := range s.Holders {
-		if h.Class == nil {
-			continue
-		}
-		t.excess += h.Extra
-		if e := m.estimates[h.Class]; h.Pending {
-			t.pending = true
-		} else {
-			e.running++
-			t.weight += e.circuit.WorkingSet
-			t.held += h.Bytes - h.Extra
-		}
+	affected := m.running
+	m.running = nil
+	for _, use := range s.uses {
+		e, ws := m.estimates[use.Circuit], use.Circuit.WorkingSet
+		e.running, m.running, m.ran[e] = int64(use.Partitions-use.Untaken), append(m.running, e), true
+		t.excess, t.pending = t.excess+use.Pad, t.pending || use.Untaken > 0
+		t.weight += e.running * ws
+		t.held += use.Bytes - int64(use.Untaken)*ws
 	}
 	if m.trial != nil {
 		m.conduct(s, t)
@@ -41,27 +37,25 @@ func (m *Monitor) learn(s *sample) {
 		m.blame(s, t)
 	} else {
 		m.last = view{}
-		if s.Partitions == 0 && !s.InFlux && s.Dirty == 0 {
+		if s.Partitions == 0 && !s.InFlux && s.Unreclaimed == 0 {
 			m.setStray(max(t.excess, 0), s.Waiting == 0)
 		}
 	}
 
 	owed := m.stray + min(s.stacks, s.grown)
-	for _, e := range m.estimates {
+	for _, e := range append(affected, m.running...) {
 		e.apply()
 		e.report()
 	}
-	for _, h := range s.Holders {
-		if h.Class != nil {
-			owed += max(m.estimates[h.Class].measured()-h.Extra, 0)
-		}
+	for _, use := range s.uses {
+		owed += max(int64(use.Partitions)*m.estimates[use.Circuit].measured()-use.Pad, 0)
 	}
 	m.unowned = max(owed, s.grown-s.garbage-s.Used)
 }
 
 // main returns the circuit that has the process to itself, but for a tenth, or nil.
 func (m *Monitor) main(weight int64) *Estimate {
-	for _, e := range m.estimates {
+	for _, e := range m.running {
 		if e.running > 0 && e.running*e.circuit.WorkingSet >= weight-weight/10 {
 			return e
 		}
@@ -73,14 +67,14 @@ func (m *Monitor) main(weight int64) *Estimate {
 func (m *Monitor) blame(s *sample, t tally) {
 	main, residue, faint := m.main(t.weight), t.excess, noise(t.weight)
 	var unknown int64 // the weight of the circuits not yet measured by themselves
-	for _, e := range m.estimates {
+	for _, e := range m.running {
 		if !e.known {
 			unknown += e.running * e.circuit.WorkingSet
 		}
 		residue -= e.running * e.alone
 	}
 	watched, level := m.spans(s, t, main == nil)
-	for _, e := range m.estimates {
+	for _, e := range m.running {
 		if e.running == 0 {
 			continue
 		}
@@ -145,7 +139,7 @@ func (m *Monitor) spans(s *sample, t tally, mixed bool) (watched, level time.Dur
 func (m *Monitor) setStray(stray int64, idle bool) {
 	grown := stray - m.stray
 	m.stray = stray
-	for _, e := range m.estimates {
+	for e := range m.ran {
 		if e.peakCrowd > 0 && grown > 0 {
 			lower := func(n int64) int64 {
 				if n -= grown / e.peakCrowd; n*e.peakCrowd <= noise(e.circuit.WorkingSet*e.peakCrowd) {
@@ -161,5 +155,10 @@ func (m *Monitor) setStray(stray int64, idle bool) {
 		if idle && !e.known && !e.Cautious() && !e.found.hopeless() {
 			e.settled.Store(false)
 		}
+		e.apply()
+		e.report()
+	}
+	if idle {
+		clear(m.ran)
 	}
 }

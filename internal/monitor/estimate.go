@@ -64,7 +64,7 @@ func (m *Monitor) Watch(c *engine.Circuit, remembered Use) *Estimate {
 		e.firm = e.alone
 		e.settled.Store(remembered.Settled)
 	}
-	m.estimates[&c.Class] = e
+	m.estimates[c] = e
 	e.apply()
 	e.report()
 	return e
@@ -106,6 +106,7 @@ func (e *Estimate) Ended(started, now time.Duration) {
 	if e.m.trial == nil && (e.Cautious() || !e.known || e.guess > 0) {
 		e.judge()
 	}
+	e.m.ran[e] = true
 	e.apply()
 }
 
@@ -135,7 +136,7 @@ func (e *Estimate) judge() {
 			e.found.giveUp() // caution delays it, and its trials do not get on
 		}
 	} else {
-		e.m.callTrial(e.m.Engine.Snapshot())
+		e.m.callTrial(e.m.Engine.Stats())
 	}
 }
 
@@ -183,10 +184,7 @@ func (e *Estimate) apply() {
 		extra = max(extra, ws)
 	}
 	if extra != e.extra || ws+e.measured() != e.use.Measured {
-		e.m.Engine.SetExtra(e.circuit, e.measured(), extra)
-		if extra < e.extra {
-			e.m.Engine.Relax(&e.circuit.Class) // or caution would last a round longer than it must
-		}
+		e.m.Engine.SetPad(e.circuit, e.measured(), extra)
 		e.extra = extra
 	}
 }

@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"context"
 	"math/rand/v2"
 	"testing"
 	"time"
@@ -52,6 +53,7 @@ type kind struct {
 	*engine.Circuit
 	*machine
 	estimate      *Estimate
+	entry         *ledger.Entry // its SRS
 	real          int64
 	shape         shape
 	early         int64 // given back at once
@@ -65,7 +67,7 @@ func newMachine(t *testing.T) *machine {
 	var err error
 	w.s, err = engine.New(engine.Settings{
 		Total: total, Reserve: engine.AutoReserve, Slots: 100, Mode: engine.Never, Runtime: &w.clock,
-		Collect: func(_, _ int64) { w.resident, w.garbage = w.resident-w.garbage, 0 },
+		Reclaim: func(_, _ int64) { w.resident, w.garbage = w.resident-w.garbage, 0 },
 	})
 	if err != nil {
 		t.Fatal(err)
@@ -133,17 +135,21 @@ func (w *machine) circuit(id string, factor float64, p ledger.Priority, remember
 
 func (w *machine) sized(id string, workingSet int64, factor float64, p ledger.Priority, remembered Use) *kind {
 	k := &kind{machine: w, real: int64(factor * float64(workingSet)), shape: held}
-	k.Circuit = w.s.Add(engine.Spec{ID: id, WorkingSet: workingSet, Priority: p}, k, nil)
-	w.s.SetFiles(k.Circuit, engine.Files{SRSBytes: srs, HasSRS: true})
+	k.Circuit = w.s.Add(engine.Spec{ID: id, WorkingSet: workingSet, Priority: p}, engine.Files{SRSBytes: srs, HasSRS: true},
+		func(kind engine.Kind, e *ledger.Entry) {
+			if e.Owner = k; kind == engine.SRS {
+				k.entry = e
+			}
+		})
 	k.estimate = w.m.Watch(k.Circuit, remembered)
 	return k
 }
 
 func (w *machine) plain(factor float64) *kind { return w.circuit("a", factor, ledger.Normal, Use{}) }
 
-func (k *kind) Load(ledger.Load) {
+func (k *kind) Load(context.Context) {
 	k.use(srs)
-	k.s.Loaded(&k.SRS)
+	k.entry.Finish(nil)
 }
 
 func (k *kind) Evict() bool {
@@ -151,25 +157,38 @@ func (k *kind) Evict() bool {
 	return true
 }
 
+// preload loads the circuits' SRSs, so that their first jobs start in their order.
+func (w *machine) preload(kinds ...*kind) {
+	for _, k := range kinds {
+		k.submit(0)
+		w.clock.Advance(0)
+	}
+}
+
+type wakerFunc func()
+
+func (f wakerFunc) Wake() { f() }
+
 func (k *kind) submit(partitions int) {
-	w := &ledger.Waiter{Class: &k.Class, Count: partitions, Priority: k.Priority}
-	w.Notify = func() {
+	w := &engine.Job{Circuit: k.Circuit, Partitions: partitions, Priority: k.Priority}
+	w.Waker = wakerFunc(func() {
 		k.clock.Go(func() {
-			for g, ok, _ := k.s.Take(w); ok; g, ok, _ = k.s.Take(w) {
+			for g, _ := k.s.Take(w); g != nil; g, _ = k.s.Take(w) {
 				k.run(g)
 			}
 		})
-	}
+	})
 	if err := k.s.Submit(w); err != nil {
 		k.t.Fatal(err)
 	}
 }
 
-func (k *kind) run(g ledger.Grant) {
+func (k *kind) run(g *engine.Partition) {
 	k.running++
 	k.most = max(k.most, k.running)
 	if k.early > 0 {
-		g.EndSynthesis(k.early)
+		k.EarlyRelease = k.early
+		g.ProveStarted(nil, 0)
 	}
 	n, pace := k.real, k.pace()
 	var ends time.Duration
@@ -196,9 +215,9 @@ func (k *kind) run(g ledger.Grant) {
 		k.running--
 		k.done++
 		if !k.fails {
-			k.estimate.Ended(g.Taken, k.clock.Now())
+			k.estimate.Ended(g.Started, k.clock.Now())
 		}
-		if g.Release(); k.m.Trying() {
+		if g.Release([2]*engine.Buffers{}); k.m.Trying() {
 			k.clock.Go(k.tick)
 		}
 	})

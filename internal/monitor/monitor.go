@@ -18,7 +18,6 @@ import (
 
 	"github.com/headroom-go/headroom/budget/host"
 	"github.com/headroom-go/headroom/internal/engine"
-	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/sys/goheap"
 	"github.com/headroom-go/headroom/internal/sys/highwater"
@@ -60,8 +59,10 @@ type Monitor struct {
 	reachAt time.Duration // when Tick last read the host
 
 	mu        sync.Mutex
-	estimates map[*ledger.Class]*Estimate
-	base      int64 // resident memory of the idle process
+	estimates map[*engine.Circuit]*Estimate
+	running   []*Estimate        // in the present sample
+	ran       map[*Estimate]bool // since the machine was last idle
+	base      int64              // resident memory of the idle process
 	baseGo    goheap.Sizes
 	stray     int64 // resident beyond that when nothing last ran
 	unowned   int64 // resident now, or about to be, and charged to no one
@@ -83,7 +84,7 @@ func New(cfg Config) (*Monitor, error) {
 		return nil, err
 	}
 	return &Monitor{
-		Config: cfg, estimates: map[*ledger.Class]*Estimate{},
+		Config: cfg, estimates: map[*engine.Circuit]*Estimate{}, ran: map[*Estimate]bool{},
 		base: base, baseGo: cfg.Heap(), reach: math.MaxInt64, reachAt: -hostInterval,
 	}, nil
 }
@@ -104,26 +105,32 @@ func (m *Monitor) Tick() (next time.Duration, idle bool) {
 	if !ok {
 		return idleInterval, true
 	}
-	if m.callTrial(s.Snapshot); m.trial != nil {
+	if m.callTrial(s.Stats); m.trial != nil {
 		return m.trial.pace(&s), false
 	}
 	if s.Partitions == 0 && s.Waiting == 0 && !s.InFlux {
-		if s.Dirty > 0 {
-			m.Engine.Collect() // until it is gone, garbage cannot be told from growth
+		if s.Unreclaimed > 0 {
+			m.reclaim() // until it is gone, garbage cannot be told from growth
 			return busyInterval, false
 		}
 		return idleInterval, true
 	}
 	next = busyInterval
-	for _, h := range s.Holders {
-		if m.unmeasured(h) {
-			next = min(next, max((s.at-h.Admitted)/4, Fastest))
-			if s.garbage > noise(h.Bytes) {
-				m.Engine.Collect() // it would hide what the partition uses
+	for _, use := range s.uses {
+		if m.unmeasured(use) {
+			next = min(next, max((s.at-use.Youngest)/4, Fastest))
+			if s.garbage > noise((use.Bytes+use.Pad)/int64(use.Partitions)) {
+				m.reclaim() // it would hide what the partition uses
 			}
 		}
 	}
 	return next, false
+}
+
+func (m *Monitor) reclaim() {
+	tx := m.Engine.Lock()
+	defer tx.Unlock()
+	tx.Reclaim()
 }
 
 // readHost holds no lock while it reads, since that can be slow and a release may be waiting for it.

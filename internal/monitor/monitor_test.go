@@ -23,8 +23,8 @@ func TestARightEstimateCostsOneCautiousRound(t *testing.T) {
 		}
 		w.clock.Advance(20 * time.Second)
 		a.wantDone(205)
-		if fit := w.s.Fit(a.Circuit); a.most != 10 || fit.Extra != 0 {
-			w.t.Errorf("at most %d ran at once, charged %d extra", a.most, fit.Extra)
+		if fit := w.s.Fit(a.Circuit); a.most != 10 || fit.Pad != 0 {
+			w.t.Errorf("at most %d ran at once, charged %d extra", a.most, fit.Pad)
 		}
 		w.wantWithinBudget()
 	})
@@ -66,6 +66,7 @@ func TestExcessThatANeighbourHidIsMetWithCautionAfterAPause(t *testing.T) {
 	w.s.TryAcquire(10 * gib) // an even number fit, so that the two always cancel out
 	w.use(10 * gib)
 	a, b := w.plain(1.5), w.circuit("b", 0.5, ledger.Normal, Use{})
+	w.preload(a, b)
 	for range 100 {
 		b.submit(1)
 		a.submit(1)
@@ -153,7 +154,9 @@ func TestUnexplainedGrowthDoesNotStopADaemonThatHoldsMemoryForGood(t *testing.T)
 	w.s.TryAcquire(gib)
 	w.use(2 * total)
 	w.clock.Advance(time.Second)
-	if err := w.s.Submit(&ledger.Waiter{Bytes: gib}); err != nil {
+	tx := w.s.Lock()
+	err := tx.Submit(&ledger.Waiter{Bytes: gib, Notify: func() {}})
+	if tx.Unlock(); err != nil {
 		t.Fatal(err)
 	}
 	a.submit(1)
@@ -190,7 +193,7 @@ func TestASqueezeEvictsAndDelaysButLetsCriticalWorkThrough(t *testing.T) {
 			w.clock.Advance(2 * time.Second)
 			squeeze(w)
 			w.clock.Advance(time.Second)
-			if state := w.s.State(&a.SRS); state != ledger.Absent {
+			if state := a.entry.State(); state != ledger.Absent {
 				t.Errorf("the idle SRS is in state %d", state)
 			}
 			a.submit(4)
@@ -198,8 +201,8 @@ func TestASqueezeEvictsAndDelaysButLetsCriticalWorkThrough(t *testing.T) {
 			w.clock.Advance(time.Minute)
 			a.wantDone(1)
 			urgent.wantDone(1)
-			if got := w.s.Stats().Blocked; got != ledger.Squeezed {
-				t.Errorf("the head waits for reason %d", got)
+			if got := w.s.Stats().Blocked; got != ledger.Ceiling {
+				t.Errorf("the head waits for reason %q", got)
 			}
 			w.cotenant, w.limit = 0, 1000*gib
 			w.clock.Advance(3 * time.Second)

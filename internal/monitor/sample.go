@@ -4,12 +4,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/engine"
 )
 
 // A sample is the ledger and the process at one moment.
 type sample struct {
-	ledger.Snapshot
+	engine.Stats
+	uses    []engine.Use
 	at      time.Duration
 	grown   int64 // resident beyond the idle process
 	garbage int64 // the most of that which may be credited but uncollected
@@ -20,7 +21,9 @@ type sample struct {
 
 // sample reads the process and acts on it. If ending, a partition is about to give memory back.
 func (m *Monitor) sample(ending bool) (sample, bool) {
-	s := sample{Snapshot: m.Engine.Snapshot(), at: m.Engine.Now()}
+	var s sample
+	s.Stats, s.uses = m.Engine.Running()
+	s.at = m.Engine.Now()
 	resident, err := m.Resident()
 	if m.trial != nil && (err != nil || s.at >= m.trial.deadline) {
 		m.failTrial()
@@ -32,10 +35,10 @@ func (m *Monitor) sample(ending bool) (sample, bool) {
 	s.unseen = m.unseen(&s, resident, ending)
 	after := m.Engine.Stats()
 	m.base, m.baseGo.Heap = min(m.base, resident), min(m.baseGo.Heap, goNow.Heap)
-	s.grown, s.garbage = resident-m.base, min(s.Dirty, goNow.Heap-m.baseGo.Heap)
+	s.grown, s.garbage = resident-m.base, min(s.Unreclaimed, goNow.Heap-m.baseGo.Heap)
 	s.stacks, s.free = max(goNow.Stacks-m.baseGo.Stacks, 0), goNow.Free
 	// A reading that straddles a grant or a release would blame the wrong partitions.
-	if after.Credits == s.Credits && after.Used == s.Used && after.Dirty == s.Dirty {
+	if after.Credits == s.Credits && after.Used == s.Used && after.Unreclaimed == s.Unreclaimed {
 		m.learn(&s)
 	}
 	m.squeeze(&s, resident)
@@ -53,7 +56,7 @@ type mark struct {
 // tells of it only if it was the highest yet, and it is the partitions' only if nothing else was freed.
 // Since the kernel remembers, it need only be asked when a partition gives memory back.
 func (m *Monitor) unseen(s *sample, resident int64, ending bool) int64 {
-	if s.InFlux || s.Dirty > 0 || !slices.ContainsFunc(s.Holders, m.unmeasured) {
+	if s.InFlux || s.Unreclaimed > 0 || !slices.ContainsFunc(s.uses, m.unmeasured) {
 		m.marked = mark{}
 		return 0
 	}
@@ -75,6 +78,6 @@ func (m *Monitor) unseen(s *sample, resident int64, ending bool) int64 {
 	return max(now.Peak-now.Now-max(resident-after, 0), 0)
 }
 
-func (m *Monitor) unmeasured(h ledger.Holder) bool {
-	return h.Class != nil && !h.Pending && m.estimates[h.Class].Cautious()
+func (m *Monitor) unmeasured(use engine.Use) bool {
+	return use.Partitions > use.Untaken && m.estimates[use.Circuit].Cautious()
 }

@@ -3,6 +3,7 @@ package monitor
 import (
 	"time"
 
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/size"
 )
@@ -41,17 +42,25 @@ func (f *findings) hopeless() bool { return f.calls >= mostTrials }
 
 func (f *findings) giveUp() { f.calls = mostTrials }
 
+// ordinaryNext is the circuit whose partition is next, unless that is high or critical work.
+func ordinaryNext(s *engine.Stats) *engine.Circuit {
+	if s.NextPriority >= ledger.High {
+		return nil
+	}
+	return s.Next
+}
+
 // inDoubt returns the circuit whose partition is next, if only a trial can settle it.
-func (m *Monitor) inDoubt(s *ledger.Snapshot) *Estimate {
-	if e := m.estimates[s.NextUp]; e != nil && e.doubts > 0 && !e.found.hopeless() {
+func (m *Monitor) inDoubt(s *engine.Stats) *Estimate {
+	if e := m.estimates[ordinaryNext(s)]; e != nil && e.doubts > 0 && !e.found.hopeless() {
 		return e
 	}
 	return nil
 }
 
 // callTrial begins a trial, if a circuit in doubt is being kept waiting for memory.
-func (m *Monitor) callTrial(s ledger.Snapshot) {
-	short := s.Blocked == ledger.Memory || s.Blocked == ledger.Spared || s.Blocked == ledger.Squeezed
+func (m *Monitor) callTrial(s engine.Stats) {
+	short := s.Blocked == ledger.Memory || s.Blocked == engine.Spared || s.Blocked == ledger.Ceiling
 	if m.trial != nil || !short || s.Loading {
 		return
 	}
@@ -59,7 +68,7 @@ func (m *Monitor) callTrial(s ledger.Snapshot) {
 		m.trial = &trial{e: e}
 		m.trying.Store(true)
 		m.ration(0)
-	} else if e := m.estimates[s.Head.Class]; e != nil && e.doubts > 0 && s.Head.Priority >= ledger.High {
+	} else if e := m.estimates[s.Next]; e != nil && e.doubts > 0 && s.NextPriority >= ledger.High {
 		e.found.giveUp() // urgent work waits for no trial
 	}
 }
@@ -70,7 +79,7 @@ func (m *Monitor) ration(n int) {
 	t := m.trial
 	t.started, t.since = n > 0, m.Engine.Now()
 	t.deadline = t.since + 4*t.e.life + busyInterval
-	m.Engine.Ration(n, t.deadline)
+	m.Engine.HoldTrial(n, t.deadline)
 }
 
 // Trying reports whether a trial is under way. It goes on sooner if Tick follows each release.
@@ -88,10 +97,10 @@ func (m *Monitor) conduct(s *sample, now tally) {
 		t.peak = max(t.peak, now.excess-min(s.free, t.free)-t.rest) // it may use the free heap again
 		e.found.samples++
 	case s.Partitions > 0 || s.InFlux: // others have yet to end, or it waits for a load
-	case s.Dirty > 0:
-		m.Engine.Collect()
+	case s.Unreclaimed > 0:
+		m.reclaim()
 	case t.started && e.ended.Load() == t.ended:
-		if s.NextUp == nil || s.Blocked == ledger.Rationed {
+		if ordinaryNext(&s.Stats) == nil || s.Blocked == engine.Trial {
 			m.endTrial() // the partition failed, or its job has gone
 		}
 	default:
@@ -99,7 +108,7 @@ func (m *Monitor) conduct(s *sample, now tally) {
 		if t.started {
 			e.tried(t.peak-max(rest-t.rest, 0), s.at-t.since)
 		}
-		if e = m.inDoubt(&s.Snapshot); e == nil {
+		if e = m.inDoubt(&s.Stats); e == nil {
 			m.endTrial()
 			return
 		}
@@ -127,7 +136,7 @@ func (e *Estimate) tried(excess int64, life time.Duration) {
 // pace is the time until the trial's next sample.
 func (t *trial) pace(s *sample) time.Duration {
 	switch {
-	case s.Partitions == 0 && (!t.started || s.Blocked == ledger.Rationed):
+	case s.Partitions == 0 && (!t.started || s.Blocked == engine.Trial):
 		return Fastest
 	case t.started:
 		return min(max(max(s.at-t.since, t.e.life/2)/trialSamples, Fastest), busyInterval)
@@ -145,5 +154,5 @@ func (m *Monitor) endTrial() {
 	m.trial.e.found.calls++
 	m.trial = nil
 	m.trying.Store(false)
-	m.Engine.Ration(0, 0)
+	m.Engine.HoldTrial(0, 0)
 }

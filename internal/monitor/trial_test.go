@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/size"
 )
@@ -30,7 +31,7 @@ func inTrial(t *testing.T) (w *machine, a *kind) {
 	a = w.plain(1.5)
 	a.submit(50)
 	w.until(func() bool { return a.done > 0 })
-	if !w.m.Trying() || w.s.Stats().Blocked != ledger.Rationed || a.running != 4 {
+	if !w.m.Trying() || w.s.Stats().Blocked != engine.Trial || a.running != 4 {
 		t.Fatalf("no trial: %+v", w.s.Stats())
 	}
 	w.uneven = nil
@@ -72,7 +73,7 @@ func TestATrialCostsOneRoundMore(t *testing.T) {
 	a.shape = growing
 	a.submit(5 + 1 + 200)
 	w.clock.Advance(1500 * time.Millisecond)
-	if vacant := w.s.Vacancies(&a.Class, ledger.High, 1); a.running != 1 || vacant != 1 {
+	if vacant, _ := w.s.Vacancies(a.Circuit, ledger.High, 1); a.running != 1 || vacant != 1 {
 		t.Errorf("%d run in the trial, and %d of high priority could start", a.running, vacant)
 	}
 	w.clock.Advance(20510 * time.Millisecond)
@@ -82,6 +83,7 @@ func TestATrialCostsOneRoundMore(t *testing.T) {
 func TestTwoCircuitsThatAreLevelAtTheirEstimatesNeedNoTrial(t *testing.T) {
 	w := newMachine(t)
 	a, b := w.plain(1), w.circuit("b", 1, ledger.Normal, Use{})
+	w.preload(a, b)
 	for range 20 {
 		a.submit(2)
 		b.submit(2)
@@ -205,6 +207,7 @@ func TestASmallCircuitIsNotSettledByALargeOnesLevel(t *testing.T) {
 func TestExcessThatAppearsInASettledMixIsTracedToItsCircuit(t *testing.T) {
 	w := newMachine(t)
 	a, b := w.plain(1), w.circuit("b", 1, ledger.Normal, Use{})
+	w.preload(a, b)
 	for range 100 {
 		a.submit(1)
 		b.submit(1)
@@ -331,7 +334,7 @@ func TestEachPassingSpikeIsForgottenAsSoonAsTheFirst(t *testing.T) {
 		w.clock.Advance(300 * time.Millisecond)
 		w.use(-20 * gib)
 		from := a.done
-		if w.until(func() bool { return w.s.Fit(a.Circuit).Extra == 0 }); a.done == from || a.done-from > 3*firstStretch {
+		if w.until(func() bool { return w.s.Fit(a.Circuit).Pad == 0 }); a.done == from || a.done-from > 3*firstStretch {
 			t.Fatalf("a spike was charged to %d partitions", a.done-from)
 		}
 	}
@@ -390,9 +393,9 @@ func TestNoTrialIsHeldForWorkThatWaitsOnlyForASlot(t *testing.T) {
 func TestARationShowsInTheVacanciesUntilItEnds(t *testing.T) {
 	w := newMachine(t)
 	a := w.plain(1)
-	w.s.Ration(1, time.Second)
+	w.s.HoldTrial(1, time.Second)
 	for _, want := range []int{1, 5} {
-		if got := w.s.Vacancies(&a.Class, ledger.Normal, 100); got != want {
+		if got, _ := w.s.Vacancies(a.Circuit, ledger.Normal, 100); got != want {
 			t.Errorf("%d could start at %v, want %d", got, w.clock.Now(), want)
 		}
 		w.clock.Advance(time.Second)

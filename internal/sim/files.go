@@ -1,6 +1,8 @@
 package sim
 
 import (
+	"context"
+	"slices"
 	"time"
 
 	"github.com/headroom-go/headroom/internal/engine"
@@ -14,137 +16,157 @@ const loadRate = 3 * size.GiB
 // A circuit is a Circuit as one machine serves it.
 type circuit struct {
 	*Circuit
-	index    int
-	served   *engine.Circuit
-	srs, pce file
+	index  int
+	served *engine.Circuit
 }
 
 // A file plays the loader of an SRS or a PCE.
 type file struct {
 	m        *machine
 	c        *circuit
+	kind     engine.Kind
 	entry    *ledger.Entry
-	bytes    int64
 	measured []time.Duration
 	count    *int // the result's counter of such loads
 
-	charged int64
 	loads   int
 	evicted bool
-	instant bool // its next load is that of a warm start
 }
 
 type disk struct {
 	*share
-	turns     int     // loads in flight that count against Scenario.Loads
-	waiting   []*file // for a turn
+	underWay  []*load
 	reloading int
+	instant   bool // loads are those of a warm start
+}
+
+// A load is a read or an extraction that is under way.
+type load struct {
+	ctx    context.Context
+	cancel func()
 }
 
 func (m *machine) addCircuit(i int) {
 	c := &circuit{Circuit: &m.s.Circuits[i], index: i}
-	c.served = m.engine.Add(c.Spec, &c.srs, &c.pce)
-	c.srs = file{m: m, c: c, entry: &c.served.SRS, bytes: c.SRSBytes, measured: c.SRSLoads, count: &m.SRSLoads}
-	c.pce = file{m: m, c: c, entry: &c.served.PCE, bytes: c.PCEBytes, measured: c.PCELoads, count: &m.PCELoads}
-	m.circuits = append(m.circuits, c)
-	m.setFiles(c)
-}
-
-func (m *machine) setFiles(c *circuit) {
 	files := c.Files
-	if files.PCE == engine.Extractor && (m.extracted[c.index] || c.Warm) {
+	if files.PCE == engine.Extractor && (m.extracted[i] || c.Warm) {
 		files.PCE = engine.File
 	}
-	m.engine.SetFiles(c.served, files)
+	c.served = m.engine.Add(c.Spec, files, func(kind engine.Kind, e *ledger.Entry) {
+		f := &file{m: m, c: c, kind: kind, entry: e, measured: c.SRSLoads, count: &m.SRSLoads}
+		if e.Owner = f; kind == engine.PCE {
+			f.measured, f.count = c.PCELoads, &m.PCELoads
+		}
+	})
+	m.circuits = append(m.circuits, c)
 }
 
-// warm loads in no time what the warm circuits would use, as far as that evicts nothing.
+// warm preloads the warm circuits in no time, as far as that evicts nothing.
 func (m *machine) warm() {
+	m.disk.instant = true
+	var inReserve int64 // used, and also counted in a circuit's Least
 	for _, critical := range [...]bool{true, false} {
 		for _, c := range m.circuits {
-			if c.Warm && (c.Priority == ledger.Critical) == critical && c.srs.preload() && m.engine.Fit(c.served).UsesPCE {
-				c.pce.preload()
+			if !c.Warm || (c.Priority == ledger.Critical) != critical {
+				continue
 			}
+			fit, stats := m.engine.Fit(c.served), m.engine.Stats()
+			if fit.UsesPCE {
+				fit.Least += fit.PCEBytes
+			}
+			preload := &engine.Job{Circuit: c.served, Priority: c.Priority, Waker: nobody{}}
+			if fit.Least <= stats.Total-stats.Used+min(stats.Reserve, inReserve) && m.engine.Submit(preload) == nil {
+				m.clock.Advance(0)
+				m.engine.Stop(preload, context.Canceled)
+			}
+			if critical {
+				inReserve = m.engine.Stats().Used
+			}
+		}
+	}
+	m.disk.instant = false
+}
+
+type nobody struct{}
+
+func (nobody) Wake() {}
+
+// Load implements [ledger.Owner].
+func (f *file) Load(ctx context.Context) {
+	switch m := f.m; {
+	case m.disk.instant:
+		f.entry.Finish(nil)
+	case f.kind == engine.PCE && m.engine.Extracting(f.c.served):
+		f.extract(ctx)
+	default:
+		f.read(ctx)
+	}
+}
+
+// begin notes a load, and returns the function that ends it. If ctx ends first, stop is called instead.
+func (f *file) begin(ctx context.Context, stop func()) (end func()) {
+	d, l := &f.m.disk, &load{ctx: ctx}
+	finish := func(err error) {
+		d.underWay = slices.DeleteFunc(d.underWay, func(other *load) bool { return other == l })
+		f.entry.Finish(err)
+	}
+	l.cancel = func() {
+		stop()
+		finish(ctx.Err())
+	}
+	d.underWay = append(d.underWay, l)
+	return func() { finish(nil) }
+}
+
+// stopCancelled plays loaders that watch their contexts.
+func (d *disk) stopCancelled() {
+	for i := 0; i < len(d.underWay); i++ {
+		if l := d.underWay[i]; l.ctx.Err() != nil {
+			l.cancel()
+			i = -1
 		}
 	}
 }
 
-func (f *file) preload() bool {
-	l := f.m.engine
-	room, ok := l.TryAcquire(f.bytes)
-	room.Release()
-	w := &ledger.Waiter{Need: f.entry}
-	if !ok || l.Submit(w) != nil {
-		return false
-	}
-	f.instant = true
-	f.m.clock.Advance(0)
-	g, ok, _ := l.Take(w)
-	g.Release()
-	return ok
-}
-
-// Load implements [ledger.Owner].
-func (f *file) Load(how ledger.Load) {
+func (f *file) extract(ctx context.Context) {
 	m := f.m
-	f.charged = f.bytes
-	switch {
-	case f.instant:
-		f.instant = false
-		m.engine.Loaded(f.entry)
-		return
-	case how.Build:
-		m.Extractions++
-		m.clock.At(m.clock.Now()+f.c.Extraction, func() {
-			m.extracted[f.c.index] = true
-			m.setFiles(f.c)
-			m.engine.Refit(f.entry, f.bytes) // it only shrinks
-			m.engine.Loaded(f.entry)
-		})
-		return
-	}
-	*f.count++
-	if f.evicted {
-		m.Reloads++
-		m.disk.reloading++
-	}
-	if how.Urgent {
-		f.read(func() {})
-		return
-	}
-	m.disk.waiting = append(m.disk.waiting, f)
-	m.feedDisk()
+	m.Extractions++
+	var stop func()
+	end := f.begin(ctx, func() { stop() })
+	stop = m.clock.After(f.c.Extraction, func() {
+		m.extracted[f.c.index] = true
+		_ = f.entry.Confirm(f.c.PCEBytes) // it only shrinks
+		end()
+	})
 }
 
-func (m *machine) feedDisk() {
-	for d := &m.disk; d.turns < m.s.Loads && len(d.waiting) > 0; d.waiting = d.waiting[1:] {
-		d.turns++
-		d.waiting[0].read(func() {
-			d.turns--
-			m.feedDisk()
-		})
+func (f *file) read(ctx context.Context) {
+	d, reloads := &f.m.disk, 0
+	if *f.count++; f.evicted {
+		reloads = 1
 	}
-}
-
-func (f *file) read(then func()) {
-	alone := clamp(float64(f.bytes) / loadRate * float64(time.Second))
+	f.m.Reloads, d.reloading = f.m.Reloads+reloads, d.reloading+reloads
+	alone := clamp(float64(f.entry.Size) / loadRate * float64(time.Second))
 	if n := len(f.measured); n > 0 {
 		// The last is the best guess for further ones: the first may have had a cold page cache.
 		alone = f.measured[min(f.loads, n-1)]
 	}
 	f.loads++
-	f.m.disk.start(&task{then: func() {
-		if f.evicted {
-			f.m.disk.reloading--
-		}
-		f.m.engine.Loaded(f.entry)
-		then()
-	}}, alone)
+	t := new(task)
+	end := f.begin(ctx, func() {
+		d.reloading -= reloads
+		d.abandon(t)
+	})
+	t.then = func() {
+		d.reloading -= reloads
+		end()
+	}
+	d.start(t, alone)
 }
 
 // Evict implements [ledger.Owner].
 func (f *file) Evict() bool {
 	f.m.Evictions++
-	f.charged, f.evicted = 0, true
+	f.evicted = true
 	return true
 }

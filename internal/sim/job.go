@@ -2,10 +2,8 @@ package sim
 
 import (
 	"container/heap"
-	"errors"
-	"io"
 
-	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/sim/report"
 )
 
@@ -14,11 +12,9 @@ type job struct {
 	*Job
 	m       *machine
 	index   int
-	waiter  ledger.Waiter
+	queued  engine.Job
 	collect func() // take, bound once
 	woken   bool   // collect is scheduled
-	running int
-	err     error // io.EOF once it has had all its grants, or why it was refused
 }
 
 func (m *machine) submit(index int) {
@@ -30,17 +26,19 @@ func (m *machine) submit(index int) {
 		m.Page.Jobs[index] = report.Job{ID: j.ID, Circuit: c.ID, Arrived: m.clock.Now()}
 	}
 	if j.Partitions == 0 {
-		j.err = io.EOF
-	} else {
-		j.collect = j.take
-		j.waiter = ledger.Waiter{Label: j.ID, Priority: j.Priority, Class: &c.served.Class, Count: j.Partitions, Notify: j.wake}
-		j.err = m.engine.Submit(&j.waiter)
+		j.end(nil)
+		return
 	}
-	j.endIfDone()
+	j.collect = j.take
+	j.queued = engine.Job{ID: j.ID, Circuit: c.served, Partitions: j.Partitions, Priority: j.Priority, Waker: j}
+	if err := m.engine.Submit(&j.queued); err != nil {
+		j.end(err)
+	}
 }
 
-func (j *job) wake() {
-	if !j.woken && j.err == nil {
+// Wake implements [engine.Waker].
+func (j *job) Wake() {
+	if !j.woken {
 		j.woken = true
 		j.m.clock.Go(j.collect)
 	}
@@ -49,30 +47,33 @@ func (j *job) wake() {
 func (j *job) take() {
 	j.woken = false
 	for {
-		g, ok, err := j.m.engine.Take(&j.waiter)
-		if !ok {
-			j.err = err
-			j.endIfDone()
+		p, err := j.m.engine.Take(&j.queued)
+		if p == nil {
+			j.endIf(err != nil && !engine.Done(err) && j.m.engine.Stop(&j.queued, err))
 			return
 		}
-		j.start(g)
+		j.start(p)
 	}
 }
 
-func (j *job) endIfDone() {
-	if j.err == nil || j.running > 0 {
-		return
+func (j *job) endIf(ended bool) {
+	if ended {
+		_, err := j.m.engine.Result(&j.queued)
+		j.end(err)
 	}
+}
+
+func (j *job) end(refusal error) {
 	m, c := j.m, &j.m.Circuits[j.Circuit]
 	var note string
 	switch {
-	case !errors.Is(j.err, io.EOF):
+	case refusal != nil:
 		m.Rejected++
 		if c.Rejected++; c.Refusal == nil {
-			c.Refusal = j.err
+			c.Refusal = refusal
 		}
 		if m.Page != nil {
-			note = j.err.Error()
+			note = refusal.Error()
 		}
 	case j.Abandoned:
 		m.Abandoned++
@@ -95,9 +96,8 @@ func (j *job) endIfDone() {
 // A partition is a grant on its way through synthesis and a GPU. It is recycled with its
 // callbacks, so that a long run makes no garbage.
 type partition struct {
-	job       *job
-	hold      ledger.Hold
-	index     int
+	job *job
+	*engine.Partition
 	work      Work
 	times     report.Partition
 	synthesis task
@@ -107,14 +107,14 @@ type partition struct {
 func (p *partition) before(q *partition) bool {
 	switch {
 	case p.job == q.job:
-		return p.index < q.index
+		return p.Index < q.Index
 	case p.job.Priority != q.job.Priority:
 		return p.job.Priority > q.job.Priority
 	}
 	return p.job.index < q.job.index
 }
 
-func (j *job) start(g ledger.Grant) {
+func (j *job) start(g *engine.Partition) {
 	m, c := j.m, j.m.circuits[j.Circuit]
 	var p *partition
 	if n := len(m.spare); n > 0 {
@@ -123,17 +123,16 @@ func (j *job) start(g ledger.Grant) {
 		p = new(partition)
 		p.synthesis.then, p.proved = p.synthesized, p.end
 	}
-	p.job, p.hold, p.index, p.work = j, g.Hold, g.Index, c.Typical
-	p.times = report.Partition{Admitted: g.Admitted, Started: g.Taken}
+	p.job, p.Partition, p.work = j, g, c.Typical
+	p.times = report.Partition{Admitted: g.Admitted, Started: g.Started}
 	if g.Index < len(j.Work) {
 		p.work = j.Work[g.Index]
 	}
 	if g.Index == 0 {
 		m.Circuits[j.Circuit].Wait.add(g.Admitted - j.At - m.late)
 	}
-	j.running++
 	alone := p.work.Synthesis
-	if !g.Want {
+	if g.Owner(engine.PCE) == nil {
 		alone = clamp(float64(alone) * c.Speedup)
 	}
 	m.cpu.start(&p.synthesis, alone)
@@ -144,7 +143,7 @@ func (p *partition) synthesized() {
 	m.underWay = true
 	p.times.Synthesized = m.clock.Now()
 	if !p.work.KeepsSlot {
-		p.hold.EndSynthesis(0)
+		p.Synthesized()
 	}
 	if p.work.NoGPU {
 		p.prove()
@@ -159,7 +158,7 @@ func (m *machine) feedGPUs() {
 		p := m.gpuQueue.pop()
 		m.gpusBusy++
 		m.proving += float64(p.work.Proving)
-		p.hold.EndSynthesis(m.circuits[p.job.Circuit].EarlyRelease)
+		p.ProveStarted(nil, 0)
 		p.prove()
 	}
 }
@@ -172,7 +171,7 @@ func (p *partition) prove() {
 
 func (p *partition) end() {
 	j, m := p.job, p.job.m
-	p.hold.Release()
+	ended := p.Release([2]*engine.Buffers{})
 	m.Partitions++
 	m.end, p.times.Ended = m.clock.Now(), m.clock.Now()
 	if p.work.NoGPU {
@@ -186,6 +185,5 @@ func (p *partition) end() {
 		row.Partitions = append(row.Partitions, p.times)
 	}
 	m.spare = append(m.spare, p)
-	j.running--
-	j.endIfDone()
+	j.endIf(ended)
 }

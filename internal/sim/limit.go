@@ -3,6 +3,7 @@ package sim
 import (
 	"time"
 
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
 )
 
@@ -63,7 +64,7 @@ func (m *machine) whyIdle(blocked ledger.Reason, synthesizing int) Limit {
 		return CPU
 	case blocked == ledger.None:
 		return Arrivals
-	case blocked == ledger.Slot:
+	case blocked == engine.Slot:
 		return Slots
 	}
 	return Memory

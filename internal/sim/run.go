@@ -119,6 +119,7 @@ func (m *machine) live(begins time.Duration, resizes []trace.Resize) error {
 			m.observe(at - m.clock.Now())
 		}
 		m.clock.Step()
+		m.disk.stopCancelled()
 	}
 	m.observe(0)
 	m.Peak = max(m.Peak, m.engine.Stats().Peak)
@@ -130,7 +131,7 @@ func (m *machine) boot() (err error) {
 	m.cpu, m.disk.share = newShare(&m.clock, s.Contention), newShare(&m.clock, 1)
 	m.gpuQueue.before = (*partition).before
 	m.engine, err = engine.New(engine.Settings{
-		Total: s.Budget, Reserve: s.Reserve, Mode: s.Mode, Slots: s.Slots, MaxJobs: s.MaxJobs,
+		Total: s.Budget, Reserve: s.Reserve, Mode: s.Mode, Slots: s.Slots, Loads: s.Loads, MaxJobs: s.MaxJobs,
 		MinIdle: s.MinIdle, MaxBypass: s.MaxBypass, Runtime: &m.clock,
 	})
 	if err != nil {
@@ -171,11 +172,7 @@ func (m *machine) observe(d time.Duration) {
 	if m.Page == nil {
 		return
 	}
-	sample := report.MemorySample{At: m.clock.Now(), Budget: stats.Total}
-	for _, c := range m.circuits {
-		sample.SRS += c.srs.charged
-		sample.PCE += c.pce.charged
-	}
+	sample := report.MemorySample{At: m.clock.Now(), Budget: stats.Total, SRS: stats.FileBytes[engine.SRS], PCE: stats.FileBytes[engine.PCE]}
 	sample.Working = stats.Used - sample.SRS - sample.PCE
 	if n := len(m.Page.Memory); n > 0 && d > 0 {
 		last := m.Page.Memory[n-1]

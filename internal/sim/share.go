@@ -3,6 +3,7 @@ package sim
 import (
 	"container/heap"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/headroom-go/headroom/internal/sim/vtime"
@@ -55,15 +56,28 @@ func newShare(clock *vtime.Clock, contention float64) *share {
 
 // start calls t.then once t has had as much as it would get in the time alone, by itself.
 func (s *share) start(t *task, alone time.Duration) {
+	s.catchUp()
+	s.seq++
+	t.end, t.seq = s.done+float64(alone), s.seq
+	heap.Push(&s.tasks, t)
+	s.arm()
+}
+
+func (s *share) catchUp() {
 	if n := s.tasks.Len(); n == 0 {
 		s.done = 0
 	} else {
 		s.done += float64(s.clock.Now()-s.updated) / slowdown(s.contention, n)
 	}
-	s.seq++
-	t.end, t.seq = s.done+float64(alone), s.seq
-	heap.Push(&s.tasks, t)
-	s.arm()
+}
+
+// abandon stops a task that has not ended.
+func (s *share) abandon(t *task) {
+	s.catchUp()
+	heap.Remove(&s.tasks, slices.Index(s.tasks.items, t))
+	if s.armed = unarmed; s.tasks.Len() > 0 {
+		s.arm()
+	}
 }
 
 func (s *share) arm() {

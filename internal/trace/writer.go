@@ -3,19 +3,18 @@ package trace
 import (
 	"bytes"
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 )
 
 const (
-	maxQueued    = 1 << 14 // records; about 2 MiB
-	writeSize    = 32 << 10
-	closeTimeout = 3 * time.Second
+	maxQueued = 1 << 14 // records; about 2 MiB
+	writeSize = 32 << 10
 )
 
 // A Writer records one run. Its methods queue a record and return: one goroutine
@@ -31,7 +30,8 @@ type Writer struct {
 
 	mu       sync.Mutex
 	queue    []Record
-	circuits []Circuit // not yet handed to the goroutine
+	circuits []Circuit      // not yet handed to the goroutine
+	changes  map[string]int // for each of those, the index of its second record, or 0
 	closed   bool
 
 	// The goroutine's own; Close reads err after done.
@@ -44,7 +44,7 @@ type Writer struct {
 
 // NewWriter starts a run on w. Close the Writer to end its goroutine.
 func NewWriter(w io.Writer, h Header) *Writer {
-	t := &Writer{wake: make(chan struct{}, 1), done: make(chan struct{}), out: w}
+	t := &Writer{wake: make(chan struct{}, 1), done: make(chan struct{}), out: w, changes: map[string]int{}}
 	h.Origin = cmp.Or(h.Origin, Recorded)
 	t.owe(&h)
 	t.signal()
@@ -61,11 +61,14 @@ func (w *Writer) Circuit(c Circuit) {
 	defer w.mu.Unlock()
 	// The first record of a circuit says what the run began with. Of the changes
 	// that pile up behind a stuck disk, the newest is enough.
-	same := func(o Circuit) bool { return o.ID == c.ID }
-	if first := slices.IndexFunc(w.circuits, same); first >= 0 {
-		w.circuits = w.circuits[:first+1+len(slices.DeleteFunc(w.circuits[first+1:], same))]
+	if change, seen := w.changes[c.ID]; change > 0 {
+		w.circuits[change] = c
+	} else {
+		if w.changes[c.ID] = 0; seen {
+			w.changes[c.ID] = len(w.circuits)
+		}
+		w.circuits = append(w.circuits, c)
 	}
-	w.circuits = append(w.circuits, c)
 	w.signal()
 }
 
@@ -107,10 +110,10 @@ func (w *Writer) Dropped() int64 {
 	return w.lost.Load()
 }
 
-// Close writes what is queued, and gives up after three seconds. It returns an
+// Close writes what is queued, and gives up when ctx ends. It returns an
 // error if a write failed and the trace lacks something as a result. It does not
 // close the underlying writer, and may be called twice. Later records are dropped.
-func (w *Writer) Close() error {
+func (w *Writer) Close(ctx context.Context) error {
 	if w == nil {
 		return nil
 	}
@@ -119,12 +122,10 @@ func (w *Writer) Close() error {
 	w.mu.Unlock()
 	w.signal()
 
-	timeout := time.NewTimer(closeTimeout)
-	defer timeout.Stop()
 	select {
 	case <-w.done:
-	case <-timeout.C:
-		return fmt.Errorf("writing the trace: gave up after %v on a write that does not return", closeTimeout)
+	case <-ctx.Done():
+		return errors.New("writing the trace: gave up on a write that does not return")
 	}
 	if w.err != nil && (w.Dropped() > 0 || len(w.owed) > 0) {
 		return fmt.Errorf("writing the trace (%d records dropped): %w", w.Dropped(), w.err)
@@ -172,8 +173,8 @@ func (w *Writer) run() {
 		batch, w.queue = w.queue, batch[:0]
 		closed := w.closed
 		var circuits []Circuit
-		if healthy {
-			circuits, w.circuits = w.circuits, nil
+		if healthy && len(w.circuits) > 0 {
+			circuits, w.circuits, w.changes = w.circuits, nil, map[string]int{}
 		}
 		w.mu.Unlock()
 

@@ -2,6 +2,7 @@ package trace_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"os"
@@ -89,7 +90,7 @@ func TestWriterWritesVersion1WithoutWaitingForClose(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := &disk{room: plenty}
 		w := trace.NewWriter(d, v1Header)
-		defer w.Close()
+		defer w.Close(context.Background())
 		w.Circuit(small)
 		w.Job(trace.Job{Seq: 1, ID: "a", Circuit: "small", At: 1500 * time.Microsecond, Partitions: 2, Priority: budget.High})
 		w.Load(trace.Load{Circuit: "small", Kind: trace.SRS, Bytes: 400, Start: 2 * ms, Duration: 8 * ms})
@@ -118,7 +119,7 @@ func TestStuckDiskDropsRecordsAndTheTraceSaysSo(t *testing.T) {
 			w.Circuit(changed)
 		}
 		close(d.stuck)
-		if err := w.Close(); err != nil {
+		if err := w.Close(context.Background()); err != nil {
 			t.Fatal(err)
 		}
 		tr := mustRead(t, d.String())
@@ -135,7 +136,9 @@ func TestCloseGivesUpOnAStuckDisk(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := &disk{stuck: make(chan struct{})}
 		defer close(d.stuck)
-		if err := trace.NewWriter(d, trace.Header{}).Close(); err == nil || !strings.Contains(err.Error(), "gave up") {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		if err := trace.NewWriter(d, trace.Header{}).Close(ctx); err == nil || !strings.Contains(err.Error(), "gave up") {
 			t.Errorf("got %v", err)
 		}
 	})
@@ -156,7 +159,7 @@ func TestTraceIsWholeWhereverTheDiskFilled(t *testing.T) {
 					synctest.Wait()
 				}
 			}
-			if err := w.Close(); !errors.Is(err, errFull) {
+			if err := w.Close(context.Background()); !errors.Is(err, errFull) {
 				t.Errorf("room %d: Close returned %v", room, err)
 			}
 			tr := mustRead(t, d.String())
@@ -172,7 +175,7 @@ type panicking struct{}
 func (panicking) Write([]byte) (int, error) { panic("boom") }
 
 func TestPanicInTheUsersWriterIsAnError(t *testing.T) {
-	if err := trace.NewWriter(panicking{}, trace.Header{}).Close(); err == nil || !strings.Contains(err.Error(), "boom") {
+	if err := trace.NewWriter(panicking{}, trace.Header{}).Close(context.Background()); err == nil || !strings.Contains(err.Error(), "boom") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -183,7 +186,7 @@ func TestAnyTextIsReadBack(t *testing.T) {
 	id := "\"\n\\<b>\x00é" + `{"type":"header",`
 	w.Job(trace.Job{ID: id, Circuit: "small"})
 	w.Job(trace.Job{Seq: 1, ID: strings.Repeat("\x01", 2*workload.MaxLineBytes), Circuit: "small"})
-	if err := errors.Join(w.Close(), w.Close()); err != nil {
+	if err := errors.Join(w.Close(context.Background()), w.Close(context.Background())); err != nil {
 		t.Fatal(err)
 	}
 	if jobs := mustRead(t, out.String()).Jobs; jobs[0].ID != id || len(jobs[1].ID) != trace.MaxText {
@@ -198,14 +201,14 @@ func TestNilWriterCostsNothing(t *testing.T) {
 		w.Job(trace.Job{})
 		w.Partition(trace.Partition{})
 	})
-	if allocs != 0 || w.Dropped() != 0 || w.Close() != nil {
+	if allocs != 0 || w.Dropped() != 0 || w.Close(context.Background()) != nil {
 		t.Errorf("%v allocations", allocs)
 	}
 }
 
 func BenchmarkWritePartition(b *testing.B) {
 	w := trace.NewWriter(io.Discard, trace.Header{})
-	defer w.Close()
+	defer w.Close(context.Background())
 	for b.Loop() {
 		w.Partition(trace.Partition{Seq: 1, Admitted: ms, Started: 2 * ms, Ended: time.Hour})
 	}

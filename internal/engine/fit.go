@@ -1,0 +1,89 @@
+package engine
+
+import "github.com/headroom-go/headroom/internal/ledger"
+
+const (
+	// Speedup is how many times as fast synthesis is with the PCE.
+	Speedup = 1.42
+	// Contention is how much longer synthesis takes for each other one beside it, as a
+	// fraction of its time alone. docs/simulator.md says how it was fitted.
+	Contention = 0.026
+	// gpuShare is about how much of its life a partition spends on the GPU.
+	gpuShare = 0.08
+)
+
+// Mode says when circuits use their PCE.
+type Mode string
+
+// The modes.
+const (
+	Auto   Mode = "auto"
+	Always Mode = "always"
+	Never  Mode = "never"
+)
+
+// Fit is how a circuit fits the total when it has the budget to itself.
+type Fit struct {
+	Files
+	With, Without int64 // partitions that fit beside the SRS, with and without the PCE
+	UsesPCE       bool
+	Least         int64 // the smallest total that runs one partition
+	Measured      int64 // use beyond the estimate
+	Pad           int64 // charge beyond the estimate
+}
+
+// Fit returns how c fits now.
+func (e *Engine) Fit(c *Circuit) Fit {
+	defer e.Lock().Leave()
+	return e.fit(c)
+}
+
+func (e *Engine) fit(c *Circuit) Fit {
+	room, each := e.roomBesideSRS(c), c.WorkingSet+c.measured
+	return Fit{
+		Files: c.files, Least: ledger.Sum(e.fixedBytes(c), c.WorkingSet), Measured: c.measured, Pad: c.pad,
+		Without: room / each, With: max(room-c.files.PCEBytes, 0) / each, UsesPCE: e.usesPCE(c),
+	}
+}
+
+func (e *Engine) fixedBytes(c *Circuit) int64 {
+	if c.Priority == ledger.Critical {
+		return c.files.SRSBytes
+	}
+	return ledger.Sum(c.files.SRSBytes, e.reserve.bytes)
+}
+
+func (e *Engine) roomBesideSRS(c *Circuit) int64 { return max(e.tx.Total()-e.fixedBytes(c), 0) }
+
+// fileBytes is what c keeps in memory beside its partitions.
+func (e *Engine) fileBytes(c *Circuit) int64 {
+	if e.usesPCE(c) {
+		return c.files.SRSBytes + c.files.PCEBytes
+	}
+	return c.files.SRSBytes
+}
+
+func (e *Engine) mayUsePCE(c *Circuit) bool {
+	return e.settings.Mode != Never && c.files.PCE != Nowhere
+}
+
+// usesPCE weighs the PCE's speed against the partitions that it displaces. On a small machine
+// its bytes buy more as further partitions.
+func (e *Engine) usesPCE(c *Circuit) bool {
+	without := e.roomBesideSRS(c)
+	with := without - c.files.PCEBytes
+	return e.mayUsePCE(c) && with >= c.WorkingSet+c.measured &&
+		(e.settings.Mode == Always || c.Priority == ledger.Critical || Speedup*e.rate(c, with) >= e.rate(c, without))
+}
+
+// rate is how much synthesis gets done in the given room, where one partition alone does 1.
+func (e *Engine) rate(c *Circuit, room int64) float64 {
+	each := c.WorkingSet + c.measured
+	n := min(room/each, int64(e.settings.Slots))
+	rate := float64(n) / (1 + Contention*float64(n-1))
+	// With no room for what a partition keeps on the GPU, the next cannot start until it is done.
+	if room-n*each < each-c.EarlyRelease {
+		rate *= 1 - gpuShare
+	}
+	return rate
+}

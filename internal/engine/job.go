@@ -1,0 +1,160 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/ledger/heap"
+	"github.com/headroom-go/headroom/internal/size"
+)
+
+// ErrQueueFull refuses a job that finds Settings.MaxJobs waiting.
+var ErrQueueFull = errors.New("the queue is full")
+
+// A Waker is told when Take may have news. It is called under the lock, so it may only schedule work.
+type Waker interface{ Wake() }
+
+// A Job is one proof. The driver fills in the first five fields.
+//
+// It ends once it has nothing left to wait for or release. Exactly one call of Stop, Fail or Release then says so.
+type Job struct {
+	ID         string
+	Circuit    *Circuit
+	Partitions int // 0 only loads what a partition would use
+	Priority   ledger.Priority
+	Waker      Waker
+
+	Since time.Duration // when it was submitted
+
+	ticket          ledger.Ticket
+	queued          bool
+	admitted        int
+	loading         time.Duration // since its last partition
+	granted, newest *Partition    // admitted but not taken, oldest first
+	running         int           // taken and not released
+	ran, ended      bool
+	err             error // the first reason to stop
+	inLane          heap.Node[*Job]
+	patience
+}
+
+// Submit queues j, or returns why it can never run.
+func (e *Engine) Submit(j *Job) error {
+	defer e.Lock().Unlock()
+	rank := j.Circuit.rank(j.Priority)
+	if e.tx.Closed() {
+		return ledger.ErrClosed
+	}
+	if err := e.fits(j.Circuit, rank); err != nil {
+		return err
+	}
+	// A backlog of ordinary jobs must not cost a block reward.
+	if most := e.settings.MaxJobs; most > 0 && e.jobs >= most && rank < ledger.Critical {
+		return fmt.Errorf("%w: %d jobs are waiting", ErrQueueFull, e.jobs)
+	}
+	// High work does not wait for room to extract in, but that is what a preload is for.
+	if j.Partitions == 0 && j.Circuit.files.PCE == Extractor {
+		rank = min(rank, ledger.Normal)
+	}
+	j.ticket, j.Since, j.queued = e.tx.Ticket(rank), e.Now(), true
+	j.lane().jobs.Put(&j.inLane, j, j.ticket.Seq)
+	e.jobs++
+	e.refile(j.Circuit)
+	return nil
+}
+
+// Fits returns the error that Submit would give a job of c that can never fit, or nil.
+func (e *Engine) Fits(c *Circuit, p ledger.Priority) error {
+	defer e.Lock().Leave()
+	return e.fits(c, c.rank(p))
+}
+
+func (j *Job) lane() *lane { return &j.Circuit.lanes[j.ticket.Priority-ledger.Low] }
+
+func (e *Engine) dequeue(j *Job) {
+	j.queued = false
+	j.inLane.Remove()
+	j.clearDeadline()
+	e.jobs--
+	e.refile(j.Circuit)
+}
+
+// Take returns j's next partition, or nil if it must wait. The error is io.EOF after the last, or why j was stopped.
+func (e *Engine) Take(j *Job) (*Partition, error) {
+	defer e.Lock().Leave()
+	p := j.granted
+	switch {
+	case p != nil:
+		j.granted, p.next, j.ran = p.next, nil, true
+		j.running++
+		j.Circuit.use.Untaken--
+		p.Started = e.Now()
+		return p, nil
+	case j.queued:
+		return nil, nil
+	case j.err != nil:
+		return nil, j.err
+	}
+	return nil, io.EOF
+}
+
+// Done reports whether err is how Take says that a job has had all its partitions.
+func Done(err error) bool { return err == io.EOF } //nolint:errorlint // a load's error may wrap io.EOF
+
+// Stop withdraws, because of err, the partitions of j that have not been taken, if there are any.
+func (e *Engine) Stop(j *Job, err error) (ended bool) {
+	defer e.Lock().Unlock()
+	e.withdraw(j, err)
+	return j.end()
+}
+
+// Fail is Stop for a partition that has failed, which fails its job even if that has nothing left to withdraw.
+func (e *Engine) Fail(j *Job, err error) (ended bool) {
+	defer e.Lock().Unlock()
+	if j.err == nil {
+		j.err = err
+	}
+	e.withdraw(j, err)
+	return j.end()
+}
+
+func (e *Engine) withdraw(j *Job, err error) {
+	if !j.queued && j.granted == nil {
+		return
+	}
+	if j.err == nil {
+		j.err = err
+	}
+	if j.queued {
+		e.dequeue(j)
+	}
+	for ; j.granted != nil; j.granted = j.granted.next {
+		e.revoke(j.granted)
+	}
+	j.Waker.Wake()
+}
+
+func (j *Job) end() bool {
+	ends := !j.ended && !j.queued && j.granted == nil && j.running == 0
+	j.ended = j.ended || ends
+	return ends
+}
+
+// Result says whether any partition of j has run, and the first reason that it had to stop.
+func (e *Engine) Result(j *Job) (ran bool, err error) {
+	defer e.Lock().Leave()
+	return j.ran, j.err
+}
+
+// Explain wraps the error for j's missed deadline with what it waited for, and who had the memory.
+func (e *Engine) Explain(j *Job, err error) error {
+	defer e.Lock().Leave()
+	awaited := size.Format(ledger.Sum(j.Circuit.WorkingSet, j.Circuit.values[SRS].ToLoad()))
+	if v := e.awaited(j.lane()); v != nil {
+		awaited = fmt.Sprintf("%q to load", v.Label)
+	}
+	return e.tx.Explain(err, awaited, j.ticket.Priority)
+}

@@ -1,0 +1,115 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/ledger/heap"
+)
+
+// A lane is the queued jobs of one circuit and priority. They all wait for the same things,
+// so a load that starts or ends moves the lane, however many jobs it has.
+type lane struct {
+	circuit      *Circuit
+	priority     ledger.Priority
+	jobs         heap.Heap[*Job] // by arrival
+	inLevel      heap.Node[*lane]
+	keepsRoom    bool
+	loading      bool // it waits for a load
+	loadingSince time.Duration
+}
+
+// A level is the lanes of one priority, each heap by the arrival of its lanes' first jobs.
+type level struct {
+	resident heap.Heap[*lane] // their SRS is ready
+	absent   heap.Heap[*lane] // it must be loaded
+	parked   heap.Heap[*lane] // they wait for a load or an eviction, and block no one
+	kept     kept
+	passing
+}
+
+func (e *Engine) level(p ledger.Priority) *level { return &e.levels[p-ledger.Low] }
+
+func first(lanes *heap.Heap[*lane]) *Job {
+	if ln := lanes.Min(); ln != nil {
+		return ln.jobs.Min()
+	}
+	return nil
+}
+
+func earlier(a, b *Job) *Job {
+	if a == nil || b != nil && b.ticket.Before(a.ticket) {
+		return b
+	}
+	return a
+}
+
+// head returns the first job that does not wait for a load or a load slot, or nil.
+func (e *Engine) head() *Job {
+	for p := ledger.Reserved; p >= ledger.Low && e.jobs > 0; p-- {
+		lv := e.level(p)
+		j := first(&lv.resident)
+		if e.mayLoad(p) {
+			j = earlier(j, first(&lv.absent))
+		}
+		if j != nil {
+			return j
+		}
+	}
+	return nil
+}
+
+// refile puts c's lanes where the state of its files says that they belong.
+func (e *Engine) refile(c *Circuit) {
+	awaited := false
+	for i := range c.lanes {
+		ln, lv := &c.lanes[i], &e.levels[i]
+		j := ln.jobs.Min()
+		var loading *value
+		if j == nil {
+			ln.inLevel.Remove()
+		} else if v := e.awaited(ln); v != nil {
+			lv.parked.Put(&ln.inLevel, ln, j.ticket.Seq)
+			if v.State() == ledger.Loading {
+				loading, awaited = v, true
+				v.priority = max(v.priority, ln.priority)
+			}
+		} else if c.values[SRS].State() == ledger.Ready {
+			lv.resident.Put(&ln.inLevel, ln, j.ticket.Seq)
+		} else {
+			lv.absent.Put(&ln.inLevel, ln, j.ticket.Seq)
+		}
+		e.keepRoom(ln, loading)
+		e.timeLoading(ln, loading != nil)
+	}
+	for _, v := range c.values {
+		e.want(v, awaited && v.State() != ledger.Absent && v.State() != ledger.Leaving || v.extracting && v.age < overdue)
+	}
+}
+
+// timeLoading books the time that a lane waits for loads to its first job.
+func (e *Engine) timeLoading(ln *lane, loading bool) {
+	if loading == ln.loading {
+		return
+	}
+	now := e.Now()
+	if j := ln.jobs.Min(); j != nil && !loading {
+		j.loading += now - max(ln.loadingSince, j.Since)
+	}
+	ln.loading, ln.loadingSince = loading, now
+}
+
+// lanes lists the lanes that have jobs.
+func (e *Engine) lanes() (all []*lane) {
+	for i := range e.levels {
+		lv := &e.levels[i]
+		all = append(append(append(all, lv.resident.Values()...), lv.absent.Values()...), lv.parked.Values()...)
+	}
+	return all
+}
+
+func (e *Engine) refuse(ln *lane, err error) {
+	for ln.jobs.Len() > 0 {
+		e.withdraw(ln.jobs.Min(), err)
+	}
+}

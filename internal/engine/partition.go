@@ -1,0 +1,207 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/ledger/heap"
+)
+
+// running is the partitions that are granted and not released.
+type running struct {
+	circuits                    set[*Circuit]
+	all, critical, synthesizing int
+	bytes                       int64
+	// What the partitions that are not critical will free: their own bytes, and those of the values they pin.
+	ordinaryBytes, valueBytes int64
+}
+
+// A Partition is a working set, a synthesis slot, and pins on the values that go with them.
+// Its methods take the lock. None may be called after Release.
+type Partition struct {
+	Index    int
+	Admitted time.Duration // when it was granted, less the time that its job had just waited for loads
+	Started  time.Duration // when it was taken
+	Buffers  [2]*Buffers   // pooled ones that it has taken over, by Phase
+
+	engine    *Engine
+	job       *Job
+	next      *Partition // among its job's untaken
+	granted   time.Duration
+	hold      ledger.Hold
+	values    [2]*value // by Kind; the PCE may be nil
+	bytes     int64     // the working set that it still holds
+	pad       int64     // charged beyond that
+	slot      bool
+	inCircuit heap.Node[*Partition]
+}
+
+// Owner returns the owner of the partition's SRS or PCE, or nil if it runs without. It needs no lock.
+func (p *Partition) Owner(kind Kind) ledger.Owner {
+	if v := p.values[kind]; v != nil {
+		return v.Owner
+	}
+	return nil
+}
+
+func (p *Partition) critical() bool { return p.job.ticket.Priority >= ledger.Critical }
+
+// grant charges a partition and pins its values, in one step.
+func (e *Engine) grant(pr *price) {
+	j, c := pr.job, pr.circuit
+	if j.Partitions > 0 {
+		p := &Partition{Index: j.admitted, granted: e.Now(), Buffers: pr.buffers, engine: e, job: j}
+		p.Admitted, j.loading = p.granted-j.loading, 0
+		for _, b := range p.Buffers {
+			if b != nil {
+				e.tx.Absorb(&b.entry)
+			}
+		}
+		p.hold = e.tx.Open(ledger.Name{Label: j.ID, Group: c.ID}, 0, pr.Priority)
+		p.adjust(c.WorkingSet, pr.pad)
+		p.values[SRS], p.slot = c.values[SRS], !p.critical()
+		if pr.pce.use && c.values[PCE].State() == ledger.Ready {
+			p.values[PCE] = c.values[PCE]
+		}
+		p.count(1)
+		c.use.Untaken++
+		c.partitions.Put(&p.inCircuit, p, -int64(p.granted))
+		e.running.circuits.Put(&c.inRunning, c, 0)
+		e.useTrial(pr.Priority)
+		e.level(pr.Priority).served = j.lane()
+		if j.granted == nil {
+			j.granted = p
+		} else {
+			j.newest.next = p
+		}
+		j.newest = p
+	}
+	if j.admitted++; j.admitted >= j.Partitions {
+		e.dequeue(j)
+	}
+	j.Waker.Wake()
+}
+
+// count adds p to what is running and pins its values, or with n of -1 does the reverse.
+func (p *Partition) count(n int) {
+	e := p.engine
+	e.running.all += n
+	if p.critical() {
+		e.running.critical += n
+	}
+	if p.slot {
+		e.running.synthesizing += n
+	}
+	// The PCE is unpinned first, so that it is evicted before the SRS.
+	for _, v := range [...]*value{p.values[PCE], p.values[SRS]} {
+		if v == nil {
+			continue
+		}
+		if !p.critical() {
+			if v.users += n; v.users == max(n, 0) {
+				e.running.valueBytes += int64(n) * v.Charged()
+			}
+		}
+		if n > 0 {
+			e.tx.Pin(&v.Entry)
+		} else {
+			e.tx.Unpin(&v.Entry)
+		}
+	}
+}
+
+// adjust changes p's charge.
+func (p *Partition) adjust(bytes, pad int64) {
+	p.engine.tx.Adjust(p.hold, bytes+pad)
+	p.note(bytes, pad)
+}
+
+// credit gives back n bytes of the working set, which were used.
+func (p *Partition) credit(n int64) {
+	p.engine.tx.Credit(p.hold, n)
+	p.note(-n, 0)
+}
+
+// note keeps the sums in step with a change of the hold.
+func (p *Partition) note(bytes, pad int64) {
+	r, use := &p.engine.running, &p.job.Circuit.use
+	p.bytes, p.pad = p.bytes+bytes, p.pad+pad
+	use.Bytes, use.Pad = use.Bytes+bytes, use.Pad+pad
+	if r.bytes += bytes + pad; !p.critical() {
+		r.ordinaryBytes += bytes + pad
+	}
+}
+
+// Bytes is the working set that p still holds.
+func (p *Partition) Bytes() int64 {
+	defer p.engine.Lock().Leave()
+	return p.bytes
+}
+
+// TryGrow adds n bytes to the working set if they are free. It skips the queue, because
+// the head may be waiting for this very partition to end.
+func (p *Partition) TryGrow(n int64) bool {
+	e := p.engine
+	defer e.Lock().Unlock()
+	short := max(n-max(e.tx.Room(p.job.ticket.Priority), 0), 0)
+	// With nothing beside it, its pad would have been waived had it asked for these bytes at the start.
+	if n < 0 || short > 0 && (e.running.all > 1 || short > p.pad) {
+		return false
+	}
+	p.adjust(n, -short)
+	return true
+}
+
+// Synthesized frees the synthesis slot.
+func (p *Partition) Synthesized() {
+	defer p.engine.Lock().Unlock()
+	p.freeSlot()
+}
+
+func (p *Partition) freeSlot() {
+	if p.slot {
+		p.slot = false
+		p.engine.running.synthesizing--
+	}
+}
+
+// ProveStarted frees the slot and the early part of the working set, though never the bytes of the
+// buffers that stay. The early buffers, which may be nil, go to the pool.
+func (p *Partition) ProveStarted(early *Buffers, staying int64) {
+	defer p.engine.Lock().Unlock()
+	p.freeSlot()
+	rest := max(p.job.Circuit.EarlyRelease-p.pool(Early, early), 0)
+	p.credit(min(rest, p.bytes-staying))
+}
+
+// Release frees all that is left, and pools the buffers.
+func (p *Partition) Release(buffers [2]*Buffers) (jobEnded bool) {
+	e, j := p.engine, p.job
+	defer e.Lock().Unlock()
+	j.Circuit.runTime, j.Circuit.ranOnce = e.Now()-p.Started, true
+	p.pool(Early, buffers[Early])
+	p.pool(Late, buffers[Late])
+	p.note(p.pad, -p.pad) // it may have been used
+	p.credit(p.bytes)
+	p.end()
+	j.running--
+	return j.end()
+}
+
+// revoke undoes a grant that was never taken.
+func (e *Engine) revoke(p *Partition) {
+	p.pool(Early, p.Buffers[Early])
+	p.pool(Late, p.Buffers[Late])
+	p.job.Circuit.use.Untaken--
+	p.end()
+}
+
+func (p *Partition) end() {
+	p.note(-p.bytes, -p.pad)
+	p.engine.tx.End(p.hold)
+	p.count(-1)
+	p.inCircuit.Remove()
+	if c := p.job.Circuit; c.partitions.Len() == 0 {
+		c.inRunning.Remove()
+	}
+}

@@ -1,0 +1,151 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/headroom-go/headroom/internal/ledger"
+)
+
+// Stats is the engine's counters at one moment.
+type Stats struct {
+	ledger.Stats
+	Jobs                     int // among Waiting
+	Partitions, Synthesizing int
+	FileBytes                [2]int64 // by Kind
+	PartitionBytes           int64
+
+	Blocked ledger.Reason // why serving stopped
+	// The circuit and priority of the job that it stopped at, if it was a job.
+	Next         *Circuit
+	NextPriority ledger.Priority
+}
+
+// Stats returns the counters.
+func (e *Engine) Stats() Stats {
+	defer e.Lock().Leave()
+	return e.stats()
+}
+
+func (e *Engine) stats() Stats {
+	s := Stats{
+		Stats: e.tx.Stats(), Jobs: e.jobs, Partitions: e.running.all, Synthesizing: e.running.synthesizing,
+		FileBytes: e.loads.bytes, PartitionBytes: e.running.bytes, Blocked: e.tx.Blocked().Reason,
+	}
+	if j := e.next; j != nil {
+		s.Blocked, s.Next, s.NextPriority = e.nextWaitsFor, j.Circuit, j.Priority
+	}
+	return s
+}
+
+// Use is what one circuit's partitions hold.
+type Use struct {
+	Circuit    *Circuit
+	Partitions int
+	Untaken    int           // those that are granted, but have not started
+	Bytes, Pad int64         // the working sets that they still hold, and what they are charged beyond
+	Youngest   time.Duration // when the last was admitted
+}
+
+// Running returns the counters, and the use of each circuit that has partitions.
+func (e *Engine) Running() (Stats, []Use) {
+	defer e.Lock().Leave()
+	uses := make([]Use, e.running.circuits.Len())
+	for i, c := range e.running.circuits.Values() {
+		uses[i] = c.use
+		uses[i].Circuit, uses[i].Partitions, uses[i].Youngest = c, c.partitions.Len(), c.partitions.Min().granted
+	}
+	return e.stats(), uses
+}
+
+// A Head is the first waiter of one priority.
+type Head struct {
+	Label    string
+	Circuit  *Circuit // nil unless it is a job
+	Priority ledger.Priority
+	Level    int   // of the queue, from 0
+	Bytes    int64 // what its next grant would cost
+	Waited   time.Duration
+	Reason   ledger.Reason
+	Awaited  Kind     // if the reason is Load
+	Turn     [2]int64 // changes when another becomes first, or this one is granted a partition
+}
+
+// A Report is the whole engine at one moment.
+type Report struct {
+	Stats
+	Heads   []Head // most urgent first
+	Holders ledger.Holders
+}
+
+// Report describes the engine, with at most n holders.
+func (e *Engine) Report(n int) Report {
+	defer e.Lock().Leave()
+	r := Report{Stats: e.stats(), Holders: e.tx.Holders(n)}
+	for p := ledger.Reserved; p >= ledger.Low; p-- {
+		lv, w := e.level(p), e.tx.First(p)
+		j := earlier(earlier(first(&lv.resident), first(&lv.absent)), first(&lv.parked))
+		var h Head
+		switch {
+		case w != nil && (j == nil || w.Before(j.ticket)):
+			h = e.describeRequest(w)
+		case j != nil:
+			h = e.describeJob(j)
+		default:
+			continue
+		}
+		h.Level = int(p - ledger.Low)
+		r.Heads = append(r.Heads, h)
+	}
+	return r
+}
+
+func (e *Engine) describeRequest(w *ledger.Waiter) Head {
+	h := Head{Label: w.Label, Priority: w.Priority, Bytes: w.Cost(), Waited: e.Now() - w.Since, Reason: Behind, Turn: [2]int64{w.Seq}}
+	if b := e.tx.Blocked(); b.Priority == w.Priority {
+		h.Reason = b.Reason
+	}
+	return h
+}
+
+func (e *Engine) describeJob(j *Job) Head {
+	p := j.ticket.Priority
+	h := Head{
+		Label: j.ID, Circuit: j.Circuit, Priority: j.Priority, Bytes: e.price(j.Circuit, p).Bytes,
+		Waited: e.Now() - j.Since, Reason: Behind, Turn: [2]int64{j.ticket.Seq, int64(j.admitted)},
+	}
+	switch v := e.awaited(j.lane()); {
+	case v != nil && v.State() == ledger.Leaving:
+		h.Reason = ledger.Eviction
+	case v != nil:
+		h.Reason, h.Awaited = Load, v.kind
+	case j.Circuit.values[SRS].State() == ledger.Absent && !e.mayLoad(p):
+		h.Reason, h.Awaited = Load, SRS
+	case j == e.next:
+		h.Reason = e.nextWaitsFor
+	case e.next != nil && e.next.ticket.Priority == p:
+		h.Reason = Passed
+	}
+	return h
+}
+
+// Copy is an SRS or a PCE that is in memory, or on its way in or out.
+type Copy struct {
+	Kind           Kind
+	Bytes          int64
+	Loading, InUse bool
+	Idle           time.Duration
+}
+
+// Describe returns how c fits, and what it has in memory.
+func (e *Engine) Describe(c *Circuit) (Fit, []Copy) {
+	defer e.Lock().Leave()
+	var copies []Copy
+	for _, values := range [...][]*value{c.values[:], c.old} {
+		for _, v := range values {
+			if v.State() != ledger.Absent {
+				copies = append(copies, Copy{v.kind, v.Charged(), v.underWay, v.InUse() || v.underWay, e.tx.Idle(&v.Entry)})
+			}
+		}
+	}
+	return e.fit(c), copies
+}

@@ -1,0 +1,29 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/headroom-go/headroom/internal/ledger"
+)
+
+// spares reports whether p should wait for running partitions rather than evict a recently used entry:
+// a short wait is cheaper than a reload. Other holders do not count, as they may never release.
+// If recheck is positive, the answer may change after that long.
+func (e *Engine) spares(p *price) (spared bool, recheck time.Duration) {
+	if e.running.ordinaryBytes == 0 || p.Priority >= ledger.High ||
+		e.tx.Shortfall(&p.Need, ledger.Spare) <= 0 || e.tx.Shortfall(&p.Need, ledger.Recent) > 0 {
+		return false, 0
+	}
+	recheck = e.tx.Age(&p.Need, e.settings.MinIdle)
+	short := e.tx.Shortfall(&p.Need, ledger.Stale)
+	beyond := e.running.ordinaryBytes - short
+	if short <= 0 || beyond < 0 {
+		return false, 0
+	}
+	// With other jobs waiting too, they must free enough for the rest of this one.
+	// Or a whole backlog would trickle through beside an idle entry.
+	if j := p.job; j != nil && e.jobs > 1 && int64(j.Partitions-j.admitted-1) > beyond/j.Circuit.WorkingSet {
+		return false, 0
+	}
+	return true, recheck
+}

@@ -1,0 +1,104 @@
+// Package heap is container/heap for values that must be found again: each carries a [Node], so
+// moving or removing it needs no search and allocates nothing.
+package heap
+
+import (
+	"container/heap"
+	"iter"
+)
+
+// A Node is a value's place in at most one heap. The zero Node is in none.
+type Node[T any] struct {
+	value T
+	key   int64
+	heap  *Heap[T]
+	index int
+}
+
+// A Heap orders values by key, smallest first. The zero Heap is empty.
+type Heap[T any] struct{ nodes nodes[T] }
+
+// Len counts the values.
+func (h *Heap[T]) Len() int { return len(h.nodes) }
+
+// Min returns the value with the smallest key, or the zero T.
+func (h *Heap[T]) Min() (value T) {
+	if len(h.nodes) > 0 {
+		value = h.nodes[0].value
+	}
+	return value
+}
+
+// Put files value under key, taking n from wherever it was.
+func (h *Heap[T]) Put(n *Node[T], value T, key int64) {
+	if n.heap != h {
+		n.Remove()
+		n.value, n.key, n.heap = value, key, h
+		heap.Push(&h.nodes, n)
+	} else if n.key != key {
+		n.key = key
+		heap.Fix(&h.nodes, n.index)
+	}
+}
+
+// Has reports whether n is in h.
+func (h *Heap[T]) Has(n *Node[T]) bool { return n.heap == h }
+
+// Remove takes n out of its heap, if it is in one.
+func (n *Node[T]) Remove() {
+	if n.heap != nil {
+		heap.Remove(&n.heap.nodes, n.index)
+		n.heap = nil
+	}
+}
+
+// Values returns a copy of the values, in no order.
+func (h *Heap[T]) Values() []T {
+	values := make([]T, len(h.nodes))
+	for i, n := range h.nodes {
+		values[i] = n.value
+	}
+	return values
+}
+
+// Ascending yields the values in order. It costs by how many are yielded, not by how many there are.
+func (h *Heap[T]) Ascending() iter.Seq[T] {
+	return func(yield func(T) bool) {
+		var frontier Heap[int]
+		visit := func(i int) {
+			if i < len(h.nodes) {
+				frontier.Put(new(Node[int]), i, h.nodes[i].key)
+			}
+		}
+		for visit(0); frontier.Len() > 0; {
+			i := frontier.Min()
+			if frontier.nodes[0].Remove(); !yield(h.nodes[i].value) {
+				return
+			}
+			visit(2*i + 1)
+			visit(2*i + 2)
+		}
+	}
+}
+
+type nodes[T any] []*Node[T]
+
+func (s *nodes[T]) Len() int           { return len(*s) }
+func (s *nodes[T]) Less(i, j int) bool { return (*s)[i].key < (*s)[j].key }
+
+func (s *nodes[T]) Swap(i, j int) {
+	all := *s
+	all[i], all[j] = all[j], all[i]
+	all[i].index, all[j].index = i, j
+}
+
+func (s *nodes[T]) Push(v any) {
+	n := v.(*Node[T])
+	n.index, *s = len(*s), append(*s, n)
+}
+
+func (s *nodes[T]) Pop() any {
+	last := len(*s) - 1
+	(*s)[last], *s = nil, (*s)[:last]
+	return nil
+}
