@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/headroom-go/headroom/internal/ledger"
@@ -78,7 +79,7 @@ func (e *Engine) Evict(c *Circuit) (busy string, overdue error) {
 		switch {
 		case v.State() == ledger.Absent:
 		case v.underWay:
-			busy, v.outdatedAt = v.Label, e.tx.Ticket(ledger.Normal).Seq
+			busy, v.outdatedAt = v.Label, cmp.Or(v.outdatedAt, e.tx.Ticket(ledger.Normal).Seq)
 		case !v.InUse():
 			e.tx.Doom(&v.Entry)
 			asked = append(asked, &v.Entry)
