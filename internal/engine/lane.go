@@ -73,6 +73,7 @@ func (e *Engine) refile(c *Circuit) {
 			if v.State() == ledger.Loading {
 				loading, awaited = v, true
 				v.priority = max(v.priority, ln.priority)
+				e.loads.underWay.Put(&v.inLoads, v, int64(v.priority))
 			}
 		} else if c.values[SRS].State() == ledger.Ready {
 			lv.resident.Put(&ln.inLevel, ln, j.ticket.Seq)

@@ -35,7 +35,7 @@ type load struct {
 
 // loads is what the engine knows of all values.
 type loads struct {
-	underWay heap.Heap[*value] // least urgent at its start first
+	underWay heap.Heap[*value] // least urgent first
 	slots    int
 	bytes    [2]int64 // charged, by Kind
 }
