@@ -106,6 +106,10 @@ func (e *Engine) setFiles(c *Circuit, f Files) {
 	if c.Priority == ledger.Critical {
 		e.planReserve()
 	}
+	e.refuseTooLargeOf(c)
+}
+
+func (e *Engine) refuseTooLargeOf(c *Circuit) {
 	for i := range c.lanes {
 		e.refuseTooLarge(&c.lanes[i])
 	}

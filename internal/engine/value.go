@@ -47,6 +47,9 @@ func (e *Engine) changed(v *value, failure error) {
 	if v.Stuck() {
 		e.replace(v)
 	}
+	if v.State() == ledger.Ready || v.State() == ledger.Absent {
+		e.refuseTooLargeOf(c) // the file may no longer be the size of its copy
+	}
 	e.refile(c)
 }
 
@@ -56,6 +59,7 @@ func (e *Engine) replace(v *value) {
 	fresh.Size, c.values[v.kind], c.old = v.Size, fresh, append(c.old, v)
 	e.want(v, false)
 	e.tx.Doom(&v.Entry)
+	e.refuseTooLargeOf(c)
 	e.refile(c)
 }
 
