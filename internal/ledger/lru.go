@@ -66,7 +66,7 @@ func (e *Entry) tierNow() Tier {
 
 // refile puts e where its state and pins say that it belongs.
 func (tx *Tx) refile(e *Entry) {
-	s, tier := &tx.idle, e.tierNow()
+	s, was, tier := &tx.idle, e.tier, e.tierNow()
 	s.tiers[e.tier].add(-e.charged, e.chargedAs)
 	s.tiers[tier].add(e.charged, e.chargedAs)
 	e.tier = tier
@@ -76,7 +76,9 @@ func (tx *Tx) refile(e *Entry) {
 	case e.doomed || tx.closed:
 		tx.evict(e)
 	case tier == Recent && e.place == 0:
-		s.lru.Add(e, struct{}{})
+		if was != Recent || !s.lru.Contains(e) { // a step in a load that no one waits for is not a use
+			s.lru.Add(e, struct{}{})
+		}
 	default:
 		s.keep(e)
 	}
