@@ -1,0 +1,66 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/headroom-go/headroom/internal/ledger"
+)
+
+// Audit adds to the ledger's audit a recount of the engine's running sums. It walks
+// every partition and lane, so only tests call it.
+func (e *Engine) Audit() error {
+	err := e.Ledger.Audit()
+	defer e.Lock().Leave()
+	type sums struct {
+		jobs, all, critical, synthesizing, loadSlots int
+		bytes, ordinaryBytes, valueBytes             int64
+		kept                                         [len(e.levels)]kept
+	}
+	r := &e.running
+	have := sums{
+		jobs: e.jobs, all: r.all, critical: r.critical, synthesizing: r.synthesizing, loadSlots: e.loads.slots,
+		bytes: r.bytes, ordinaryBytes: r.ordinaryBytes, valueBytes: r.valueBytes,
+	}
+	for i := range e.levels {
+		have.kept[i] = e.levels[i].kept
+	}
+
+	var want sums
+	pinned := map[*value]bool{nil: true}
+	for _, c := range r.circuits.Values() {
+		for _, p := range c.partitions.Values() {
+			want.all, want.bytes = want.all+1, want.bytes+p.bytes+p.pad
+			if p.slot {
+				want.synthesizing++
+			}
+			if p.critical() {
+				want.critical++
+				continue
+			}
+			want.ordinaryBytes += p.bytes + p.pad
+			for _, v := range p.values {
+				if !pinned[v] {
+					pinned[v], want.valueBytes = true, want.valueBytes+v.Charged()
+				}
+			}
+		}
+	}
+	for _, ln := range e.lanes() {
+		want.jobs += ln.jobs.Len()
+		if k := &want.kept[ln.priority-ledger.Low]; ln.keepsRoom {
+			if k.bytes += ln.circuit.WorkingSet; ln.priority < ledger.Critical {
+				k.slots++
+			}
+		}
+	}
+	for _, v := range e.loads.underWay.Values() {
+		if v.hasSlot {
+			want.loadSlots++
+		}
+	}
+	if have != want {
+		err = errors.Join(err, fmt.Errorf("the sums are %+v, but a recount gives %+v", have, want))
+	}
+	return err
+}
