@@ -1,7 +1,7 @@
-// Package faultsim holds only tests: a seeded simulation of the real scheduler and ledger in
+// Package faultsim holds only tests: a seeded simulation of the real engine and ledger in
 // virtual time, under every fault that they are meant to survive.
 //
 // world_test.go plays the daemon, its files and its host, and keeps its own account of what is in
-// memory. promises_test.go compares that account with the ledger after every step. When the faults
+// memory. promises_test.go compares that account with the engine after every step. When the faults
 // stop, everything must finish. A failure prints the command that replays it.
 package faultsim

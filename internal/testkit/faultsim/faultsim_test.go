@@ -3,7 +3,6 @@ package faultsim
 import (
 	"flag"
 	"fmt"
-	"maps"
 	"runtime/debug"
 	"slices"
 	"testing"
@@ -27,13 +26,20 @@ func simulate(seed uint64, seen map[string]int, logf func(string, ...any)) (err 
 	w := newWorld(seed, seen, logf)
 	defer func() {
 		if v := recover(); v != nil {
-			err = fmt.Errorf("at %v: %v\n%+v", w.Now(), v, w.last)
+			err = fmt.Errorf("seed %d at %v: %v", seed, w.Now(), v)
 			if _, ok := v.(broken); !ok {
 				err = fmt.Errorf("%w\n%s", err, debug.Stack())
 			}
 		}
 	}()
 	w.run()
+	// The second run also shows that a seed replays exactly.
+	if first := w.history; seed%4 == 0 {
+		w = newWorld(seed, map[string]int{}, logf)
+		w.asks = true
+		w.run()
+		require(slices.Equal(first, w.history), "a question changes no outcome")
+	}
 	return nil
 }
 
@@ -52,23 +58,13 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 	}
 	t.Logf("%d seeds: %v", *seeds, seen)
 	for _, what := range []string{
-		"cancel", "resize", "squeeze", "ration", "extra", "failed load", "outgrown load", "extraction", "miss", "panic",
-		"leak", "reused buffers", "refusal", "pass", "eviction", "collection",
+		"cancel", "late cancel", "deadline", "resize", "squeeze", "trial", "pad", "leak", "panic", "refusal", "pass", "lease",
+		"failed load", "outgrown load", "hung load", "cancelled load", "ignored cancellation", "changed file", "replaced value",
+		"extraction", "failed extraction", "hung extraction", "eviction", "miss", "hung evictor", "reused buffers", "collection",
+		"shut while stuck", "blocked log", "dropped lines", "failed partition", "growth", "slow task",
 	} {
-		if seen[what] == 0 && *seeds >= 100 {
-			t.Errorf("no seed had a %s, only %q", what, slices.Sorted(maps.Keys(seen)))
+		if seen[what] == 0 && *seeds >= 500 {
+			t.Errorf("no seed had a %s", what)
 		}
-	}
-}
-
-func TestSeedReplaysExactly(t *testing.T) {
-	var logs [2]string
-	for i := range logs {
-		if err := simulate(7, map[string]int{}, func(format string, args ...any) { logs[i] += fmt.Sprintf(format, args...) }); err != nil {
-			t.Fatal(err)
-		}
-	}
-	if logs[0] == "" || logs[0] != logs[1] {
-		t.Errorf("two runs of one seed differ:\n%s\n%s", logs[0], logs[1])
 	}
 }

@@ -1,100 +1,104 @@
 package faultsim
 
 import (
+	"context"
+	"errors"
+	"log/slog"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
 )
 
-// A value is an SRS or a PCE as it really is, whatever the ledger believes.
+// A value is an SRS, a PCE or a cache's entry as it really is, whatever the ledger believes.
 type value struct {
-	w     *world
-	c     *circuit
-	entry *ledger.Entry
+	*ledger.Entry
+	w    *world
+	c    *circuit // nil in a cache
+	kind engine.Kind
 
-	bytes                    int64 // allocated
-	loading, building, ready bool
-	lockedUntil              time.Duration
-	lastBusy                 time.Duration
+	bytes                              int64 // allocated
+	loading, extracting, ready         bool
+	outdatedFor                        int           // if positive, jobs from this index on must not get it
+	was                                ledger.State  // at the last check
+	since                              time.Duration // its load began
+	lockedUntil, lastBusy, cancelledAt time.Duration
 }
 
-// Load does as package admit does: extract if asked, look at the file again, refit, read.
-func (v *value) Load(how ledger.Load) {
+func (v *value) Load(ctx context.Context) {
 	w := v.w
-	require(w.inTask, "3: owners are called only from background work")
+	require(w.task != nil, "3: owners are called only from background work")
 	require(!v.loading && !v.ready, "6: a value is loaded once")
-	require(v == v.c.srs || w.settings.Mode != engine.Never, "7: a PCE that is turned off is not loaded")
-	require(slices.ContainsFunc(w.jobs, func(j *job) bool { return j.c == v.c }), "6: a value is loaded only for a job")
-	v.loading, v.building = true, how.Build
-	if !how.Build {
-		w.soon(time.Second, v.read)
-		return
+	require(v.kind == engine.SRS || w.settings.Mode != engine.Never, "7: a PCE that is turned off is not loaded")
+	v.loading, v.extracting = true, v.kind == engine.PCE && w.e.Extracting(v.c.Circuit)
+	if w.task.ctx = ctx; w.fault("ignored cancellation") {
+		w.task.ctx = context.Background()
 	}
-	w.note("extraction")
-	v.bytes = v.c.ExtractionSet
-	w.soon(time.Minute, func() {
-		if v.bytes = 0; w.fault("failed extraction") {
-			v.end(errPCE)
-			return
-		}
-		v.c.files.PCE = engine.File
-		v.read()
-	})
-}
-
-func (v *value) read() {
-	w, size, failure := v.w, &v.c.files.SRSBytes, errSRS
-	if v == v.c.pce {
-		size, failure = &v.c.files.PCEBytes, errPCE
+	err := v.read()
+	if v.loading, v.extracting, v.ready = false, false, err == nil; err != nil {
+		v.bytes, v.outdatedFor = 0, 0
 	}
-	if w.fault("changed file") {
-		*size = max(*size+w.between(-5, 20), 1)
+	var doomed []*job
+	if errors.Is(err, errLoad) && v.kind == engine.SRS && v.State() == ledger.Loading {
+		doomed = slices.DeleteFunc(w.waiting(), func(j *job) bool { return j.key() != v })
 	}
-	w.l.SetFiles(v.c.Circuit, v.c.files)
+	for _, j := range doomed {
+		j.mayFail = true
+	}
+	v.Finish(err)
 	w.check()
-	charged := w.last.Entries[slices.Index(w.values, v)].Bytes
-	if !w.l.Refit(v.entry, *size) {
-		require(*size > charged, "1: a smaller size always fits")
-		w.note("outgrown load")
-		v.end(ledger.ErrOutgrown)
-		return
-	}
-	v.bytes = *size
-	w.soon(15*time.Second, func() {
-		ledger.Guard("the load", func() error {
-			if w.fault("failed load") {
-				if w.fault("panic") {
-					panic(failure)
-				}
-				return failure
-			}
-			return nil
-		}, v.end)
-	})
+	require(!slices.ContainsFunc(doomed, func(j *job) bool { return !j.ended }), "6: one failed load fails all who wait for it")
 }
 
-func (v *value) end(err error) {
-	if v == v.c.pce && err != nil && err != ledger.ErrOutgrown { //nolint:errorlint // it is never wrapped here
-		v.c.files.PCE = engine.Nowhere
-		v.w.l.SetFiles(v.c.Circuit, v.c.files)
-		v.w.check()
+// read does as package admit does: extract if asked, look at the file again, confirm the charge, read.
+func (v *value) read() error {
+	w, size, refit := v.w, v.Size, v.Refit
+	if v.extracting {
+		w.note("extraction")
+		if err := v.work("extraction", v.c.ExtractionSet, time.Minute); err != nil {
+			return err
+		}
+		v.bytes, v.c.files.PCE = 0, engine.File
 	}
-	v.loading, v.building, v.ready = false, false, err == nil
-	if err != nil {
-		v.bytes = 0
+	if v.c != nil {
+		w.look(v.c)
+		w.check()
+		size, refit = [...]int64{v.c.files.SRSBytes, v.c.files.PCEBytes}[v.kind], v.Confirm
+	} else if w.fault("changed file") {
+		size = w.between(1, 40)
 	}
-	v.w.l.Finish(v.entry, err)
+	charged := v.Charged()
+	if err := refit(size); err != nil {
+		require(size > charged, "1: a smaller size always fits")
+		w.note("outgrown load")
+		return err
+	}
+	return v.work("load", size, 15*time.Second)
+}
+
+func (v *value) work(what string, bytes int64, d time.Duration) error {
+	w := v.w
+	if v.bytes, d = bytes, w.upTo(d); w.fault("hung " + what) {
+		d = faultsEnd
+	}
+	if err := w.sleep(d); err != nil {
+		w.note("cancelled load")
+		return err
+	}
+	if w.fault("failed " + what) {
+		return errLoad
+	}
+	return nil
 }
 
 func (v *value) Evict() bool {
 	w := v.w
-	defer w.keepFailure()
-	require(w.inTask, "3: owners are called only from background work")
-	require(v.ready, "5: only what is loaded is evicted")
-	for _, g := range w.grants {
-		require(g.job.c != v.c || v == v.c.pce && !g.Want, "5: an entry in use is never evicted")
+	w.keep(w.task != nil && v.ready, "5: only what is loaded is evicted, and only from background work")
+	w.keep(!v.used(), "5: an entry in use is never evicted")
+	if w.fault("hung evictor") {
+		_ = w.sleep(pick(w, time.Minute, faultsEnd)) // nothing cancels it
 	}
 	if w.Now() >= v.lockedUntil && w.fault("miss") {
 		v.lockedUntil = w.Now() + w.upTo(pick(w, 5*time.Millisecond, time.Second))
@@ -104,49 +108,53 @@ func (v *value) Evict() bool {
 		return false
 	}
 	w.note("eviction")
-	v.ready, v.bytes = false, 0
+	v.ready, v.bytes, v.outdatedFor = false, 0, 0
 	if w.fault("panic") {
 		panic("in Close")
 	}
 	return true
 }
 
-// buffers are part of a grant's working set, or else pooled.
-type buffers struct {
-	w     *world
-	c     *circuit
-	bytes int64
-	entry *ledger.Entry // while pooled
+func (v *value) used() bool {
+	return slices.ContainsFunc(v.w.grants, func(g *grant) bool { return slices.Contains(g.values, v) })
 }
 
-func (*buffers) Load(ledger.Load) { require(false, "buffers are never loaded") }
+func (v *value) underWay() bool { return v.State() == ledger.Loading || v.State() == ledger.Cancelling }
+
+// buffers are part of a partition's working set, or else pooled.
+type buffers struct {
+	engine.Buffers
+	w *world
+	c *circuit
+}
+
+func (*buffers) Load(context.Context) { require(false, "buffers are never loaded") }
 
 func (b *buffers) Evict() bool {
-	defer b.w.keepFailure()
-	require(b.w.unpool(b), "5: buffers in use are never evicted")
+	b.w.keep(remove(&b.w.pooled, b), "5: buffers in use are never evicted")
 	return true
 }
 
-func (w *world) pool(g *grant, which int) {
-	if b := g.buffers[which]; b != nil {
-		b.entry = &ledger.Entry{Label: "buffers", Owner: b, Size: b.bytes, Urgent: b.c.SRS.Urgent}
-		g.buffers[which], g.bytes, w.pooled = nil, g.bytes-b.bytes, append(w.pooled, b)
-		g.Pool(b.entry, which)
+func (w *world) pool(g *grant, phase engine.Phase) *engine.Buffers {
+	b := g.buffers[phase]
+	if b == nil {
+		return nil
 	}
+	g.buffers[phase], g.bytes, w.pooled = nil, g.bytes-b.Bytes, append(w.pooled, b)
+	return &b.Buffers
 }
 
-func (w *world) unpool(b *buffers) bool {
-	i := slices.Index(w.pooled, b)
-	if i >= 0 {
-		w.pooled = slices.Delete(w.pooled, i, i+1)
-	}
-	return i >= 0
+// A logHandler is the daemon's, and blocks until open ends.
+type logHandler struct {
+	slog.Handler
+	open    context.Context
+	written atomic.Int64
 }
 
-// keepFailure saves a broken promise for the next check, and lets the panic go on.
-func (w *world) keepFailure() {
-	if v := recover(); v != nil {
-		w.failure, _ = v.(broken)
-		panic(v)
-	}
+func (*logHandler) Enabled(context.Context, slog.Level) bool { return true }
+
+func (h *logHandler) Handle(context.Context, slog.Record) error {
+	<-h.open.Done()
+	h.written.Add(1)
+	return nil
 }

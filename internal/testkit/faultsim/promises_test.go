@@ -3,172 +3,156 @@ package faultsim
 import (
 	"errors"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
 )
 
-// The checks read the ledger only through Snapshot, and work out what is right from the world's own
-// account. Each message begins with the number of its promise in docs/architecture.md.
+// The checks work out what is right from the world's own account and the states of the entries. They use
+// bounds, not the rules' arithmetic. A message begins with the number of its promise in docs/architecture.md.
+
+// keep saves a broken promise for the next check.
+func (w *world) keep(ok bool, promise string) {
+	if !ok {
+		w.failure = promise
+	}
+}
 
 func (w *world) check() {
-	require(w.failure == "", string(w.failure))
-	s := w.l.Snapshot(w.entries...)
-	if w.logf != nil {
-		w.logf("%v %+v %+v", w.Now(), s.Stats, s.Entries)
+	require(w.failure == "", w.failure)
+	for _, v := range w.values {
+		needs := func(j *job) bool { return !j.ended && (j.leased == v || j.c == v.c && j.c != nil) }
+		require(v.State() != ledger.Loading || v.was == ledger.Loading || slices.ContainsFunc(w.jobs, needs), "6: a value is loaded only on demand")
 	}
-	admitted := w.observe(&s)
-	w.checkCharges(&s)
-	w.checkAdmissions(&s, admitted)
-	w.checkProgress(&s)
-	w.checkEvictions(&s)
+	w.observe()
+	// Stopping a job before it has taken its grant makes two changes of one step, which hides their order.
+	oneChange := len(w.woken) == 0 || w.woken[0].c == nil || w.rng.IntN(4) > 0 || !w.fault("late cancel")
+	if !oneChange {
+		w.cancel(w.woken[0])
+		w.observe()
+	}
+	older := len(w.grants)
+	for _, j := range w.woken {
+		w.collect(j)
+	}
+	w.woken = w.woken[:0]
+	s, uses := w.e.Running()
+	if w.logf != nil {
+		w.logf("%v %+v", w.Now(), w.e.Report(20))
+	}
+	w.checkCharges(&s, uses)
 	w.last = s
+	if oneChange {
+		w.checkAdmissions(w.grants[:older], w.grants[older:])
+		w.checkEvictions()
+	}
+	w.checkProgress()
+	for _, v := range w.values {
+		v.was = v.State()
+	}
 	w.seen["check"]++
 }
 
-func (w *world) jobOf(h ledger.Holder) *job {
-	i, _ := strconv.Atoi(h.Label)
-	return w.jobs[i]
+func (w *world) observe() {
+	for _, v := range w.values {
+		if v.State() == ledger.Cancelling && v.was != ledger.Cancelling {
+			v.cancelledAt = w.Now()
+		}
+		if v.underWay() && !v.loading {
+			v.since = w.Now()
+		}
+	}
+	for _, c := range w.circuits {
+		if !c.loads() {
+			c.urgency = ledger.Low
+		}
+	}
+	for _, j := range w.waiting() {
+		if j.c != nil && j.c.loads() {
+			j.c.urgency = max(j.c.urgency, j.rank)
+		}
+	}
 }
 
-func (j *job) waits() bool { return !j.ended && j.admitted < j.Count }
-
-// observe notices refusals, and returns the jobs that were granted something in this step.
-func (w *world) observe(s *ledger.Snapshot) (admitted []*job) {
-	for _, j := range w.jobs {
-		j.pending = 0
-	}
-	for _, h := range s.Holders {
-		if h.Pending {
-			w.jobOf(h).pending++
-		}
-	}
-	for _, j := range w.jobs {
-		if !j.ended && j.pending == 0 {
-			if _, _, err := w.l.Take(&j.Waiter); err != nil {
-				j.ended = true
-				require(!errors.Is(err, errPCE), "7: the PCE never fails a job")
-				require(errors.Is(err, errSRS) || errors.Is(err, ledger.ErrTooLarge) && !w.couldFit(j),
-					"2: a job is refused only if it can never fit, or its SRS failed")
-			}
-		}
-		require(!j.ended || j.pending == 0, "2: a job that has ended holds nothing")
-		if j.taken+j.pending > j.admitted {
-			admitted = append(admitted, j)
-		}
-		j.admitted = j.taken + j.pending
-	}
-	for i, v := range w.values {
-		if s.Entries[i].InUse || w.last.Entries[i].InUse {
-			v.lastBusy = w.Now()
-		}
-	}
-	return admitted
+func (c *circuit) loads() bool {
+	return c.values[engine.SRS].underWay() || c.values[engine.PCE].underWay()
 }
 
-func (w *world) couldFit(j *job) bool {
-	least := j.Bytes
-	if j.c != nil {
-		least = j.c.WorkingSet + j.c.files.SRSBytes
-	}
-	if j.Priority != ledger.Critical {
-		least += w.l.Stats().Reserve
-	}
-	return least <= w.total
+func (w *world) waiting() []*job {
+	return slices.DeleteFunc(slices.Clone(w.jobs), func(j *job) bool { return j.ended })
 }
 
-func (w *world) checkCharges(s *ledger.Snapshot) {
-	var allocated, expected int64
-	slots := 0
+func (w *world) refused(j *job, err error) {
+	if j.ended {
+		return
+	}
+	w.note("refusal")
+	j.ended = true
+	_, most := w.smallestTotal(j)
+	require(errors.Is(err, ledger.ErrTooLarge) && most > w.total || errors.Is(err, errLoad) && j.mayFail ||
+		errors.Is(err, ledger.ErrClosed) && w.shut || errors.Is(err, ledger.ErrStuck) && j.leased != nil && j.leased.Stuck(),
+		"2, 7: a job is refused only if it can never fit, its SRS failed, or the budget is shut")
+}
+
+// smallestTotal bounds the total that j could run in.
+func (w *world) smallestTotal(j *job) (least, most int64) {
+	least, most = j.request.Bytes, j.request.Bytes
+	if v := j.key(); j.c != nil {
+		least, most = j.c.WorkingSet+j.c.files.SRSBytes, j.c.WorkingSet+max(j.c.files.SRSBytes, v.bytes)
+		if v.ready {
+			least = j.c.WorkingSet + min(j.c.files.SRSBytes, v.bytes)
+		}
+	} else if v != nil {
+		most = max(v.Size, v.bytes)
+	}
+	reserve := w.e.Stats().Reserve
+	if j.rank < ledger.Critical || j.rank == ledger.Critical && w.settings.Reserve == engine.AutoReserve {
+		least += reserve
+	}
+	if j.rank < ledger.Reserved {
+		most += reserve
+	}
+	return least, most
+}
+
+func (w *world) checkCharges(s *engine.Stats, uses []engine.Use) {
+	var want engine.Stats
 	for _, g := range w.grants {
-		allocated, expected = allocated+g.bytes, expected+g.bytes
+		require(!slices.ContainsFunc(g.values, func(v *value) bool { return !v.ready }), "6: a grant's values are loaded")
+		if want.Used += g.bytes; g.Partition != nil {
+			want.Partitions, want.PartitionBytes = want.Partitions+1, want.PartitionBytes+g.bytes
+		}
 		if g.slot {
-			slots++
+			want.Synthesizing++
 		}
 	}
-	for _, h := range s.Holders {
-		switch {
-		case h.Pending:
-			expected += h.Bytes
-			if j := w.jobOf(h); j.c != nil && j.Priority != ledger.Critical {
-				slots++
-			}
-		case h.Label == "buffers":
-			expected += h.Entry.Owner.(*buffers).bytes
-		}
+	for _, u := range uses {
+		i := slices.IndexFunc(w.circuits, func(c *circuit) bool { return c.Circuit == u.Circuit })
+		require(u.Untaken == 0, "2: a job is woken for every grant")
+		require(0 <= u.Pad && u.Pad <= int64(u.Partitions)*w.circuits[i].pad, "1: a partition is charged no more than its pad")
+		want.Used, want.PartitionBytes = want.Used+u.Pad, want.PartitionBytes+u.Pad
 	}
 	for _, b := range w.pooled {
-		allocated += b.bytes
+		want.Used += b.Bytes
 	}
-	for i, v := range w.values {
-		allocated += v.bytes
-		if e := s.Entries[i]; e.State == ledger.Loading {
-			require(e.Bytes >= v.bytes, "1: a load is charged before it allocates")
-			expected += e.Bytes
-		} else {
-			require(!v.loading && v.ready == (e.State != ledger.Absent), "6: the ledger knows what is loaded")
-			expected += v.bytes
+	for _, v := range w.values {
+		require(v.Charged() == v.bytes || v.underWay() && v.Charged() > v.bytes, "1: a value is charged before it allocates, and until it is freed")
+		require(v.underWay() || !v.loading && v.ready == (v.State() != ledger.Absent), "6: the ledger knows what is loaded")
+		if want.Used += v.Charged(); v.c != nil {
+			want.FileBytes[v.kind] += v.Charged()
 		}
 	}
-	require(s.Used == expected, "1: usage is the sum of the live charges")
-	require(allocated <= s.Used, "1: every byte is charged")
+	require(s.Used == want.Used, "1: usage is the sum of the live charges")
 	require(s.Used <= max(w.last.Used, w.total), "1: usage never rises past the total")
-	require(slots <= w.settings.Slots, "1: no more partitions synthesize than there are slots")
-}
-
-// unusedReserve is what must stay free for critical work. An extraction is not critical work.
-// One that the ledger has yet to start cannot be told from a load, so the answer has two bounds.
-func (w *world) unusedReserve(s *ledger.Snapshot) (least, most int64) {
-	least, most = s.Reserve, s.Reserve
-	for _, h := range s.Holders {
-		if h.Entry == nil && w.jobOf(h).Priority != ledger.Critical || h.Entry != nil && !h.Entry.Urgent {
-			continue
-		}
-		if i := slices.Index(w.entries, h.Entry); i >= 0 && s.Entries[i].State == ledger.Loading {
-			if v := w.values[i]; v.building {
-				continue
-			} else if !v.loading {
-				most += h.Bytes
-			}
-		}
-		least, most = least-h.Bytes, most-h.Bytes
-	}
-	return max(least, 0), max(most, 0)
-}
-
-// checkRoom is for the moment after something has been granted.
-func (w *world) checkRoom(s *ledger.Snapshot, critical bool, ceiling int64) {
-	require(s.Used <= w.total, "1: nothing starts past the total")
-	if !critical {
-		reserve, _ := w.unusedReserve(s)
-		require(s.Used+reserve <= w.total, "4: ordinary work leaves the reserve free")
-		require(s.Used+reserve <= ceiling, "1: ordinary work does not start past a squeeze")
-	}
-}
-
-func (w *world) checkAdmissions(s *ledger.Snapshot, admitted []*job) {
-	for _, j := range admitted {
-		ceiling := w.lone
-		if j.c != nil && s.Partitions > 1 && len(admitted) == 1 {
-			ceiling = w.ceiling
-		}
-		w.checkRoom(s, j.Priority == ledger.Critical, ceiling)
-		if j.c != nil && j.Priority < ledger.High && w.Now() < w.rationEnds {
-			require(w.ration > 0, "ordinary partitions do not start beyond the ration")
-			w.ration--
-		}
-		earlier := true
-		for _, other := range w.jobs {
-			if earlier = earlier && other != j; other == j || !other.waits() {
-				continue
-			}
-			require(other.Priority <= j.Priority, "4: a higher priority goes first")
-			if earlier && other.Priority == j.Priority {
-				w.checkPass(s, j, other)
-			}
-		}
+	require(want.Synthesizing <= w.settings.Slots, "1: no more partitions synthesize than there are slots")
+	// A lease that has had its turn is out of the queue.
+	all, queued := len(w.waiting()), len(slices.DeleteFunc(w.waiting(), func(j *job) bool { return j.leased != nil && w.awaitsLoad(j) }))
+	require(queued <= s.Waiting && s.Waiting <= all && (!w.shut || all == 0), "2: no waiter is lost, or left once the budget is shut")
+	require(s.Partitions == want.Partitions && s.Synthesizing == want.Synthesizing && s.PartitionBytes == want.PartitionBytes &&
+		s.FileBytes == want.FileBytes, "the engine's counters agree with the world's")
+	if err := w.e.Audit(); err != nil {
+		require(false, err.Error())
 	}
 	for _, c := range w.circuits {
 		if least := c.WorkingSet + c.files.SRSBytes; c.Priority == ledger.Critical && w.settings.Reserve == engine.AutoReserve {
@@ -177,121 +161,230 @@ func (w *world) checkAdmissions(s *ledger.Snapshot, admitted []*job) {
 	}
 }
 
-func resident(e ledger.EntryInfo) bool { return e.State == ledger.Loading || e.State == ledger.Ready }
-
-func (w *world) checkPass(s *ledger.Snapshot, by, passed *job) {
-	w.note("pass")
-	require(by.c != nil && passed.c != nil && by.Priority != ledger.Critical, "4: only ordinary jobs pass and are passed")
-	its, own := slices.Index(w.values, passed.c.srs), slices.Index(w.values, by.c.srs)
-	// A job that went before both may have started the load in this very step.
-	loadedIt := func(j *job) bool {
-		first := j.Priority > passed.Priority || slices.Index(w.jobs, j) < slices.Index(w.jobs, passed)
-		return j.c == by.c && j.pending > 0 && first
+// unusedReserve bounds what work of the given rank must leave free.
+func (w *world) unusedReserve(rank ledger.Priority) (least, most int64) {
+	auto := w.settings.Reserve == engine.AutoReserve // then all of it is the critical circuits'
+	if least, most = w.last.Reserve, w.last.Reserve; rank == ledger.Reserved {
+		return 0, 0
+	} else if rank == ledger.Critical && !auto {
+		least = 0
 	}
-	require(w.last.Entries[own].State != ledger.Absent || slices.ContainsFunc(w.jobs, loadedIt), "4: a job passes only if its SRS is resident")
-	require(!resident(w.last.Entries[its]) || !resident(s.Entries[its]), "4: a job whose SRS is resident is not passed")
-	if passed.passedAt < 0 {
-		passed.passedAt = w.Now()
-	}
-	require(w.Now() < passed.passedAt+w.settings.MaxBypass, "4: no job is passed for longer than max_bypass")
-}
-
-// worstShortfall is the most that any waiter of the highest priority can lack, and that priority.
-func (w *world) worstShortfall(s *ledger.Snapshot) (worst int64, top ledger.Priority) {
-	top = ledger.Low - 1
-	_, reserve := w.unusedReserve(s)
-	for _, j := range w.jobs {
-		if !j.waits() || j.Priority < top {
-			continue
-		}
-		short := s.Used + j.Bytes - w.total
-		if j.Priority != ledger.Critical {
-			short += reserve + w.total - min(w.total, w.ceiling)
-		}
-		if c := j.c; c != nil {
-			i := slices.Index(w.values, c.srs)
-			short += c.WorkingSet + c.extra
-			if !resident(s.Entries[i]) {
-				short += c.files.SRSBytes
-			}
-			if !resident(s.Entries[i+1]) && c.files.PCE != engine.Nowhere {
-				short += c.files.PCEBytes
-				if c.files.PCE == engine.Extractor {
-					short += c.ExtractionSet
-				}
+	for _, g := range w.grants {
+		if j := g.job; j.rank == ledger.Reserved {
+			least, most = least-g.bytes-j.c.pad, most-g.bytes
+		} else if j.rank == ledger.Critical && !auto {
+			if least -= g.bytes; j.c != nil {
+				least -= j.c.pad
 			}
 		}
-		if j.Priority > top || short > worst {
-			worst, top = short, j.Priority
-		}
 	}
-	return worst, top
-}
-
-func (w *world) checkProgress(s *ledger.Snapshot) {
-	waiting, loading, pending := 0, false, false
 	for _, v := range w.values {
-		loading = loading || v.loading
-	}
-	at, more := w.Next()
-	settled := w.tasks == 0 && !w.inTask && (!more || at > w.Now())
-	for _, j := range w.jobs {
-		if j.waits() {
-			waiting++
-			require(w.couldFit(j), "2: what can never fit is refused at once")
-		}
-		if pending = pending || j.pending > 0; j.pending > 0 && settled && j.c != nil {
-			require(j.c.srs.loading || j.c.pce.loading && !j.c.pce.building, "7: a partition waits for its loads, and for no extraction")
+		if v.inReserve() {
+			if least -= v.Charged(); v.ready {
+				most -= v.bytes
+			}
 		}
 	}
-	require(s.Waiting == waiting, "2: no waiter is lost")
-	if waiting == 0 || w.tasks > 0 {
+	for _, b := range w.pooled {
+		if b.c.Priority == ledger.Critical {
+			least -= b.Bytes
+		}
+	}
+	return max(least, 0), max(most, 0)
+}
+
+// checkRoom is for the moment after something has been granted.
+func (w *world) checkRoom(rank ledger.Priority, limit int64) {
+	reserve, _ := w.unusedReserve(rank)
+	require(w.last.Used+reserve <= w.total, "1, 4: nothing starts past the total, or in a reserve that is not its own")
+	require(w.last.Used+reserve <= limit || rank >= ledger.Critical, "1: ordinary work does not start past a squeeze")
+}
+
+func (w *world) checkAdmissions(older, admitted []*grant) {
+	limit := w.hostLimit // the margin is waived only on an idle machine
+	if slices.ContainsFunc(older, func(g *grant) bool { return g.Partition != nil }) {
+		limit = w.ceiling
+	}
+	for _, g := range admitted {
+		j := g.job
+		if j.leased != nil {
+			continue // a pin costs nothing, and may skip the queue
+		}
+		w.checkRoom(j.rank, limit)
+		if j.c != nil && j.rank < ledger.High && w.Now() < w.trialEnds {
+			require(w.trialStarts > 0, "ordinary partitions do not start beside a trial")
+			w.trialStarts--
+		}
+		for _, other := range w.waiting() {
+			if other.rank < j.rank || other.rank == j.rank && other.index >= j.index || w.awaitsLoad(other) || j.c == nil && w.awaitsSlot(other) {
+				continue
+			}
+			require(other.rank == j.rank, "4: a higher priority goes first")
+			require(j.c != nil && other.c != nil && j.c != other.c && j.rank < ledger.Critical, "4: only ordinary jobs of another circuit are passed")
+			if w.note("pass"); other.passedAt == 0 {
+				other.passedAt = w.Now()
+			}
+			require(w.Now() < other.passedAt+w.settings.MaxBypass, "4: no job is passed for longer than max_bypass")
+			require(other.halfway == 0 || w.Now() <= other.halfway, "4: no job is passed beyond half the time to its deadline")
+		}
+	}
+}
+
+func (v *value) loadsForUnder(d time.Duration) bool { return v.underWay() && v.w.Now()-v.since < d }
+
+// awaitsLoad reports whether j may be waiting for a value or a load slot. Only its key may keep it waiting for ever.
+func (w *world) awaitsLoad(j *job) bool {
+	switch key := j.key(); {
+	case j.c == nil:
+		return key != nil && key.State() != ledger.Absent
+	case key.State() == ledger.Ready:
+		pce, patience := j.c.values[engine.PCE], time.Minute
+		if j.rank >= ledger.Critical {
+			patience = time.Second
+		}
+		return pce.loadsForUnder(patience) && !pce.extracting
+	case key.State() != ledger.Absent:
+		return !key.Stuck()
+	}
+	free := w.settings.Loads
+	for _, v := range w.values[2:] {
+		if v.loadsForUnder(3*time.Minute) && !v.extracting {
+			free--
+		}
+	}
+	return j.rank < ledger.High && w.settings.Loads > 0 && free <= 0
+}
+
+// kept bounds the room that j must leave for more urgent jobs whose loads have just begun.
+func (w *world) kept(j *job) (bytes int64, slots int) {
+	for _, other := range w.jobs {
+		if c := other.c; !other.ended && c != nil && other.rank > j.rank &&
+			(c.values[engine.SRS].loadsForUnder(time.Minute) || c.values[engine.PCE].loadsForUnder(time.Minute)) {
+			bytes, slots = bytes+c.WorkingSet, slots+1
+		}
+	}
+	return bytes, slots
+}
+
+func (w *world) awaitsSlot(j *job) bool {
+	_, kept := w.kept(j)
+	return j.c != nil && (j.rank < ledger.Critical && w.last.Synthesizing+kept >= w.settings.Slots || j.rank < ledger.High && w.Now() <= w.trialEnds)
+}
+
+// need bounds what j's next grant costs, if the values for which gone is true must be loaded.
+func (w *world) need(j *job, gone func(*value) bool) int64 {
+	c := j.c
+	if c == nil {
+		if j.leased != nil && gone(j.leased) {
+			return j.leased.Size
+		}
+		return j.request.Bytes
+	}
+	n, _ := w.kept(j)
+	if n += c.WorkingSet + c.pad; gone(j.key()) {
+		n += max(c.files.SRSBytes, j.key().bytes)
+	}
+	if pce := c.values[engine.PCE]; gone(pce) && c.files.PCE != engine.Nowhere {
+		if n += max(c.files.PCEBytes, pce.Charged()); c.files.PCE == engine.Extractor {
+			n += c.ExtractionSet
+		}
+	}
+	return n
+}
+
+// shortfall bounds what any of the jobs lacks beside used bytes. A request leaves room for a job that it overtakes.
+func (w *world) shortfall(jobs []*job, used int64, gone func(*value) bool) int64 {
+	var forJob, forRequest int64
+	rank := ledger.Reserved
+	for _, j := range jobs {
+		if rank = min(rank, j.rank); j.c != nil {
+			forJob = max(forJob, w.need(j, gone))
+		} else {
+			forRequest = max(forRequest, w.need(j, gone))
+		}
+	}
+	_, reserve := w.unusedReserve(rank)
+	if used += forJob + forRequest + reserve; rank < ledger.Critical {
+		return used - min(w.total, w.ceiling)
+	}
+	return used - w.total
+}
+
+func (v *value) inReserve() bool { return v.c != nil && v.c.Priority == ledger.Critical }
+
+func notReady(v *value) bool { return v.State() != ledger.Ready }
+
+// held bounds the bytes that work of the given rank cannot have by evictions, or by cancelling loads.
+func (w *world) held(rank ledger.Priority) int64 {
+	held := w.last.PartitionBytes
+	for _, g := range w.grants {
+		held += g.job.request.Bytes
+	}
+	for _, v := range w.values {
+		wanted := slices.ContainsFunc(w.jobs, func(j *job) bool { return !j.ended && j.c == v.c }) || v.extracting
+		if wanted = wanted && (v.c == nil && v.underWay() || v.c != nil && v.c.loads() && v.c.urgency >= rank); wanted ||
+			v.used() || v.State() == ledger.Leaving || v.State() == ledger.Cancelling || v.inReserve() {
+			held += v.Charged()
+		}
+	}
+	return held
+}
+
+// checkProgress requires a reason for the first waiter to wait. A hung callback is one only to those who need its value or its memory.
+func (w *world) checkProgress() {
+	var head *job
+	for _, j := range w.waiting() {
+		least, _ := w.smallestTotal(j)
+		require(least <= w.total, "2: what can never fit is refused at once")
+		if !w.awaitsLoad(j) && !w.awaitsSlot(j) && (head == nil || j.rank > head.rank) {
+			head = j
+		}
+	}
+	if head == nil || w.unstarted > 0 {
 		return
 	}
-	worst, top := w.worstShortfall(s)
-	if w.ration == 0 && w.Now() <= w.rationEnds && top < ledger.High && s.NextUp != nil {
+	rivals := slices.DeleteFunc(w.waiting(), func(j *job) bool { return j.rank < head.rank || j.key() != nil && j.key().underWay() })
+	require(w.shortfall(rivals, w.last.Used, notReady) > 0, "2: the head does not wait while it fits")
+	evicting := slices.ContainsFunc(w.values, func(v *value) bool {
+		return v.State() == ledger.Leaving && !v.Stuck() || v.State() == ledger.Cancelling && w.Now()-v.cancelledAt < time.Minute
+	})
+	if evicting || w.Now()-w.lastMiss < time.Second || w.last.Partitions > 0 && head.rank < ledger.High {
 		return
 	}
-	require(worst > 0 || top != ledger.Critical && s.Synthesizing == w.settings.Slots, "2: the head does not wait while it fits")
-	require(len(w.grants) > 0 || pending || loading || w.lone < w.total || w.Now()-w.lastMiss < time.Second,
+	held := w.held(head.rank)
+	require(w.shortfall(rivals, held, func(*value) bool { return true }) > 0, "2: the head does not wait for what it could evict or cancel")
+	require(held > 0 || len(w.grants) > 0 || w.last.Loading || w.hostLimit < w.total || slices.ContainsFunc(rivals, w.awaitsSlot),
 		"2: the machine is not left idle while work waits")
 }
 
-func (w *world) checkEvictions(s *ledger.Snapshot) {
-	var leaving, largest, running int64
+func (w *world) checkEvictions() {
+	var leaving, largest, running, rest int64
 	young := false
-	for i, e := range s.Entries {
-		if e.State != ledger.Leaving {
+	for _, v := range w.values {
+		// Within the reserve, a value may make less room than its size.
+		if v.State() != ledger.Leaving || v.Stuck() || v.Doomed() || w.shut || v.inReserve() {
 			continue
 		}
-		require(!e.InUse, "5: an entry in use is never evicted")
-		v := w.values[i]
-		if v.entry.Urgent {
-			continue // within the reserve, it may make less room than its size
-		}
-		leaving += e.Bytes
-		if w.last.Entries[i].State != ledger.Leaving {
-			largest = max(largest, e.Bytes)
-			young = young || w.Now()-v.lastBusy < w.settings.MinIdle
+		if leaving += v.bytes; v.was != ledger.Leaving {
+			largest, young = max(largest, v.bytes), young || w.Now()-v.lastBusy < w.settings.MinIdle
 		}
 	}
 	if largest == 0 {
 		return
 	}
-	_, reserve := w.unusedReserve(s)
-	over := s.Used + reserve - min(w.total, w.ceiling)
-	worst, top := w.worstShortfall(s)
-	require(leaving-largest < max(worst, over), "5: only the shortfall is evicted")
-	for _, h := range s.Holders {
-		if h.Class != nil && w.jobOf(h).Priority != ledger.Critical {
-			running += h.Bytes
+	waiting, urgent := w.waiting(), false
+	over := w.shortfall([]*job{{}}, w.last.Used, notReady)
+	worst := max(w.shortfall(waiting, w.last.Used, notReady), over)
+	require(leaving-largest < worst, "5: only the shortfall is evicted")
+	for _, g := range w.grants {
+		if g.Partition != nil && g.job.rank < ledger.Critical {
+			running += g.bytes
 		}
 	}
-	var rest int64 // of any one job, which counts while several wait
-	for _, j := range w.jobs {
-		if j.c != nil && j.waits() && max(s.Jobs, w.last.Jobs) > 1 {
-			rest = max(rest, int64(j.Count-1)*j.c.WorkingSet)
+	for _, j := range waiting {
+		if urgent = urgent || j.rank >= ledger.High; j.c != nil && len(waiting) > 1 {
+			rest = max(rest, int64(j.Partitions-1)*j.c.WorkingSet)
 		}
 	}
-	require(!young || over > 0 || top >= ledger.High || worst+rest > running, "5: a recently used entry is spared if running work frees enough")
+	require(!young || over > 0 || urgent || w.last.Loading || worst+rest > running, "5: a recently used entry is spared if running work frees enough")
 }

@@ -1,7 +1,10 @@
 package faultsim
 
 import (
+	"context"
 	"errors"
+	"iter"
+	"log/slog"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -11,87 +14,111 @@ import (
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/sim/vtime"
+	"github.com/headroom-go/headroom/internal/sys/logqueue"
 )
 
 const (
 	faultsEnd = 10 * time.Minute
-	mostSteps = 200_000 // far beyond any seed's; more means spinning
+	mostSteps = 50_000 // far beyond any seed's; more means spinning
 )
 
-var (
-	errCancelled = errors.New("cancelled")
-	errSRS       = errors.New("the SRS failed to load")
-	errPCE       = errors.New("the PCE failed to load")
-)
+var errCancelled, errLoad = errors.New("cancelled"), errors.New("the load failed")
 
-// A world is one seed's daemon, files and host. It is also the ledger's runtime.
+// A world is one seed's daemon, files and host. It is also the engine's runtime.
 type world struct {
 	vtime.Clock
 	rng      *rand.Rand
 	seen     map[string]int
 	logf     func(string, ...any)
+	log      *slog.Logger
+	history  []event
 	settings engine.Settings
-	l        *engine.Engine
+	e        *engine.Engine
 
-	faultRate            int // one chance in this many, or none if 0
-	total, ceiling, lone int64
-	ration               int
-	rationEnds           time.Duration
-	tasks                int  // started by the ledger and not yet run
-	inTask               bool // one of them is running
-	lastMiss             time.Duration
-	failure              broken // from within an evictor, whose panics the ledger swallows
+	faultRate                 int // one chance in this many, or none if 0
+	total, ceiling, hostLimit int64
+	trialStarts               int
+	trialEnds, lastMiss       time.Duration
+	asks, shut                bool
+	unstarted                 int     // tasks
+	task                      *task   // the one that is running
+	sleepers                  []*task // in a load or an evictor
+	failure                   string  // from within an evictor, whose panics the ledger swallows
 
 	circuits []*circuit
-	values   []*value
-	entries  []*ledger.Entry // of values
-	jobs     []*job          // in order of arrival; a label is an index
+	values   []*value // the first two are a cache's
+	jobs     []*job   // in order of arrival
+	woken    []*job
 	grants   []*grant
 	pooled   []*buffers
-	last     ledger.Snapshot
+	last     engine.Stats
+}
+
+type event struct {
+	at   time.Duration
+	what string
+	used int64
 }
 
 type circuit struct {
 	*engine.Circuit
-	files            engine.Files
-	srs, pce         *value
-	extra, mostExtra int64
+	files   engine.Files
+	values  [2]*value // the newest, by Kind
+	pad     int64
+	urgency ledger.Priority // of the jobs that have waited during its present loads
 }
 
-// A job has no circuit if it is the daemon's own request.
+// A job has no circuit if it is the daemon's own request, for bytes or for a lease.
 type job struct {
-	ledger.Waiter
-	c               *circuit
-	taken, admitted int
-	pending         int
-	ended           bool
-	passedAt        time.Duration // or -1
+	engine.Job
+	w                 *world
+	c                 *circuit
+	request           ledger.Waiter
+	leased            *value
+	rank              ledger.Priority
+	index, taken      int
+	ended, mayFail    bool
+	passedAt, halfway time.Duration // when it was first passed, and halfway to its deadline; or 0
+}
+
+func (j *job) Wake() { j.w.woken = append(j.w.woken, j) }
+
+// key is the value that j cannot do without, if there is one.
+func (j *job) key() *value {
+	if j.c != nil {
+		return j.c.values[engine.SRS]
+	}
+	return j.leased
 }
 
 type grant struct {
-	ledger.Grant
-	job     *job
-	bytes   int64
-	slot    bool
-	buffers [2]*buffers
+	*engine.Partition // nil for a request
+	job               *job
+	bytes             int64
+	slot              bool
+	values            []*value
+	buffers           [2]*buffers
 }
 
 func newWorld(seed uint64, seen map[string]int, logf func(string, ...any)) *world {
-	w := &world{rng: rand.New(rand.NewPCG(seed, 0)), seen: seen, logf: logf, ceiling: math.MaxInt64, lone: math.MaxInt64, lastMiss: -time.Hour}
+	w := &world{rng: rand.New(rand.NewPCG(seed, 0)), seen: seen, logf: logf, ceiling: math.MaxInt64, hostLimit: math.MaxInt64, lastMiss: -time.Hour}
 	w.faultRate, w.total = pick(w, 3, 10, 50), w.between(40, 250)
 	w.settings = engine.Settings{
 		Total: w.total, Reserve: pick(w, engine.AutoReserve, engine.AutoReserve, 0, w.between(1, 20)),
-		Mode: pick(w, engine.Auto, engine.Always, engine.Never), Slots: 1 + w.rng.IntN(8),
+		Mode: pick(w, engine.Auto, engine.Always, engine.Never), Slots: 1 + w.rng.IntN(8), Loads: w.rng.IntN(3),
 		MinIdle: pick(w, 0, 20*time.Second, 5*time.Minute), MaxBypass: pick(w, 0, 30*time.Second, 10*time.Minute),
-		Runtime: w,
-	}
-	if w.rng.IntN(2) == 0 {
-		w.settings.Collect = func(int64, int64) { w.note("collection") }
+		Runtime: w, Reclaim: pick(w, nil, func(int64, int64) { w.note("collection") }),
 	}
 	return w
 }
 
 func pick[T any](w *world, from ...T) T { return from[w.rng.IntN(len(from))] }
+
+func remove[T comparable](list *[]T, x T) bool {
+	n := len(*list)
+	*list = slices.DeleteFunc(*list, func(other T) bool { return other == x })
+	return len(*list) < n
+}
 
 func (w *world) between(least, most int64) int64 { return least + w.rng.Int64N(most-least+1) }
 
@@ -101,7 +128,8 @@ func (w *world) soon(d time.Duration, f func()) { w.At(w.Now()+w.upTo(d), f) }
 
 func (w *world) note(what string) {
 	w.seen[what]++
-	if w.logf != nil {
+	w.history = append(w.history, event{w.Now(), what, w.last.Used})
+	if w.log.Info(what); w.logf != nil {
 		w.logf("%v %s", w.Now(), what)
 	}
 }
@@ -115,64 +143,120 @@ func (w *world) fault(what string) bool {
 	return true
 }
 
+// A task is background work. It is a coroutine, so that it can block in virtual time.
+type task struct {
+	ctx          context.Context // ends its sleep early
+	yield        func(bool) bool
+	resume, stop func()
+}
+
 // Go runs the ledger's background work, sometimes late.
 func (w *world) Go(f func()) {
-	var delay time.Duration
+	t, delay := &task{ctx: context.Background()}, time.Duration(0)
 	if w.fault("slow task") {
 		delay = 5 * time.Second
 	}
-	w.tasks++
-	w.soon(delay, func() {
-		w.tasks--
-		w.inTask = true
-		f()
-		w.inTask = false
-	})
+	next, _ := iter.Pull(func(yield func(bool) bool) { t.yield, w.unstarted = yield, w.unstarted-1; f() })
+	t.resume = func() { w.task = t; next(); w.task = nil }
+	w.unstarted++
+	w.soon(delay, t.resume)
+}
+
+func (w *world) sleep(d time.Duration) error {
+	t := w.task
+	t.stop, w.sleepers = w.After(d, t.resume), append(w.sleepers, t)
+	t.yield(true)
+	remove(&w.sleepers, t)
+	return t.ctx.Err()
 }
 
 func (w *world) run() {
+	open, unblock := context.WithTimeout(context.Background(), 20*time.Second)
+	defer unblock()
+	queue, handler, backlog := new(logqueue.Queue), &logHandler{open: open}, int64(0)
+	if w.log = queue.Logger(slog.New(handler)); w.rng.IntN(20) == 0 {
+		w.note("blocked log")
+		for ; backlog < 1000; backlog++ {
+			w.log.Info("an earlier line")
+		}
+	} else {
+		unblock()
+	}
+	w.live()
+	unblock()
+	require(errors.Is(open.Err(), context.Canceled), "3: nothing waits for the log")
+	for tries := 0; handler.written.Load()+queue.Dropped() != backlog+int64(len(w.history)); tries++ {
+		require(tries < 20, "each line of the log is written or counted as dropped")
+		queue.Flush()
+	}
+	w.seen["dropped lines"] += int(queue.Dropped())
+}
+
+func (w *world) live() {
 	var err error
-	w.l, err = engine.New(w.settings)
-	require(err == nil, "a scheduler is made")
+	w.e, err = engine.New(w.settings)
+	require(err == nil, "an engine is made")
+	for range 2 {
+		w.own(nil, engine.SRS, &ledger.Entry{Ledger: w.e.Ledger, Label: "cached", Size: w.between(1, 40)})
+	}
 	for i := range 1 + w.rng.IntN(4) {
 		w.addCircuit("c" + strconv.Itoa(i))
 	}
-	w.last = w.l.Snapshot(w.entries...)
-	require(w.last.Used == 0 && w.tasks == 0, "6: nothing is loaded at the start")
-
-	arrivals := pick(w, time.Second, faultsEnd)
+	arrivals := pick(w, time.Second, time.Minute, faultsEnd)
 	for range 3 + w.rng.IntN(14) {
 		w.soon(arrivals, w.submit)
 	}
 	for range w.rng.IntN(12) {
-		w.soon(faultsEnd, w.disturb)
+		w.soon(pick(w, arrivals, faultsEnd), w.disturb)
+	}
+	if w.rng.IntN(10) == 0 {
+		w.soon(faultsEnd, w.close)
 	}
 	w.At(faultsEnd, func() {
 		w.faultRate = 0
 		w.squeeze(math.MaxInt64, math.MaxInt64)
 	})
 	w.drain()
-	for _, j := range w.jobs {
-		require(j.ended, "2: every request ends once the faults do")
-	}
-
-	// Close would wait for the evictions on this goroutine, so ask for them another way.
-	for _, v := range w.values {
-		w.l.Doom(v.entry)
-	}
-	for _, b := range w.pooled {
-		w.l.Doom(b.entry)
-	}
-	w.last = w.l.Snapshot(w.entries...)
+	require(len(w.waiting()) == 0, "2: every request ends once the faults do")
+	w.At(w.Now(), w.close)
 	w.drain()
-	require(w.last.Used == 0 && len(w.pooled) == 0 && w.l.Audit() == nil, "everything drains to zero")
+	require(w.last.Used == 0 && !w.last.InFlux && len(w.pooled) == 0, "everything drains to zero")
 }
 
 func (w *world) drain() {
 	for steps := 0; w.Step(); steps++ {
 		require(steps < mostSteps, "3: nothing spins")
 		w.check()
+		for _, t := range w.sleepers {
+			if t.ctx.Err() != nil && t.stop != nil {
+				t.stop()
+				t.stop = nil
+				w.soon(time.Second, t.resume)
+			}
+		}
+		if c := w.circuits[steps%len(w.circuits)]; w.asks {
+			w.e.Vacancies(c.Circuit, ledger.Priority(steps/4%4-1), 100)
+			w.e.Report(ledger.Shown)
+			w.e.Fit(c.Circuit)
+		}
 	}
+}
+
+// close is Close without its wait, which is in real time.
+func (w *world) close() {
+	if len(w.sleepers) > 0 {
+		w.note("shut while stuck")
+	}
+	w.shut = true
+	tx := w.e.Lock()
+	defer tx.Unlock()
+	tx.Shut()
+}
+
+func (w *world) own(c *circuit, kind engine.Kind, e *ledger.Entry) *value {
+	v := &value{Entry: e, w: w, c: c, kind: kind, lastBusy: -time.Hour}
+	e.Owner, w.values = v, append(w.values, v)
+	return v
 }
 
 func (w *world) addCircuit(id string) {
@@ -186,118 +270,171 @@ func (w *world) addCircuit(id string) {
 	if spec.Priority == ledger.Critical {
 		spec.WorkingSet, c.files.SRSBytes, c.files.PCEBytes = w.between(2, 4), w.between(1, 4), w.between(1, 4)
 	}
-	c.srs, c.pce = &value{w: w, c: c}, &value{w: w, c: c}
-	c.Circuit = w.l.Add(spec, c.srs, c.pce)
-	c.srs.entry, c.pce.entry = &c.SRS, &c.PCE
-	w.l.SetFiles(c.Circuit, c.files)
-	w.circuits, w.values, w.entries = append(w.circuits, c), append(w.values, c.srs, c.pce), append(w.entries, &c.SRS, &c.PCE)
+	spec.EarlyRelease = w.between(0, spec.WorkingSet)
+	c.Circuit = w.e.Add(spec, c.files, func(kind engine.Kind, e *ledger.Entry) { c.values[kind] = w.own(c, kind, e) })
+	w.circuits = append(w.circuits, c)
 }
 
-func (w *world) squeeze(ceiling, lone int64) {
-	w.ceiling, w.lone = ceiling, lone
-	w.l.Squeeze(ceiling, lone)
+// look tells the engine of c's files, which may just have changed.
+func (w *world) look(c *circuit) {
+	if size := pick(w, &c.files.SRSBytes, &c.files.PCEBytes); w.fault("changed file") {
+		*size = max(*size+w.between(-5, 20), 1)
+	}
+	w.e.UpdateFiles(c.Circuit, func(f *engine.Files) { *f = c.files })
+}
+
+func (w *world) squeeze(ceiling, hostLimit int64) {
+	w.ceiling, w.hostLimit = ceiling, hostLimit
+	w.e.Squeeze(ceiling, hostLimit)
 }
 
 // disturb is the operator, the host or the monitor.
 func (w *world) disturb() {
-	c := pick(w, w.circuits...)
-	switch w.rng.IntN(6) {
+	switch c := pick(w, w.circuits...); w.rng.IntN(8) {
 	case 0:
-		w.note("resize")
-		w.total = w.between(20, 250)
-		require(w.l.Resize(w.total) == nil, "a resize is accepted")
+		if total := w.between(20, 250); w.e.Resize(total) == nil {
+			w.note("resize")
+			w.total = total
+		}
 	case 1:
 		w.note("squeeze")
-		ceiling := w.between(0, w.total)
+		ceiling := pick(w, w.between(0, w.total), w.total)
 		w.squeeze(ceiling, ceiling+pick(w, 0, 20, w.total))
 	case 2:
-		w.note("extra")
-		c.extra = w.between(0, 2*c.WorkingSet)
-		c.mostExtra = max(c.mostExtra, c.extra)
-		w.l.SetExtra(c.Circuit, w.between(0, c.extra), c.extra)
+		w.note("pad")
+		c.pad = w.between(0, 2*c.WorkingSet)
+		w.e.SetPad(c.Circuit, w.between(0, c.pad), c.pad)
 	case 3:
-		w.note("new PCE source")
 		c.files.PCE = pick(w, engine.File, engine.Extractor)
-		w.l.SetFiles(c.Circuit, c.files)
+		w.look(c)
 	case 4:
-		w.squeeze(math.MaxInt64, math.MaxInt64)
-	case 5:
-		w.note("ration")
-		w.ration, w.rationEnds = w.rng.IntN(2), w.Now()+w.upTo(time.Minute)
-		w.l.Ration(w.ration, w.rationEnds)
+		w.note("trial")
+		w.trialStarts, w.trialEnds = w.rng.IntN(2), w.Now()+w.upTo(time.Minute)
+		w.e.HoldTrial(w.trialStarts, w.trialEnds)
+	default:
+		// Evict would wait in real time for a value that is idle.
+		if slices.ContainsFunc(w.values, func(v *value) bool { return v.c == c && v.ready && !v.used() }) {
+			return
+		}
+		for _, v := range c.values {
+			if v.State() != ledger.Absent && v.outdatedFor == 0 {
+				w.note("replaced value")
+				v.outdatedFor = len(w.jobs)
+			}
+		}
+		_, err := w.e.Evict(c.Circuit)
+		require(err == nil, "3: Evict waits for no value that is in use")
 	}
 }
 
 func (w *world) submit() {
-	j := &job{passedAt: -1}
-	j.Label, j.Priority, j.Count = strconv.Itoa(len(w.jobs)), ledger.Priority(w.between(-1, 2)), 1
-	if w.rng.IntN(6) == 0 {
-		j.Bytes = w.between(0, w.total+5)
-	} else {
-		j.c = pick(w, w.circuits...)
-		j.Class, j.Count = &j.c.Class, 1+w.rng.IntN(5)
-		if w.rng.IntN(5) > 0 {
-			j.Priority = j.c.Priority
-		}
-	}
-	j.Notify = func() { w.At(w.Now(), func() { w.collect(j) }) }
+	j := &job{w: w, index: len(w.jobs)}
+	j.ID, j.Waker, j.Priority, j.Partitions = strconv.Itoa(j.index), j, ledger.Priority(w.between(-1, 2)), 1
 	w.jobs = append(w.jobs, j)
 	w.note("job")
-	if err := w.l.Submit(&j.Waiter); err != nil {
-		j.ended = true
-		require(errors.Is(err, ledger.ErrTooLarge) && !w.couldFit(j), "2: only what can never fit is refused")
-		w.note("refusal")
-	} else if w.fault("cancel") {
-		w.soon(2*time.Minute, func() { w.cancel(j) })
+	var err error
+	if r := &j.request; w.rng.IntN(4) == 0 {
+		if v := pick(w, w.values[:2]...); w.rng.IntN(2) == 0 && !v.Stuck() {
+			w.note("lease")
+			j.leased, j.Priority, r.Entry = v, ledger.Normal, v.Entry
+		} else {
+			r.Bytes = w.between(0, w.total+5)
+		}
+		j.rank, r.Priority, r.Label, r.Notify = j.Priority, j.Priority, j.ID, j.Wake
+		tx := w.e.Lock()
+		err = tx.Submit(r)
+		tx.Unlock()
+	} else {
+		j.c = pick(w, w.circuits...)
+		j.Circuit, j.Partitions, j.Priority = j.c.Circuit, w.rng.IntN(6), pick(w, j.Priority, j.c.Priority, j.c.Priority)
+		if j.rank = j.Priority; min(j.Priority, j.c.Priority) == ledger.Critical {
+			j.rank = ledger.Reserved
+		}
+		if j.Partitions == 0 && w.e.Fit(j.Circuit).PCE == engine.Extractor && w.e.Fits(j.Circuit, ledger.Normal) == nil {
+			j.rank = min(j.rank, ledger.Normal) // a preload waits for room to extract in
+		}
+		err = w.e.Submit(&j.Job)
+	}
+	switch d := w.upTo(3 * time.Minute); {
+	case err != nil:
+		w.refused(j, err)
+	case j.c != nil && w.fault("deadline"):
+		j.halfway = w.Now() + d/2
+		w.check()
+		w.e.SetDeadline(&j.Job, d)
+		w.After(d, func() { w.cancel(j) })
+	case w.fault("cancel"):
+		w.After(d, func() { w.cancel(j) })
 	}
 }
 
 func (w *world) cancel(j *job) {
-	j.ended = true
-	require(w.l.Cancel(&j.Waiter, errCancelled) == j.taken, "Cancel counts the grants that were taken")
+	if j.ended = true; j.c != nil {
+		w.e.Stop(&j.Job, errCancelled)
+		return
+	}
+	tx := w.e.Lock()
+	defer tx.Unlock()
+	tx.Withdraw(&j.request, errCancelled)
 }
 
-// collect takes whatever j has been granted. Refusals are noticed by check, in the step that makes them.
+// collect starts whatever j has been granted, and notices if it has ended.
 func (w *world) collect(j *job) {
-	for {
-		granted, ok, _ := w.l.Take(&j.Waiter)
-		if !ok {
+	if r := &j.request; j.c == nil && r.Err == nil {
+		j.ended = true
+		w.start(&grant{job: j, bytes: r.Bytes})
+	} else if j.c == nil {
+		w.refused(j, r.Err)
+	}
+	for j.c != nil {
+		p, err := w.e.Take(&j.Job)
+		if p == nil {
+			if engine.Done(err) {
+				require(j.taken == j.Partitions, "2: a job gets all its partitions")
+				j.ended = true
+			} else if err != nil {
+				w.refused(j, err)
+			}
 			return
 		}
-		require(!j.ended && granted.Index == j.taken, "4: partitions start in order, and none after their job has ended")
+		require(!j.ended && p.Index == j.taken, "4: partitions start in order, and none after their job has ended")
 		j.taken++
-		j.ended = j.taken == j.Count
-		w.start(&grant{Grant: granted, job: j, bytes: granted.Bytes()})
+		w.start(&grant{Partition: p, job: j, bytes: j.c.WorkingSet, slot: j.rank < ledger.Critical})
 	}
 }
 
 func (w *world) start(g *grant) {
+	j, c, lasts := g.job, g.job.c, 40*time.Second
 	w.grants = append(w.grants, g)
-	c, lasts := g.job.c, 40*time.Second
-	if w.fault("leak") {
+	if w.note("grant"); w.fault("leak") {
 		lasts = time.Hour
 	}
 	if c == nil {
-		require(g.bytes == g.job.Bytes, "1: a request is charged what it asked for")
+		if j.leased != nil {
+			g.values = []*value{j.leased}
+		}
 		w.soon(lasts, func() { w.release(g) })
 		return
 	}
-	require(c.WorkingSet <= g.bytes && g.bytes <= c.WorkingSet+c.mostExtra, "1: a partition is charged its working set")
-	require(c.srs.ready && (!g.Want || c.pce.ready), "6: a grant's values are loaded")
-	g.slot = g.job.Priority != ledger.Critical
-	var adopted int64
-	for i, e := range g.Buffers {
-		if e != nil {
-			w.note("reused buffers")
-			g.buffers[i] = e.Owner.(*buffers)
-			adopted += g.buffers[i].bytes
-			require(g.buffers[i].c == c && w.unpool(g.buffers[i]) && adopted <= g.bytes, "1: pooled buffers go to one grant, which pays for them")
+	for _, kind := range []engine.Kind{engine.SRS, engine.PCE} {
+		if v, ok := g.Owner(kind).(*value); ok || kind == engine.SRS {
+			require(ok && v.c == c && (v.outdatedFor == 0 || j.index < v.outdatedFor), "6: a job gets its own values, and none replaced before it came")
+			g.values = append(g.values, v)
 		}
 	}
-	for i, b := range g.buffers {
-		if b == nil && adopted < g.bytes && w.rng.IntN(3) == 0 {
-			g.buffers[i] = &buffers{w: w, c: c, bytes: w.between(1, g.bytes-adopted)}
-			adopted += g.buffers[i].bytes
+	uncovered := g.bytes
+	for i, b := range g.Buffers {
+		if b != nil {
+			w.note("reused buffers")
+			g.buffers[i], uncovered = b.Owner.(*buffers), uncovered-b.Bytes
+			require(g.buffers[i].c == c && remove(&w.pooled, g.buffers[i]) && uncovered >= 0, "1: pooled buffers go to one grant, which pays for them")
+		}
+	}
+	for i := range g.buffers {
+		if g.buffers[i] == nil && uncovered > 0 && w.rng.IntN(3) == 0 {
+			b := &buffers{w: w, c: c}
+			b.Owner, b.Bytes = b, w.between(1, uncovered)
+			g.buffers[i], uncovered = b, uncovered-b.Bytes
 		}
 	}
 	w.soon(30*time.Second, func() { w.synthesized(g, lasts) })
@@ -305,38 +442,35 @@ func (w *world) start(g *grant) {
 
 func (w *world) synthesized(g *grant, lasts time.Duration) {
 	if w.fault("failed partition") {
-		w.cancel(g.job)
-		w.check()
-		w.release(g)
+		g.job.ended = true
+		w.e.Fail(&g.job.Job, errCancelled)
+		w.soon(0, func() { w.release(g) })
 		return
 	}
-	if n := w.between(1, 5); w.fault("growth") && g.TryGrow(n) {
-		s, charged := w.l.Snapshot(w.entries...), g.Bytes()-g.bytes
-		g.bytes += charged
-		// A lone partition may pay from what it was charged beyond its working set.
-		require(charged == n || 0 <= charged && charged < n && s.Partitions == 1 && g.bytes >= g.job.c.WorkingSet+n, "1: growth is charged")
-		if charged > 0 {
-			w.checkRoom(&s, g.job.Priority == ledger.Critical, w.ceiling)
+	if n, used := w.between(1, 5), w.last.Used; w.fault("growth") && g.TryGrow(n) {
+		g.bytes += n
+		if w.check(); w.last.Used > used { // else its pad paid
+			w.checkRoom(g.job.rank, w.ceiling)
 		}
-		w.check()
 	}
-	w.pool(g, 0)
-	kept := int64(0)
-	if g.buffers[1] != nil {
-		kept = g.buffers[1].bytes
+	before, staying := g.bytes, int64(0)
+	if b := g.buffers[engine.Late]; b != nil {
+		staying = b.Bytes
 	}
-	early := w.between(0, g.bytes-kept)
-	g.bytes, g.slot = g.bytes-early, false
-	g.EndSynthesis(early)
+	early := w.pool(g, engine.Early)
+	g.bytes, g.slot = max(min(g.bytes, before-g.job.c.EarlyRelease), staying), false
+	g.ProveStarted(early, staying)
 	w.soon(lasts, func() { w.release(g) })
 }
 
 func (w *world) release(g *grant) {
-	w.pool(g, 0)
-	w.pool(g, 1)
-	w.grants = slices.DeleteFunc(w.grants, func(other *grant) bool { return other == g })
-	g.Release()
-	if w.fault("second release") {
-		w.soon(time.Minute, g.Release)
+	remove(&w.grants, g)
+	for _, v := range g.values {
+		v.lastBusy = w.Now()
+	}
+	if g.Partition != nil {
+		g.Release([2]*engine.Buffers{w.pool(g, engine.Early), w.pool(g, engine.Late)})
+	} else if g.job.request.Hold.Release(); w.fault("second release") {
+		w.soon(time.Minute, g.job.request.Hold.Release)
 	}
 }
