@@ -35,6 +35,7 @@ func (e *Engine) SetPad(c *Circuit, measured, pad int64) {
 		}
 	}
 	c.measured, c.pad = measured, pad
+	e.refile(c) // the room kept for its jobs includes the pad
 }
 
 // waiveCaution waives the pad and the host's margin, as far as evictions cannot cover them, if no

@@ -14,7 +14,7 @@ type lane struct {
 	priority     ledger.Priority
 	jobs         heap.Heap[*Job] // by arrival
 	inLevel      heap.Node[*lane]
-	keepsRoom    bool
+	kept         kept // its part of its level's
 	loading      bool // it waits for a load
 	loadingSince time.Duration
 }

@@ -200,17 +200,14 @@ type kept struct {
 // keepRoom keeps one partition's room for a lane that waits for the load v, which may be nil.
 // Less urgent partitions would otherwise fill the machine meanwhile, and could hold it for hours.
 func (e *Engine) keepRoom(ln *lane, v *value) {
-	keeps := v != nil && v.age < late && ln.priority < ledger.Reserved
-	if keeps == ln.keepsRoom {
-		return
+	var now kept
+	if v != nil && v.age < late && ln.priority < ledger.Reserved {
+		if now.bytes = ln.circuit.WorkingSet + ln.circuit.pad; ln.priority < ledger.Critical {
+			now.slots = 1
+		}
 	}
-	k, n := &e.level(ln.priority).kept, -1
-	if ln.keepsRoom = keeps; keeps {
-		n = 1
-	}
-	if k.bytes += int64(n) * ln.circuit.WorkingSet; ln.priority < ledger.Critical {
-		k.slots += n
-	}
+	k := &e.level(ln.priority).kept
+	*k, ln.kept = kept{k.bytes + now.bytes - ln.kept.bytes, k.slots + now.slots - ln.kept.slots}, now
 }
 
 func (e *Engine) keptFrom(p ledger.Priority) (sum kept) {
