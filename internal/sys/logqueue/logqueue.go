@@ -76,14 +76,19 @@ func (q *Queue) drain() {
 }
 
 func (q *Queue) write(l line) {
+	returned := false
 	defer func() {
-		if recover() != nil {
-			q.dropped.Add(1)
+		if returned {
+			return
+		}
+		if q.dropped.Add(1); recover() == nil {
+			go q.drain() // the handler is ending this goroutine
 		}
 	}()
 	if ctx := context.Background(); l.to.Enabled(ctx, l.record.Level) {
 		_ = l.to.Handle(ctx, l.record) // as slog.Logger does: there is nowhere to report it
 	}
+	returned = true
 }
 
 // Dropped counts the lines that were lost.
