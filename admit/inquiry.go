@@ -10,7 +10,10 @@ import (
 // inquiryPatience is how long a file system, or a loader's Size, may take before callers go on without its answer.
 const inquiryPatience = 400 * time.Millisecond
 
-var errNoAnswer = errors.New("no answer")
+var (
+	errNoAnswer = errors.New("no answer")
+	errExited   = errors.New("the loader's Size ended its goroutine")
+)
 
 // An inquiry asks something that may hang, such as a file system, on a goroutine of its own.
 // However many callers it has, it asks one question at a time, so a hang costs one goroutine.
@@ -51,7 +54,8 @@ func (q *inquiry) advance() {
 	}
 	q.patience = time.Now().Add(inquiryPatience)
 	go func(a *answer) {
-		defer func() { // a callback may end the goroutine
+		a.err = errExited // unless ask returns
+		defer func() {
 			q.mu.Lock()
 			defer q.mu.Unlock()
 			close(a.ready)
