@@ -102,7 +102,7 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K) (Lease[V], error) {
 
 // lock locks the ledger and looks key up. A key that cannot be hashed panics, and must not leave it locked.
 func (c *Cache[K, V]) lock(key K) (*ledger.Tx, *item[K, V]) {
-	_ = key == key //nolint:gocritic,staticcheck // it panics exactly when hashing would
+	_ = map[K]bool(nil)[key] // even a nil map checks the key
 	tx := c.ledger.Lock()
 	return tx, c.items[key]
 }
