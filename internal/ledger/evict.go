@@ -117,11 +117,23 @@ func (tx *Tx) trim(head *Blocked) {
 
 // evict asks an idle entry's owner to free it, or cancels its load.
 func (tx *Tx) evict(e *Entry) {
-	state := Cancelling
+	state := Leaving
 	if e.state == Loading {
+		state = Cancelling
+	}
+	if tx.enter(e, state, e.charged, e.chargedAs); e.misses > 0 {
+		tx.retries.queue = append(tx.retries.queue, e)
+		tx.nextRetry()
+	} else {
+		tx.ask(e)
+	}
+}
+
+// ask stops e's load or calls its owner, and times the answer.
+func (tx *Tx) ask(e *Entry) {
+	if e.state == Cancelling {
 		e.stopLoad()
 	} else {
-		state = Leaving
 		tx.tasks = append(tx.tasks, func() {
 			freed := true // an evictor that panics is not asked again
 			Guard(fmt.Sprintf("evicting %q", e.Label),
@@ -129,7 +141,6 @@ func (tx *Tx) evict(e *Entry) {
 				func(err error) { e.answered(freed, err) })
 		})
 	}
-	tx.enter(e, state, e.charged, e.chargedAs)
 	e.stopTimer = tx.After(stuckAfter, func() {
 		e.stuck = true
 		tx.refile(e)
@@ -144,6 +155,7 @@ func (e *Entry) answered(freed bool, err error) {
 	var panicked *PanicError
 	tx := e.Ledger.Lock()
 	defer tx.Unlock()
+	tx.endRetry(e)
 	if tx.panicked == nil && errors.As(err, &panicked) {
 		tx.panicked = &PanicError{What: panicked.What, Value: panicked.Value}
 	}

@@ -47,6 +47,7 @@ type Ledger struct {
 	queue   queue
 	entries entries
 	idle    idle
+	retries retries
 	holders holders
 	reclaim reclaim
 	tasks   []func() // to start once the lock is dropped
