@@ -2,7 +2,8 @@
 // scale, and lets the controller decide when each partition starts. The files and the memory are
 // real; the proving is a pause.
 //
-// This file is all that a dispatcher needs. The flags and the scaled files are in setup.go.
+// This file is all that a dispatcher needs. The flags and the scaled files are in setup.go, and
+// guarded.go shows an SRS that the daemon also uses outside its grants.
 package main
 
 import (
@@ -76,6 +77,9 @@ func (d *demo) prove(ctx context.Context, g *admit.Grant) error {
 	err = await(ctx, time.After(pace.gpu)) // the kernels read the early buffer until they end
 	d.gpu.Unlock()
 	g.ProveStarted() // only now may another partition have its bytes
+	if err == nil && g.Job().Circuit == guardedCircuit {
+		d.guarded.verifyLater(g.SRS())
+	}
 	return err
 }
 

@@ -8,9 +8,12 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"testing/synctest"
 
+	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/testkit/fixture"
+	lt "github.com/headroom-go/headroom/internal/testkit/ledgertest"
 	"github.com/headroom-go/headroom/internal/testkit/synth"
 )
 
@@ -43,6 +46,9 @@ func TestEveryJobFinishesWithEvictionsWithinTheBudgetPlus24MiB(t *testing.T) {
 	if !strings.HasPrefix(field(t, summary, "jobs done"), "14 of 14 ") || field(t, summary, "evictions") == "0" {
 		t.Error(summary)
 	}
+	if !strings.HasSuffix(field(t, summary, "try-locks"), " missed") {
+		t.Error(summary)
+	}
 	limits := map[string]int64{"ledger peak": 512 * size.MiB}
 	if runtime.GOOS == "linux" {
 		limits["peak RSS"] = 536 * size.MiB
@@ -52,6 +58,21 @@ func TestEveryJobFinishesWithEvictionsWithinTheBudgetPlus24MiB(t *testing.T) {
 			t.Errorf("%s: %v\n%s", label, err, summary)
 		}
 	}
+}
+
+func TestTheGuardedSRSMissesItsTryLockUntilItsProofIsVerified(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "key.params")
+	lt.Is(t, synth.WriteSRS(path, size.MiB), nil)
+	synctest.Test(t, func(t *testing.T) {
+		var guarded guardedSRS
+		loader := guarded.loader()
+		key, err := loader.Load(t.Context(), admit.File{Path: path})
+		lt.Is(t, err, nil)
+		guarded.verifyLater(key)
+		lt.Equal(t, "closed meanwhile", loader.TryClose(key), false)
+		lt.Pass(verifyTime)
+		lt.Equal(t, "closed afterwards", loader.TryClose(key), true)
+	})
 }
 
 func TestJobsThatCanNeverFitAreExplainedAndTheRestRun(t *testing.T) {

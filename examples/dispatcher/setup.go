@@ -45,6 +45,7 @@ type demo struct {
 	jobs    []admit.Job
 	factor  float64
 	gpu     sync.Mutex
+	guarded guardedSRS
 }
 
 type flags struct {
@@ -151,6 +152,10 @@ func (d *demo) run(ctx context.Context, f flags, stdout, stderr io.Writer) (err 
 		if err := d.addScaled(id, builtin[id], f.scale, stderr); err != nil {
 			return err
 		}
+	}
+	// Only the built-in loader refuses a damaged file before anything is evicted for it.
+	if info, err := srs.Inspect(filepath.Join(f.dir, d.config.Circuits[guardedCircuit].SRSFile)); err == nil && !info.VerifyingKey {
+		d.options = append(d.options, admit.WithSRSLoader(d.guarded.loader(), guardedCircuit))
 	}
 	return d.dispatch(ctx, stdout, stderr)
 }

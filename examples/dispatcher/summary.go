@@ -24,6 +24,7 @@ func summarize(w io.Writer, s admit.Status, jobs int, took time.Duration) {
 	fmt.Fprintf(w, "budget       %s\n", size.Format(s.Memory.TotalBytes))
 	fmt.Fprintf(w, "ledger peak  %s\n", size.Format(s.Memory.PeakBytes))
 	fmt.Fprintf(w, "peak RSS     %s\n", peakRSS())
+	fmt.Fprintf(w, "try-locks    %d missed\n", s.TryLockMisses)
 }
 
 // peakRSS is the kernel's high-water mark for this process. The one from getrusage would include its parent's.
