@@ -17,10 +17,7 @@ import (
 	"time"
 
 	"github.com/headroom-go/headroom/budget/host"
-	"github.com/headroom-go/headroom/internal/monitor"
 	"github.com/headroom-go/headroom/internal/size"
-	"github.com/headroom-go/headroom/internal/sys/goheap"
-	"github.com/headroom-go/headroom/internal/sys/highwater"
 	"github.com/headroom-go/headroom/internal/testkit/synth"
 )
 
@@ -68,11 +65,10 @@ func (p *pretendHost) tryOpen() (*Controller, error) {
 	return Open(p.cfg, WithLogger(slog.New(slog.NewTextHandler(p, nil))),
 		WithSRSLoader(&Loader[File]{Load: func(_ context.Context, f File) (File, error) { return f, nil }}),
 		func(o *options) {
-			o.probes = monitor.Probes{
-				Resident: func() (int64, error) { return p.resident.Load(), nil },
-				Heap:     func() goheap.Sizes { return goheap.Sizes{} },
-				Mark:     func() highwater.Mark { return highwater.Mark{} },
-				Host: func() (host.Memory, error) {
+			o.probes = probes{
+				resident: func() (int64, error) { return p.resident.Load(), nil },
+				heap:     func() int64 { return 0 },
+				host: func() (host.Memory, error) {
 					limit := p.limit.Load()
 					return host.Memory{Limit: limit, Room: max(limit-p.cotenant.Load()-p.resident.Load(), 0)}, p.err
 				},
@@ -224,21 +220,4 @@ func TestGoMemoryLimitIsTheBudgetLessOffHeapBytesUntilClose(t *testing.T) {
 		t.Error(err)
 	}
 	wantLimit(math.MaxInt64)
-}
-
-func TestATrialShowsInTheStatusAndEndsAsSoonAsItsPartitionDoes(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		p := newPretendHost(t)
-		c := p.open()
-		start := time.Now()
-		var wg sync.WaitGroup
-		wg.Go(func() { p.run(c, 5+1+10, 5*size.GiB) })
-		time.Sleep(1500 * time.Millisecond)
-		if s := c.Status(); s.Queue.Head.Reason != "trial" || s.Memory.WorkingSetBytes != 20*size.GiB {
-			t.Errorf("%+v, %+v", s.Queue.Head, s.Memory)
-		}
-		if wg.Wait(); time.Since(start) > 3010*time.Millisecond {
-			t.Errorf("a cautious round, a trial and a full round took %v", time.Since(start))
-		}
-	})
 }

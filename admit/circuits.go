@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/headroom-go/headroom/budget"
 	"github.com/headroom-go/headroom/internal/size"
@@ -15,13 +16,14 @@ import (
 // maxPartitions bounds the partitions of a job and of a circuit.
 const maxPartitions = 100_000
 
-// ErrUnknownCircuit is wrapped by the error for a circuit that the [Config] lacks.
+// ErrUnknownCircuit is wrapped by the error for a circuit that is not in the [Config], and has not been added.
 var ErrUnknownCircuit = errors.New("unknown circuit")
 
 // Circuit describes one kind of proof. Sizes are in bytes. Each field's comment
 // begins with its key in the file's [circuits.ID] table.
 type Circuit struct {
-	// srs_file: the proving parameters, relative to ParamCache unless absolute.
+	// srs_file: the proving parameters, relative to ParamCache unless absolute; empty for none.
+	// A [Loader] may be given a folder.
 	SRSFile string
 	// pce_file: the pre-compiled constraint matrices, likewise; empty for none.
 	PCEFile string
@@ -29,7 +31,8 @@ type Circuit struct {
 	SRSSize int64
 	// pce_size: an estimate, used where the file does not exist.
 	PCESize int64
-	// working_set: what one partition takes from the start of synthesis.
+	// working_set: what one partition takes from the start of synthesis. With [Auto],
+	// the first runs alone and is measured, as is the load of an SRS whose size nothing gives.
 	WorkingSet int64
 	// early_release: the part of WorkingSet that [Grant.ProveStarted] frees.
 	EarlyRelease int64
@@ -40,6 +43,21 @@ type Circuit struct {
 	Partitions int
 	// priority: that of its jobs unless they say otherwise.
 	Priority budget.Priority
+	// srs_memory: what the SRS takes once loaded, where that is not its file's size and no [Loader.Size] gives it.
+	SRSMemory int64
+	// pce_memory: the same for the PCE.
+	PCEMemory int64
+	// gpu_memory: what a turn needs of its GPU. Zero means all of it.
+	GPUMemory int64
+
+	// The rest is only for "headroom simulate" and "headroom plan".
+
+	// deadline: how long a job may take. Zero means any time.
+	Deadline time.Duration
+	// synthesis_time: that of one partition, by itself and with the PCE. Zero leaves it to the simulator.
+	SynthesisTime time.Duration
+	// gpu_time: that of one partition, likewise.
+	GPUTime time.Duration
 }
 
 // builtinCircuits returns Filecoin's circuits with cuzk's estimates.
@@ -99,20 +117,23 @@ func builtinCircuits() map[string]Circuit {
 
 // validate checks the circuit whose table in the file is key.
 func (c Circuit) validate(key string) error {
-	if c.SRSFile == "" {
-		return fmt.Errorf(`%s.srs_file = "": a circuit needs an SRS`, key)
-	}
 	if err := cmp.Or(
 		checkSize(key+".srs_size", c.SRSSize, 0),
 		checkSize(key+".pce_size", c.PCESize, 0),
-		checkSize(key+".working_set", c.WorkingSet, 1),
+		checkAutoSize(key+".working_set", c.WorkingSet, 1),
+		checkSize(key+".srs_memory", c.SRSMemory, 0),
+		checkSize(key+".pce_memory", c.PCEMemory, 0),
+		checkSize(key+".gpu_memory", c.GPUMemory, 0),
+		checkAtLeast(key+".deadline", c.Deadline, 0),
+		checkAtLeast(key+".synthesis_time", c.SynthesisTime, 0),
+		checkAtLeast(key+".gpu_time", c.GPUTime, 0),
 		checkSize(key+".early_release", c.EarlyRelease, 0),
 		checkSize(key+".extraction_set", c.ExtractionSet, 0),
 		checkCount(key+".partitions", c.Partitions, maxPartitions),
 	); err != nil {
 		return err
 	}
-	if c.EarlyRelease > c.WorkingSet {
+	if c.WorkingSet != Auto && c.EarlyRelease > c.WorkingSet {
 		return fmt.Errorf("%s.early_release = %s: more than its working_set of %s",
 			key, size.Exact(c.EarlyRelease), size.Exact(c.WorkingSet))
 	}
@@ -136,13 +157,16 @@ func (c Config) circuit(name string) (id string, err error) {
 			return id, nil
 		}
 	}
-	ids := slices.Sorted(maps.Keys(c.Circuits))
+	return "", unknownCircuit(name, slices.Sorted(maps.Keys(c.Circuits)))
+}
+
+func unknownCircuit(name string, ids []string) error {
 	if nearest, ok := text.Nearest(name, ids); ok {
-		return "", fmt.Errorf("%w %q: did you mean %q?", ErrUnknownCircuit, name, nearest)
+		return fmt.Errorf("%w %q: did you mean %q?", ErrUnknownCircuit, name, nearest)
 	}
 	const shown = 12
 	if len(ids) > shown {
-		return "", fmt.Errorf("%w %q: the %d known ones begin with %q", ErrUnknownCircuit, name, len(ids), ids[:shown])
+		return fmt.Errorf("%w %q: the %d known ones begin with %q", ErrUnknownCircuit, name, len(ids), ids[:shown])
 	}
-	return "", fmt.Errorf("%w %q: the known ones are %q", ErrUnknownCircuit, name, ids)
+	return fmt.Errorf("%w %q: the known ones are %q", ErrUnknownCircuit, name, ids)
 }

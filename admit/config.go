@@ -14,7 +14,7 @@ import (
 	"github.com/headroom-go/headroom/internal/text"
 )
 
-// Auto stands for "auto" in a [Config]'s TotalBudget, SafetyMargin and UrgentReserve.
+// Auto stands for "auto" in a [Config]'s TotalBudget, SafetyMargin and UrgentReserve, and a [Circuit]'s WorkingSet.
 const Auto = -1
 
 const (
@@ -87,10 +87,18 @@ type Config struct {
 	SynthesisSlots int
 	// [scheduler] max_queued_jobs: further jobs are refused. At most 1,000,000.
 	MaxQueuedJobs int
-	// [gpus] devices: how many are listed, or 0 if none is. Only simulation uses it.
+	// [gpus] devices: how many are listed. Zero acts as 1.
 	GPUs int
+	// [gpus] devices: their numbers, for [Turn.Device]. Where none is given, a GPU's number is its position.
+	GPUDevices []int
+	// [gpus] memory: that of each device. Zero gives each turn a device to itself.
+	GPUMemory int64
+	// [pipeline] max_gpu_queue_depth: synthesis below high priority waits while this many
+	// partitions wait for a GPU turn. Zero turns that off.
+	MaxGPUQueueDepth int
 
-	// [circuits.ID]: the built-in circuits, with the file's changes and additions.
+	// [circuits.ID]: the built-in circuits, unless [scheduler] builtin_circuits is false,
+	// with the file's changes and additions.
 	Circuits map[string]Circuit
 
 	// Warnings names the file's deprecated and unknown keys. [Open] logs them.
@@ -99,6 +107,13 @@ type Config struct {
 
 // DefaultConfig returns the settings of an empty file. Its Circuits map is the caller's own.
 func DefaultConfig() Config {
+	cfg := EmptyConfig()
+	cfg.Circuits = builtinCircuits()
+	return cfg
+}
+
+// EmptyConfig is [DefaultConfig] without Filecoin's circuits.
+func EmptyConfig() Config {
 	return Config{
 		TotalBudget:        Auto,
 		SafetyMargin:       Auto,
@@ -111,7 +126,7 @@ func DefaultConfig() Config {
 		MaxConcurrentLoads: 2,
 		SynthesisSlots:     defaultSynthesisSlots,
 		MaxQueuedJobs:      maxQueuedJobs,
-		Circuits:           builtinCircuits(),
+		Circuits:           map[string]Circuit{},
 	}
 }
 
@@ -128,6 +143,8 @@ func (c Config) Validate() error {
 		checkAtLeast("pipeline.max_parallel_synthesis", c.SynthesisSlots, 0),
 		checkCount("scheduler.max_queued_jobs", c.MaxQueuedJobs, maxQueuedJobs),
 		checkAtLeast("gpus.devices", c.GPUs, 0),
+		checkSize("gpus.memory", c.GPUMemory, 0),
+		checkAtLeast("pipeline.max_gpu_queue_depth", c.MaxGPUQueueDepth, 0),
 	); err != nil {
 		return err
 	}
@@ -141,18 +158,34 @@ func (c Config) Validate() error {
 	ids := make(map[string]string, len(c.Circuits))
 	for _, id := range slices.Sorted(maps.Keys(c.Circuits)) {
 		key, folded := config.Key("circuits", id), text.Fold(id)
-		if folded == "" {
-			return fmt.Errorf("%s: a circuit needs a name", key)
-		}
 		if twin, ok := ids[folded]; ok {
 			return config.TwinKeys(config.Key("circuits", twin), key)
 		}
 		ids[folded] = id
-		if err := c.Circuits[id].validate(key); err != nil {
+		if err := c.checkCircuit(id, c.Circuits[id]); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (c Config) checkCircuit(id string, circuit Circuit) error {
+	key := config.Key("circuits", id)
+	if text.Fold(id) == "" {
+		return fmt.Errorf("%s: a circuit needs a name", key)
+	}
+	if circuit.WorkingSet == Auto && !c.Adaptive {
+		return fmt.Errorf(`%s.working_set = "auto" needs memory.adaptive, which does the measuring; turn that on, or give a size`, key)
+	}
+	return circuit.validate(key)
+}
+
+// device is the number of the GPU at a position.
+func (c Config) device(position int) int {
+	if position < len(c.GPUDevices) {
+		return c.GPUDevices[position]
+	}
+	return position
 }
 
 func checkAutoSize(key string, n, least int64) error {

@@ -35,7 +35,7 @@ func configV1() Config {
 		EvictionMinIdle: 90 * time.Second, MaxBypass: 90 * time.Minute,
 		PCE: PCEAlways, Adaptive: false, GoMemoryLimit: true, StateFile: "/var/lib/prover/headroom.state",
 		ParamCache: "/srv/params", Manifest: "parameters.json", MaxConcurrentLoads: 3,
-		SynthesisSlots: 12, MaxQueuedJobs: 5000, GPUs: 2, Circuits: circuits,
+		SynthesisSlots: 12, MaxQueuedJobs: 5000, GPUs: 2, GPUDevices: []int{0, 2}, MaxGPUQueueDepth: 4, Circuits: circuits,
 	}
 }
 
@@ -64,21 +64,21 @@ func TestVersion1ConfigKeepsItsMeaning(t *testing.T) {
 }
 
 func TestCuzksConfigLoadsWithoutWarnings(t *testing.T) {
-	check := func(t *testing.T, path string) {
+	check := func(t *testing.T, path string, depth int) {
 		t.Helper()
 		want := DefaultConfig()
-		want.SafetyMargin = 5 * size.GiB
-		if got, err := LoadConfig(path); err != nil || !reflect.DeepEqual(got, want) {
+		got, err := LoadConfig(path)
+		if want.SafetyMargin, want.MaxGPUQueueDepth = 5*size.GiB, depth; err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("error %v\n got %+v\nwant %+v", err, got, want)
 		}
 	}
-	t.Run("fixture", func(t *testing.T) { check(t, "testdata/cuzk.toml") })
+	t.Run("fixture", func(t *testing.T) { check(t, "testdata/cuzk.toml", 6) })
 	t.Run("cuzk's own example", func(t *testing.T) {
 		samples := os.Getenv("HEADROOM_SAMPLES")
 		if samples == "" {
 			t.Skip("set HEADROOM_SAMPLES to the folder that has cuzk.example.toml")
 		}
-		check(t, filepath.Join(samples, "cuzk.example.toml"))
+		check(t, filepath.Join(samples, "cuzk.example.toml"), 0)
 	})
 }
 

@@ -36,7 +36,8 @@ func configTables(c *Config) map[string]config.Keys {
 			"preload":              config.Deprecated("files load on demand"),
 		},
 		"gpus": {
-			"devices":     config.DeviceCount(&c.GPUs),
+			"devices":     config.Devices(&c.GPUs, &c.GPUDevices),
+			"memory":      config.Value(&c.GPUMemory, size.ParseMemory),
 			"gpu_threads": cuzkOnly, "gpu_workers_per_device": cuzkOnly,
 		},
 		"synthesis": {
@@ -45,13 +46,15 @@ func configTables(c *Config) map[string]config.Keys {
 		},
 		"pipeline": {
 			"max_parallel_synthesis": config.Value(&c.SynthesisSlots, config.ParseCount),
+			"max_gpu_queue_depth":    config.Value(&c.MaxGPUQueueDepth, config.ParseCount),
 
-			"enabled": cuzkOnly, "synthesis_concurrency": cuzkOnly, "max_gpu_queue_depth": cuzkOnly,
+			"enabled": cuzkOnly, "synthesis_concurrency": cuzkOnly,
 			"synthesis_lookahead": cuzkOnly, "slot_size": cuzkOnly,
 		},
 		"scheduler": {
-			"max_queued_jobs": config.Value(&c.MaxQueuedJobs, config.ParseCount),
-			"max_batch_size":  cuzkOnly, "max_batch_wait_ms": cuzkOnly, "sort_by_type": cuzkOnly,
+			"builtin_circuits": config.Value(&c.Circuits, parseBuiltins),
+			"max_queued_jobs":  config.Value(&c.MaxQueuedJobs, config.ParseCount),
+			"max_batch_size":   cuzkOnly, "max_batch_wait_ms": cuzkOnly, "sort_by_type": cuzkOnly,
 		},
 		"daemon":  {"listen": cuzkOnly, "status_listen": cuzkOnly},
 		"logging": {"level": cuzkOnly, "format": cuzkOnly},
@@ -64,12 +67,25 @@ func circuitKeys(c *Circuit) config.Keys {
 		"pce_file":       config.Path(&c.PCEFile),
 		"srs_size":       config.Value(&c.SRSSize, size.ParseMemory),
 		"pce_size":       config.Value(&c.PCESize, size.ParseMemory),
-		"working_set":    config.Value(&c.WorkingSet, size.ParseMemory),
+		"working_set":    config.Value(&c.WorkingSet, orAuto(size.ParseMemory)),
+		"srs_memory":     config.Value(&c.SRSMemory, size.ParseMemory),
+		"pce_memory":     config.Value(&c.PCEMemory, size.ParseMemory),
+		"gpu_memory":     config.Value(&c.GPUMemory, size.ParseMemory),
+		"deadline":       config.Value(&c.Deadline, size.ParseDuration),
+		"synthesis_time": config.Value(&c.SynthesisTime, size.ParseDuration),
+		"gpu_time":       config.Value(&c.GPUTime, size.ParseDuration),
 		"early_release":  config.Value(&c.EarlyRelease, size.ParseMemory),
 		"extraction_set": config.Value(&c.ExtractionSet, size.ParseMemory),
 		"partitions":     config.Value(&c.Partitions, config.ParseCount),
 		"priority":       config.Name(&c.Priority),
 	}
+}
+
+func parseBuiltins(s string) (map[string]Circuit, error) {
+	if on, err := config.ParseSwitch(s); !on {
+		return map[string]Circuit{}, err
+	}
+	return builtinCircuits(), nil
 }
 
 func orAuto(parse func(string) (int64, error)) func(string) (int64, error) {
@@ -97,7 +113,8 @@ func (c *Config) applyCircuit(table config.Entry) error {
 		return err
 	}
 	switch {
-	case !builtin && !table.Has("srs_file"):
+	// A circuit needs no key, but a slip must not make one that has none.
+	case !builtin && !table.Has("srs_file") && slipHint(table, "srs_file") != "":
 		return incompleteCircuit(table, "srs_file")
 	case !builtin && !table.Has("working_set"):
 		return incompleteCircuit(table, "working_set")
@@ -106,7 +123,7 @@ func (c *Config) applyCircuit(table config.Entry) error {
 		if !table.Has("extraction_set") {
 			circuit.ExtractionSet = 0
 		}
-		if !table.Has("early_release") && circuit.WorkingSet < base.EarlyRelease {
+		if !table.Has("early_release") && circuit.WorkingSet != Auto && circuit.WorkingSet < base.EarlyRelease {
 			hi, lo := bits.Mul64(uint64(base.EarlyRelease), uint64(circuit.WorkingSet))
 			scaled, _ := bits.Div64(hi, lo, uint64(base.WorkingSet))
 			circuit.EarlyRelease = int64(scaled)
@@ -116,12 +133,14 @@ func (c *Config) applyCircuit(table config.Entry) error {
 	return nil
 }
 
-// incompleteCircuit explains a new circuit that lacks a required key. The cause
-// is often a slip in that key or in a built-in circuit's name.
 func incompleteCircuit(table config.Entry, missing string) error {
-	hint := config.DidYouMean(strings.TrimSpace(table.Name()), slices.Collect(maps.Keys(builtinCircuits())))
+	return fmt.Errorf("%s: a new circuit needs %s%s", table, missing, slipHint(table, missing))
+}
+
+// slipHint suggests why a new circuit lacks a key: often it is a slip in that key, or in a built-in circuit's name.
+func slipHint(table config.Entry, missing string) string {
 	if slip, ok := table.SlipFor(missing); ok {
-		hint = fmt.Sprintf("; is %q a slip for it?", slip)
+		return fmt.Sprintf("; is %q a slip for it?", slip)
 	}
-	return fmt.Errorf("%s: a new circuit needs %s%s", table, missing, hint)
+	return config.DidYouMean(strings.TrimSpace(table.Name()), slices.Collect(maps.Keys(builtinCircuits())))
 }

@@ -49,7 +49,7 @@ func TestValidateNamesKeyAndValue(t *testing.T) {
 		"gpus.devices = -1":                           func(c *Config) { c.GPUs = -1 },
 		`circuits." ": a circuit needs a name`:        func(c *Config) { c.Circuits[" "] = c.Circuits["snap-32g"] },
 		"circuits.Snap-32G and circuits.snap-32g":     func(c *Config) { c.Circuits["Snap-32G"] = c.Circuits["snap-32g"] },
-		`circuits.x.srs_file = ""`:                    circuit(func(x *Circuit) { x.SRSFile = "" }),
+		`circuits.x.gpu_memory = -1`:                  circuit(func(x *Circuit) { x.GPUMemory = -1 }),
 		"circuits.x.srs_size = -1B":                   circuit(func(x *Circuit) { x.SRSSize = -1 }),
 		"circuits.x.pce_size = -1B":                   circuit(func(x *Circuit) { x.PCESize = -1 }),
 		"circuits.x.working_set = 0B":                 circuit(func(x *Circuit) { x.WorkingSet = 0 }),

@@ -11,18 +11,21 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/headroom-go/headroom/budget"
 	"github.com/headroom-go/headroom/budget/host"
 	"github.com/headroom-go/headroom/internal/engine"
-	"github.com/headroom-go/headroom/internal/monitor"
 	"github.com/headroom-go/headroom/internal/recovery"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/sys/goheap"
-	"github.com/headroom-go/headroom/internal/sys/highwater"
 	"github.com/headroom-go/headroom/internal/sys/logqueue"
 	"github.com/headroom-go/headroom/internal/sys/offheap"
 	"github.com/headroom-go/headroom/internal/trace"
 )
+
+// mostGPUs is far more than any machine has.
+const mostGPUs = 1024
 
 // A Controller admits the partitions of jobs into one budget. Make one with [Open].
 type Controller struct {
@@ -30,15 +33,16 @@ type Controller struct {
 	log      *slog.Logger // through logs
 	logs     logqueue.Queue
 	engine   *engine.Engine
-	circuits map[string]*served
-	sorted   []*served
-	critical []*served
+	circuits registry
+	fetches  *semaphore.Weighted
+	guess    guess
 	allocate Allocator // nil for anonymous mappings
 	heap     *goheap.Collector
+	reclaim  *inquiry // calls the daemon's, if it has one
 
 	// Each of these is nil when its feature is off.
 	trace     atomic.Pointer[trace.Writer]
-	monitor   *monitor.Monitor
+	monitor   *monitor
 	keeper    *recovery.Keeper
 	heapLimit *goheap.Limit
 
@@ -57,17 +61,23 @@ func Open(cfg Config, opts ...Option) (*Controller, error) {
 	if err := cfg.Validate(); err != nil {
 		return nil, err
 	}
-	cfg.Circuits = maps.Clone(cfg.Circuits)
+	cfg.GPUDevices = slices.Clone(cfg.GPUDevices)
 	cfg.SynthesisSlots = cmp.Or(cfg.SynthesisSlots, defaultSynthesisSlots)
 	var o options
 	for _, opt := range opts {
 		opt(&o)
 	}
-	c := &Controller{cfg: cfg, circuits: map[string]*served{}, allocate: o.allocate, heap: goheap.NewCollector()}
+	c := &Controller{cfg: cfg, fetches: semaphore.NewWeighted(mostFetches), allocate: o.allocate, heap: goheap.NewCollector()}
 	c.log = c.logs.Logger(cmp.Or(o.log, slog.Default()))
 	defer c.logs.Flush()
 
-	mem, hostErr := o.readHost()
+	if o.reclaim != nil {
+		c.reclaim = c.guardReclaim(o.reclaim)
+	}
+	if o.probes.host == nil {
+		o.probes = realProbes()
+	}
+	mem, hostErr := o.probes.host()
 	if hostErr != nil && cfg.TotalBudget == Auto {
 		return nil, fmt.Errorf(`memory.total_budget = "auto": %w; give a size`, hostErr)
 	}
@@ -80,25 +90,49 @@ func Open(cfg Config, opts ...Option) (*Controller, error) {
 			size.Exact(cfg.UrgentReserve), size.Format(total))
 	}
 	if c.sizing.full = total; cfg.TotalBudget == Auto {
-		c.sizing.limit = c.followLimit(o.probes.Host)
+		c.sizing.limit = c.followLimit(o.probes.host)
 	}
 	c.total.Store(total)
 	if c.engine, err = engine.New(engine.Settings{
 		Total: total, Reserve: cfg.UrgentReserve, Mode: engine.Mode(cfg.PCE),
 		Slots: cfg.SynthesisSlots, Loads: cfg.MaxConcurrentLoads, MaxJobs: cfg.MaxQueuedJobs,
-		MinIdle: cfg.EvictionMinIdle, MaxBypass: cfg.MaxBypass, Reclaim: c.heap.Collect, OnResize: c.resized,
+		MinIdle: cfg.EvictionMinIdle, MaxBypass: cfg.MaxBypass, Reclaim: c.reclaimCredited, OnResize: c.resized,
+		GPUs: engine.GPUSettings{Devices: min(cfg.GPUs, mostGPUs), Memory: cfg.GPUMemory, QueueDepth: cfg.MaxGPUQueueDepth},
 	}); err != nil {
 		return nil, err
 	}
-	if err := c.addCircuits(&o); err != nil {
+	if err := c.circuits.init(cfg, &o); err != nil {
 		return nil, err
 	}
-
-	c.survey()
+	if err := c.start(o, margin); err != nil {
+		return nil, err
+	}
 	c.logStart(mem, hostErr)
+	c.opened.Store(true)
+	c.fitTotal(c.circuits.sorted()...)
+	c.monitor.tick() // the first jobs must already see a co-tenant
+	if o.trace != nil {
+		c.startTrace(o.trace)
+	}
+	c.startWatching()
+	return c, nil
+}
+
+// start turns on the features that the config asks for, and adds its circuits.
+func (c *Controller) start(o options, margin int64) (err error) {
+	cfg := c.cfg
+	if cfg.Adaptive {
+		if c.monitor, err = newMonitor(c, o.probes, margin); err != nil {
+			c.log.Warn("adaptive is off: cannot read this process's memory use", "error", err)
+			c.cfg.Adaptive = false
+		}
+		if err := c.cfg.Validate(); err != nil {
+			return err
+		}
+	}
 	if cfg.StateFile != "" {
 		if c.keeper, err = recovery.Open(cfg.StateFile, c.log); err != nil {
-			return nil, fmt.Errorf("memory.state_file: %w", err)
+			return fmt.Errorf("memory.state_file: %w", err)
 		}
 	}
 	if cfg.GoMemoryLimit {
@@ -107,35 +141,23 @@ func Open(cfg Config, opts ...Option) (*Controller, error) {
 		}
 		c.limitHeap()
 	}
-	c.opened.Store(true)
-	c.fitTotal(c.sorted...)
-	if cfg.Adaptive {
-		c.adapt(o.probes, margin)
+	c.circuits.mu.Lock()
+	for _, id := range slices.Sorted(maps.Keys(cfg.Circuits)) {
+		c.add(id, cfg.Circuits[id])
 	}
-	if o.trace != nil {
-		c.startTrace(o.trace)
-	}
-	c.startWatching()
-	return c, nil
-}
-
-// readHost fills in the probes that a test has not, and takes a first reading.
-func (o *options) readHost() (host.Memory, error) {
-	if o.probes.Host == nil {
-		w, err := host.Open("")
-		o.probes = monitor.Probes{Resident: host.Resident, Heap: goheap.Size, Mark: highwater.Read, Host: host.Read}
-		if err == nil {
-			o.probes.Host = w.Read
-		}
-	}
-	return o.probes.Host()
+	c.circuits.mu.Unlock()
+	c.survey()
+	return nil
 }
 
 func (c *Controller) logStart(mem host.Memory, hostErr error) {
 	s := c.engine.Stats()
-	c.log.Info("memory budget initialized", "total_budget", size.Format(s.Total),
-		"max_partitions_in_budget", c.maxPartitions(s.Total),
-		"total_bytes", s.Total, "urgent_reserve", size.Format(s.Reserve), "adaptive", c.cfg.Adaptive)
+	details := []any{"total_budget", size.Format(s.Total)}
+	if _, ok := c.cfg.Circuits[porepID]; ok {
+		details = append(details, "max_partitions_in_budget", c.maxPartitions(s.Total))
+	}
+	c.log.Info("memory budget initialized",
+		append(details, "total_bytes", s.Total, "urgent_reserve", size.Format(s.Reserve), "adaptive", c.cfg.Adaptive)...)
 	for _, warning := range slices.Concat(c.cfg.Warnings, mem.Notes) {
 		c.log.Warn(warning)
 	}
@@ -147,7 +169,7 @@ func (c *Controller) logStart(mem host.Memory, hostErr error) {
 	}
 	const mostLines = 100 // Status has them all
 	lines := 0
-	for _, cc := range c.sorted {
+	for _, cc := range c.circuits.sorted() {
 		if fit := c.engine.Fit(cc.Circuit); fit.HasSRS && lines < mostLines {
 			lines++
 			c.log.Info("circuit available", "circuit", cc.ID, "partitions_with_pce", fit.With,
@@ -156,13 +178,17 @@ func (c *Controller) logStart(mem host.Memory, hostErr error) {
 	}
 }
 
+const porepID = "porep-32g"
+
 // maxPartitions is cuzk's figure: the budget over one PoRep working set.
 func (c *Controller) maxPartitions(total int64) int64 {
-	const id = "porep-32g"
-	if porep, ok := c.cfg.Circuits[id]; ok {
-		return total / porep.WorkingSet
+	c.circuits.mu.RLock()
+	cc := c.circuits.byID[porepID]
+	c.circuits.mu.RUnlock()
+	if cc != nil && cc.workingSet() > 0 {
+		return total / cc.workingSet()
 	}
-	return total / builtinCircuits()[id].WorkingSet
+	return total / builtinCircuits()[porepID].WorkingSet
 }
 
 // resized runs under the ledger's lock.
@@ -172,6 +198,13 @@ func (c *Controller) resized(total int64) {
 		w.Resize(trace.Resize{Budget: total, At: c.engine.Now()})
 	}
 	c.limitHeap()
+}
+
+// filesChanged follows the end of a load or an eviction.
+func (c *Controller) filesChanged() {
+	if c.limitHeap(); c.monitor != nil {
+		c.monitor.filesChanged.Store(true)
+	}
 }
 
 // limitHeap keeps the runtime's soft limit at the heap's share of the budget.
@@ -205,9 +238,9 @@ func (c *Controller) Close() error {
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
-		c.keeper.Close()
 		<-c.watcher.done
-		c.advise()
+		c.monitor.advise()
+		c.keeper.Close()
 		c.logs.Flush()
 	}()
 	err = errors.Join(err, c.trace.Load().Close(ctx))

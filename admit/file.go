@@ -10,34 +10,52 @@ import (
 
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/recovery"
 	"github.com/headroom-go/headroom/pce"
 	"github.com/headroom-go/headroom/srs"
 )
 
 // A file is a circuit's SRS or PCE on disk.
 type file struct {
-	cc      *served
-	kind    engine.Kind
-	path    string
-	loader  loader
-	looks   inquiry
-	current atomic.Pointer[resident] // the copy that the next job gets
-	counts  fileCounts
+	cc        *served
+	kind      engine.Kind
+	path      string
+	loader    loader
+	stated    int64 // its size in memory, if the config gives one
+	fetching  atomic.Bool
+	diskBytes atomic.Int64 // when last looked at
+	looks     inquiry
+	current   atomic.Pointer[resident] // the copy that the next job gets
+	counts    fileCounts
 
-	mu      sync.Mutex
-	checked fs.FileInfo // the file as it was when its content was last judged
-	damage  error       // what was wrong with it then
-	problem error       // why it could not be loaded when last looked at
+	mu       sync.Mutex
+	checked  fs.FileInfo // the file as it was when its content was last judged
+	damage   error       // what was wrong with it then
+	remains  fs.FileInfo // what a failed fetch left
+	measured recovery.Key
+	problem  error // why it could not be loaded when last looked at
 }
 
-func (f *file) init(cc *served, kind engine.Kind, name string, l loader) {
+func (f *file) init(cc *served, kind engine.Kind, name string, stated int64, l loader) {
+	f.stated = stated
 	f.cc, f.kind, f.path, f.loader = cc, kind, cc.c.cfg.path(name), l
-	f.looks.ask = func() error { return f.look().err }
+	f.looks.ask = func() error {
+		if s := f.look(); !f.fetchable(s) {
+			return s.err
+		}
+		return nil
+	}
 }
+
+func (f *file) isSRS() bool { return f.kind == engine.SRS }
+
+func (f *file) measuresLoads() bool { return f.isSRS() && f.cc.spec.WorkingSet == Auto }
+
+func (f *file) fetchable(s sighting) bool { return s.missing() && f.loader.fetches() }
 
 // toLookAt returns the inquiry that looks at f, or nil if a job would not load it.
 func (f *file) toLookAt() *inquiry {
-	if f.path == "" || f.current.Load().loaded.Load() {
+	if f.path == "" || f.fetching.Load() || f.current.Load().loaded.Load() {
 		return nil
 	}
 	return &f.looks
@@ -46,10 +64,13 @@ func (f *file) toLookAt() *inquiry {
 // A sighting is one look at a file.
 type sighting struct {
 	File
-	info  fs.FileInfo
-	bytes int64 // what its value would take
-	err   error
+	info fs.FileInfo
+	footprint
+	measure bool // the footprint is a guess
+	err     error
 }
+
+func (s *sighting) missing() bool { return s.info == nil && errors.Is(s.err, fs.ErrNotExist) }
 
 // look finds whether f could be loaded, and at what size, and tells the engine. It may hang.
 func (f *file) look() sighting {
@@ -69,19 +90,41 @@ func (f *file) examine(s *sighting) (err error) {
 	if s.info, err = os.Stat(f.path); err != nil {
 		return named(errors.Unwrap(err))
 	}
-	if !s.info.Mode().IsRegular() {
+	f.mu.Lock()
+	incomplete := sameFile(s.info, f.remains)
+	f.mu.Unlock()
+	s.File = File{Circuit: f.cc.ID, Path: f.path, Size: s.info.Size()}
+	switch {
+	case incomplete:
+		s.info = nil
+		return named(fmt.Errorf("only the remains of a failed fetch: %w", fs.ErrNotExist))
+	case s.info.IsDir():
+		if s.Size, err = folderSize(f.path); err != nil {
+			return named(err)
+		}
+	case !s.info.Mode().IsRegular():
 		return named(errors.New("not a regular file"))
 	}
 	if err := f.check(s.info); err != nil {
 		return err
 	}
-	s.File = File{Circuit: f.cc.ID, Path: f.path, Size: s.info.Size()}
-	n := f.loader.size(s.File)
-	if n < 0 || n > maxSize {
-		return named(fmt.Errorf("its loader gives an impossible size, %d bytes", n))
+	f.diskBytes.Store(s.Size)
+	s.footprint, s.measure = f.footprint(s.File)
+	if s.peak < 0 || s.peak > maxSize {
+		return named(fmt.Errorf("its loader gives an impossible size, %d bytes", s.peak))
 	}
-	s.bytes = n
 	return nil
+}
+
+func folderSize(path string) (sum int64, err error) {
+	folder := os.DirFS(path)
+	err = fs.WalkDir(folder, ".", func(name string, _ fs.DirEntry, err error) error {
+		if info, statErr := fs.Stat(folder, name); statErr == nil && info.Mode().IsRegular() {
+			sum += info.Size()
+		}
+		return err
+	})
+	return sum, err
 }
 
 // check reads a file's structure once for each time that it changes. Otherwise a cut download
@@ -93,7 +136,7 @@ func (f *file) check(info fs.FileInfo) error {
 	if known {
 		return damage
 	}
-	err := f.loader.inspect(f.path)
+	err := f.loader.inspect(f.path, info.IsDir())
 	if err == nil || damaged(err) {
 		if err = f.judge(info, err); err != nil {
 			f.failed(err)
@@ -132,7 +175,7 @@ func (f *file) publish(s sighting) {
 	source := engine.Nowhere
 	if s.err == nil {
 		source = engine.File
-	} else if s.info == nil && errors.Is(s.err, fs.ErrNotExist) && f.cc.extract != nil {
+	} else if s.missing() && f.cc.extract != nil && !f.loader.fetches() {
 		source = engine.Extractor
 	}
 	f.cc.update(func(files *engine.Files) {
@@ -144,7 +187,11 @@ func (f *file) publish(s sighting) {
 		}
 		// A file that has failed keeps its last size, so that its jobs are told of the failure and not of a size.
 		if s.err == nil {
-			*bytes = s.bytes
+			*bytes, files.Scratch[f.kind] = s.kept, s.peak-s.kept
+		}
+		files.Fetch[f.kind] = f.fetchable(s)
+		if f.isSRS() {
+			files.MeasureSRS = s.measure
 		}
 	})
 }

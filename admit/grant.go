@@ -17,12 +17,13 @@ type Grant struct {
 	h         *Handle
 	partition *engine.Partition
 
-	mu       sync.Mutex
-	phase    phase
-	srs, pce closer
-	buffers  [2]*bufferSet
-	times    [released]time.Duration // when each phase began, if that is recorded
-	busy     time.Duration           // trace.Busy at the start, if that is recorded
+	mu      sync.Mutex
+	phase   phase
+	loaded  [2]closer // by engine.Kind
+	turns   turns
+	buffers [2]*bufferSet
+	times   [released]time.Duration // when each phase began, if that is recorded
+	busy    time.Duration           // trace.Busy at the start, if that is recorded
 }
 
 type phase uint8
@@ -43,9 +44,11 @@ func (h *Handle) start(p *engine.Partition) *Grant {
 	} else {
 		cc.counts.waits.observe(p.Started - h.job.Since)
 	}
-	g.h, g.partition, g.srs = h, p, p.Owner(engine.SRS).(*resident).value()
-	if owner := p.Owner(engine.PCE); owner != nil {
-		g.pce = owner.(*resident).value()
+	g.h, g.partition = h, p
+	for kind := range g.loaded {
+		if owner := p.Owner(engine.Kind(kind)); owner != nil {
+			g.loaded[kind] = owner.(*resident).value()
+		}
 	}
 	for phase, b := range p.Buffers {
 		if b != nil {
@@ -56,7 +59,7 @@ func (h *Handle) start(p *engine.Partition) *Grant {
 	if cc.c.trace.Load() != nil {
 		g.busy = trace.Busy()
 	}
-	if cc.estimate.Cautious() {
+	if cc.unsettled.Load() {
 		cc.c.watcher.hurry()
 	}
 	return g
@@ -64,14 +67,14 @@ func (h *Handle) start(p *engine.Partition) *Grant {
 
 // Job returns the grant's job, with its circuit's ID and its number of partitions filled in.
 func (g *Grant) Job() Job {
-	return Job{ID: g.h.job.ID, Circuit: g.h.cc.ID, Partitions: g.h.job.Partitions, Priority: g.h.priority}
+	return Job{ID: g.h.job.ID, Circuit: g.h.cc.ID, Partitions: g.h.job.Partitions, Priority: g.h.priority, WorkingSet: g.h.job.WorkingSet}
 }
 
 // Partition returns the partition's number, counting from 0.
 func (g *Grant) Partition() int { return g.partition.Index }
 
 // SRS returns the circuit's parameters, which are valid until the grant is released.
-// It returns nil if a [Loader] of another type loads them.
+// It returns nil if the circuit has none, or a [Loader] of another type loads them.
 func (g *Grant) SRS() *srs.SRS { return valueOf[*srs.SRS](g.values()[0]) }
 
 // PCE returns the circuit's matrices, as SRS does, or nil if the partition runs without them.
@@ -80,7 +83,7 @@ func (g *Grant) PCE() *pce.PCE { return valueOf[*pce.PCE](g.values()[1]) }
 func (g *Grant) values() [2]closer {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return [2]closer{g.srs, g.pce}
+	return g.loaded
 }
 
 // TryGrow adds n bytes to the working set if they are free now. They are held until Release.
@@ -91,12 +94,14 @@ func (g *Grant) TryGrow(n int64) bool {
 }
 
 // enter moves on to phase p, unless the grant is there or past it. If it returns true, the grant is locked.
-func (g *Grant) enter(p phase) bool {
-	g.h.cc.estimate.Observe()
+func (g *Grant) enter(p phase, err error) bool {
 	g.mu.Lock()
 	if g.phase >= p {
 		g.mu.Unlock()
 		return false
+	}
+	if cc := g.h.cc; g.partition.Alone {
+		cc.c.monitor.beforeCredit(cc, p == released && err == nil)
 	}
 	g.phase = p
 	if c := g.h.cc.c; p < released && c.trace.Load() != nil {
@@ -107,7 +112,7 @@ func (g *Grant) enter(p phase) bool {
 
 // Synthesized frees the synthesis slot for another partition.
 func (g *Grant) Synthesized() {
-	if g.enter(synthesized) {
+	if g.enter(synthesized, nil) {
 		defer g.mu.Unlock()
 		g.partition.Synthesized()
 	}
@@ -116,7 +121,7 @@ func (g *Grant) Synthesized() {
 // ProveStarted frees the early part of the working set, and the synthesis slot if that is still
 // held. Stop using that memory first: the buffers of [Grant.EarlyBuffer] go with it.
 func (g *Grant) ProveStarted() {
-	if !g.enter(proving) {
+	if !g.enter(proving, nil) {
 		return
 	}
 	defer g.mu.Unlock()
@@ -130,25 +135,24 @@ func (g *Grant) Release() {
 }
 
 func (g *Grant) release(err error) {
-	if !g.enter(released) {
+	if !g.enter(released, err) {
 		return
 	}
-	h, withPCE := g.h, g.pce != nil
+	h, withPCE := g.h, g.loaded[engine.PCE] != nil
 	buffers := [...]*engine.Buffers{g.giveBack(engine.Early), g.giveBack(engine.Late)}
-	g.srs, g.pce = nil, nil
+	g.loaded = [2]closer{}
+	g.endTurn()
+	turns := g.turns
 	g.mu.Unlock()
 
 	c := h.cc.c
 	started, now := g.times[synthesizing], c.engine.Now()
-	if err == nil {
-		h.cc.estimate.Ended(started, now)
-	}
 	if w := c.trace.Load(); w != nil {
-		g.record(w, now, withPCE, err) // before another partition can record the job's end
+		g.record(w, now, withPCE, turns, err) // before another partition can record the job's end
 	}
-	jobEnded := g.partition.Release(buffers)
-	if c.monitor.Trying() {
-		c.watcher.wake()
+	jobEnded := g.partition.Release(buffers, err == nil)
+	if h.cc.unsettled.Load() {
+		c.watcher.hurry() // its round may be over
 	}
 
 	if took := int64(now - started); took > c.longest.Load() {
@@ -162,9 +166,10 @@ func (g *Grant) release(err error) {
 	}
 }
 
-func (g *Grant) record(w *trace.Writer, ended time.Duration, withPCE bool, err error) {
+func (g *Grant) record(w *trace.Writer, ended time.Duration, withPCE bool, t turns, err error) {
 	w.Partition(trace.Partition{
 		Seq: g.h.seq, Index: g.partition.Index, Admitted: g.partition.Admitted, Started: g.times[synthesizing], Synthesized: g.times[synthesized],
 		ProveStarted: g.times[proving], Ended: ended, Busy: trace.Busy() - g.busy, WithPCE: withPCE, Err: errorText(err),
+		Device: t.device, TurnBegan: t.began, TurnEnded: t.ended,
 	})
 }

@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -12,17 +13,18 @@ const inquiryPatience = 400 * time.Millisecond
 
 var (
 	errNoAnswer = errors.New("no answer")
-	errExited   = errors.New("the loader's Size ended its goroutine")
+	errExited   = errors.New("a loader's Size, or the reclaim function, ended its goroutine")
 )
 
 // An inquiry asks something that may hang, such as a file system, on a goroutine of its own.
 // However many callers it has, it asks one question at a time, so a hang costs one goroutine.
 type inquiry struct {
-	ask func() error
+	ask      func() error
+	patience time.Duration // 0 for inquiryPatience
 
 	mu            sync.Mutex
 	current, next *answer   // the next serves those who came after the current was asked
-	patience      time.Time // when the current one's runs out
+	deadline      time.Time // when patience with the current one runs out
 }
 
 type answer struct {
@@ -45,14 +47,14 @@ func (q *inquiry) start() (*answer, time.Time) {
 	if q.current == nil {
 		q.advance()
 	}
-	return a, q.patience
+	return a, q.deadline
 }
 
 func (q *inquiry) advance() {
 	if q.current, q.next = q.next, nil; q.current == nil {
 		return
 	}
-	q.patience = time.Now().Add(inquiryPatience)
+	q.deadline = time.Now().Add(cmp.Or(q.patience, inquiryPatience))
 	go func(a *answer) {
 		a.err = errExited // unless ask returns
 		defer func() {

@@ -27,6 +27,9 @@ type Job struct {
 	Circuit    string
 	Partitions int              // 0 for the circuit's own count
 	Priority   *budget.Priority // nil for the circuit's own; for another, write new(budget.High)
+	// WorkingSet is what each of its partitions takes; 0 for the circuit's own. The early release
+	// and any measured correction scale with it.
+	WorkingSet int64
 }
 
 // Run calls prove once for each of the job's partitions as it is admitted, several at once if
@@ -106,17 +109,20 @@ func (c *Controller) submit(ctx context.Context, job Job) (*Handle, error) {
 	}
 	partitions, priority := cmp.Or(job.Partitions, cc.spec.Partitions), *cmp.Or(job.Priority, &cc.spec.Priority)
 	h := &Handle{cc: cc, priority: job.Priority}
-	h.job = engine.Job{ID: job.ID, Circuit: cc.Circuit, Partitions: partitions, Priority: ledger.Priority(priority), Waker: (*waker)(h)}
+	h.job = engine.Job{ID: job.ID, Circuit: cc.Circuit, Partitions: partitions, WorkingSet: job.WorkingSet, Priority: ledger.Priority(priority), Waker: (*waker)(h)}
 	if partitions < 1 || partitions > maxPartitions {
 		return nil, h.wrap(fmt.Errorf("%d partitions: must be from 1 to %d", partitions, maxPartitions))
 	}
 	if priority < budget.Low || priority > budget.Critical {
 		return nil, h.wrap(fmt.Errorf("unknown priority %d", priority))
 	}
+	if err := checkSize("its WorkingSet", job.WorkingSet, 0); err != nil {
+		return nil, h.wrap(err)
+	}
 	fileErr := cc.refresh(ctx)
 	if w := c.trace.Load(); w != nil {
 		h.seq = c.jobs.Add(1)
-		w.Job(trace.Job{Seq: h.seq, ID: job.ID, Circuit: cc.ID, At: c.engine.Now(), Partitions: partitions, Priority: priority})
+		w.Job(trace.Job{Seq: h.seq, ID: job.ID, Circuit: cc.ID, At: c.engine.Now(), Partitions: partitions, Priority: priority, WorkingSet: job.WorkingSet})
 	}
 	c.keeper.Begin(priority != budget.Critical)
 	if err := h.enqueue(ctx, fileErr); err != nil {
@@ -132,10 +138,10 @@ func (c *Controller) submit(ctx context.Context, job Job) (*Handle, error) {
 func (h *Handle) enqueue(ctx context.Context, fileErr error) error {
 	e := h.cc.c.engine
 	if fileErr != nil && !errors.Is(fileErr, errNoAnswer) {
-		return h.cc.refusal(ctx, h.job.Priority, fileErr)
+		return h.cc.refusal(ctx, &h.job, fileErr)
 	}
 	err := e.Submit(&h.job)
-	if errors.Is(err, budget.ErrTooLarge) && h.cc.fits(ctx, h.job.Priority) == nil {
+	if errors.Is(err, budget.ErrTooLarge) && h.cc.fits(ctx, &h.job) == nil {
 		return e.Submit(&h.job)
 	}
 	return err
@@ -184,6 +190,7 @@ func (h *Handle) take(ctx context.Context) (*engine.Partition, error) {
 		}
 	}()
 	for ctx.Err() == nil {
+		h.cc.c.monitor.beforeStart(h.cc)
 		if p, err := e.Take(&h.job); p != nil || err != nil {
 			return p, err
 		}

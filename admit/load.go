@@ -24,16 +24,17 @@ type resident struct {
 
 	file   *file
 	entry  *ledger.Entry
-	bytes  int64
+	from   sighting // what its value was loaded from
 	loaded atomic.Bool
 }
 
 var traceKinds = [...]trace.Kind{engine.SRS: trace.SRS, engine.PCE: trace.PCE}
 
-// bind makes a new resident the owner of e.
-func (f *file) bind(e *ledger.Entry) {
+// Bind implements [engine.Driver].
+func (cc *served) Bind(kind engine.Kind, e *ledger.Entry) {
+	f := &cc.files[kind]
 	r := &resident{file: f, entry: e}
-	r.value = evict.Bind(e, &evict.Loader[*file, closer]{Load: r.load, TryClose: r.tryClose}, f)
+	r.value = evict.Bind(e, &evict.Loader[*file, closer]{Load: r.load, Measure: r.measure, TryClose: r.tryClose}, f)
 	r.Owner, e.Owner = e.Owner, r
 	f.current.Store(r)
 }
@@ -52,7 +53,7 @@ func (r *resident) load(ctx context.Context, f *file) (value closer, err error) 
 		value, err = r.read(ctx, &a)
 		return err
 	}, func(failure error) {
-		c.limitHeap()
+		c.filesChanged()
 		if err = f.report(ctx, &a, failure); err != nil {
 			err = fmt.Errorf("loading the %s: %w", f.kind, err)
 		}
@@ -71,15 +72,34 @@ func (r *resident) read(ctx context.Context, a *attempt) (closer, error) {
 	if a.sighting = f.look(); a.err != nil {
 		return nil, a.err
 	}
-	if err := r.entry.Confirm(a.bytes); err != nil {
+	if err := r.entry.Confirm(a.peak); err != nil {
 		return nil, err
 	}
-	value, err := f.loader.load(ctx, a.File)
-	if err == nil {
-		r.bytes = a.bytes
-		r.loaded.Store(true)
+	var value closer
+	var err error
+	if load := func() { value, err = f.loader.load(ctx, a.File) }; !a.measure {
+		load()
+	} else if grown, ok := f.cc.c.monitor.measureLoad(load); ok && err == nil {
+		f.remember(&a.sighting, grown)
 	}
-	return value, err
+	if err != nil {
+		return nil, err
+	}
+	r.from = a.sighting
+	r.loaded.Store(true)
+	return value, nil
+}
+
+// measure is the charge for the value that load has just made.
+func (r *resident) measure(value closer) int64 {
+	if r.file.loader.measures() {
+		n := min(value.measure(), maxSize)
+		if n < 0 {
+			return n // which package evict refuses
+		}
+		r.file.remember(&r.from, footprint{n, r.from.peak})
+	}
+	return r.from.kept
 }
 
 func (f *file) extract(ctx context.Context) error {
@@ -90,7 +110,7 @@ func (f *file) extract(ctx context.Context) error {
 	c.log.Info("extracting PCE in the background", "circuit", cc.ID, "path", f.path)
 	err := atomicfile.Write(f.path, func(w io.Writer) error { return cc.extract(ctx, cc.ID, cancellableWriter{ctx, w}) })
 	// The same charge now pays for the load, so the extractor's garbage must go first.
-	c.heap.Collect(c.total.Load(), c.total.Load())
+	c.reclaimAll()
 	return err
 }
 
@@ -111,8 +131,8 @@ func (w cancellableWriter) Write(p []byte) (int, error) {
 func (f *file) report(ctx context.Context, a *attempt, err error) error {
 	cc, c := f.cc, f.cc.c
 	took, outgrown := c.engine.Now()-a.start, errors.Is(err, ledger.ErrOutgrown)
-	record := trace.Load{Circuit: cc.ID, Kind: traceKinds[f.kind], Extraction: a.extraction, Bytes: a.bytes, Start: a.start, Duration: took}
-	details := []any{"circuit", cc.ID, "size", size.Format(a.bytes), "took", took.Round(time.Millisecond)}
+	record := trace.Load{Circuit: cc.ID, Kind: traceKinds[f.kind], Extraction: a.extraction, Bytes: a.kept, Start: a.start, Duration: took}
+	details := []any{"circuit", cc.ID, "size", size.Format(a.kept), "took", took.Round(time.Millisecond)}
 	switch {
 	case outgrown && !a.extraction, err != nil && c.closed():
 		return err
@@ -145,10 +165,10 @@ func (r *resident) tryClose(value closer) (closed bool) {
 	r.loaded.Store(false)
 	defer func() {
 		r.loaded.Store(!closed)
-		if c.limitHeap(); closed && !c.closed() {
+		if c.filesChanged(); closed && !c.closed() {
 			f.counts.evictions.Add(1)
-			c.trace.Load().Eviction(trace.Eviction{Circuit: f.cc.ID, Kind: traceKinds[f.kind], Bytes: r.bytes, At: at})
-			c.log.Info(f.kind.String()+" evicted", "circuit", f.cc.ID, "size", size.Format(r.bytes))
+			c.trace.Load().Eviction(trace.Eviction{Circuit: f.cc.ID, Kind: traceKinds[f.kind], Bytes: r.from.kept, At: at})
+			c.log.Info(f.kind.String()+" evicted", "circuit", f.cc.ID, "size", size.Format(r.from.kept))
 		}
 	}()
 	return value.tryClose()

@@ -13,14 +13,21 @@ import (
 type File struct {
 	Circuit string
 	Path    string
-	Size    int64
+	Size    int64 // for a folder, that of all its files
 }
 
 // A Loader turns an SRS or PCE file into a value of any type, such as a parsed proving key.
 // Pass it to [WithSRSLoader] or [WithPCELoader], and get the value back with [Loader.From].
 type Loader[T any] struct {
-	// Size is the bytes to charge for the value. If it is nil, that is the file's size.
+	// Fetch, if set, makes a file that is missing, once for all the jobs that wait for it. They hold nothing meanwhile.
+	// If it fails, so do they, and a later job tries again. Its context ends when the circuit is removed or the controller closed.
+	Fetch func(ctx context.Context, f File) error
+	// Size is the bytes to charge while the value loads, and afterwards unless there is a Measure. If it is nil, that is the
+	// circuit's SRSMemory or PCEMemory; or else what an [Auto] circuit's load was measured at; or else the file's size.
 	Size func(f File) int64
+	// Measure, if set, is the bytes to charge for a loaded value. If that is more than Size and the
+	// difference is not free, the value is closed, and loaded again once there is room.
+	Measure func(value T) int64
 	// Load is required. It serves every job, so no job's context ends it. Its own ends when the controller
 	// is closed, or when its memory is needed and only less urgent jobs, or none, wait for it.
 	// A file whose error wraps [srs.ErrCorrupt] or [pce.ErrCorrupt] is not tried again until it changes.
@@ -48,11 +55,17 @@ func (l *Loader[T]) From(g *Grant) (value T, ok bool) {
 type (
 	loader interface {
 		check() error
-		inspect(path string) error
-		size(File) int64
+		inspect(path string, folder bool) error
+		size(File) (n int64, given bool)
+		measures() bool
+		fetches() bool
+		fetch(context.Context, File) error
 		load(context.Context, File) (closer, error)
 	}
-	closer interface{ tryClose() bool }
+	closer interface {
+		measure() int64
+		tryClose() bool
+	}
 )
 
 type loaded[T any] struct {
@@ -68,14 +81,19 @@ func (l *Loader[T]) check() error {
 }
 
 // A daemon's own format is known only to its Load.
-func (*Loader[T]) inspect(string) error { return nil }
+func (*Loader[T]) inspect(string, bool) error { return nil }
 
-func (l *Loader[T]) size(f File) int64 {
+func (l *Loader[T]) size(f File) (int64, bool) {
 	if l.Size == nil {
-		return f.Size
+		return f.Size, false
 	}
-	return l.Size(f)
+	return l.Size(f), true
 }
+
+func (l *Loader[T]) measures() bool                          { return l.Measure != nil }
+func (l *Loader[T]) fetches() bool                           { return l.Fetch != nil }
+func (l *Loader[T]) fetch(ctx context.Context, f File) error { return l.Fetch(ctx, f) }
+func (v *loaded[T]) measure() int64                          { return v.by.Measure(v.value) }
 
 func (l *Loader[T]) load(ctx context.Context, f File) (closer, error) {
 	value, err := l.Load(ctx, f)
@@ -109,7 +127,14 @@ type builtin struct {
 	structure func(path string) error
 }
 
-func (b builtin) inspect(path string) error { return b.structure(path) }
+func (b builtin) inspect(path string, folder bool) error {
+	if folder {
+		return fmt.Errorf("%q is a folder, not a regular file", path)
+	}
+	return b.structure(path)
+}
+
+func (builtin) size(f File) (int64, bool) { return f.Size, true }
 
 // Unmapping fails only for an address that was never mapped, so the built-in loaders drop that error.
 

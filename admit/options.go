@@ -4,8 +4,6 @@ import (
 	"context"
 	"io"
 	"log/slog"
-
-	"github.com/headroom-go/headroom/internal/monitor"
 )
 
 // An Option changes how [Open] sets up a controller.
@@ -17,7 +15,8 @@ type options struct {
 	allocate   Allocator
 	srs, pce   []forCircuits[loader]
 	extractors []forCircuits[Extractor]
-	probes     monitor.Probes // tests stand in for the host
+	reclaim    func()
+	probes     probes
 }
 
 // forCircuits is a choice made for some circuits, or for all if it names none.
@@ -26,24 +25,36 @@ type forCircuits[T any] struct {
 	circuits []string
 }
 
-// assign applies choices to the circuits of cfg. Later ones win.
-func assign[T any](cfg Config, choices []forCircuits[T]) (map[string]T, error) {
-	chosen := map[string]T{}
-	for _, choice := range choices {
+// choices is what the options chose for each circuit.
+type choices[T any] struct {
+	all  T
+	byID map[string]T
+}
+
+// apply takes the options in order. Later ones win.
+func (c *choices[T]) apply(cfg Config, options []forCircuits[T]) error {
+	c.byID = map[string]T{}
+	for _, choice := range options {
 		if len(choice.circuits) == 0 {
-			for id := range cfg.Circuits {
-				chosen[id] = choice.value
-			}
+			c.all = choice.value
+			clear(c.byID)
 		}
 		for _, name := range choice.circuits {
 			id, err := cfg.circuit(name)
 			if err != nil {
-				return nil, err
+				return err
 			}
-			chosen[id] = choice.value
+			c.byID[id] = choice.value
 		}
 	}
-	return chosen, nil
+	return nil
+}
+
+func (c *choices[T]) of(id string) T {
+	if value, ok := c.byID[id]; ok {
+		return value
+	}
+	return c.all
 }
 
 // WithLogger sends the controller's log to l, in place of [slog.Default]. A slow or
@@ -81,3 +92,7 @@ type Allocator func(n int64) (buf []byte, free func(), err error)
 // WithAllocator gets the buffers of [Grant.Buffer] from allocate, such as memory pinned
 // for a GPU, in place of anonymous mappings.
 func WithAllocator(allocate Allocator) Option { return func(o *options) { o.allocate = allocate } }
+
+// WithReclaim has reclaim give back to the system what a native allocator keeps after it has been freed,
+// as glibc's malloc_trim does. It is called in the background, when released memory is wanted for other work.
+func WithReclaim(reclaim func()) Option { return func(o *options) { o.reclaim = reclaim } }

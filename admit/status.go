@@ -18,6 +18,7 @@ type Status struct {
 	Queue       QueueStatus     `json:"queue"`
 	Holders     []Holder        `json:"holders"`  // largest first, 100 at most
 	Circuits    []CircuitStatus `json:"circuits"` // by ID
+	GPUs        []GPUStatus     `json:"gpus"`
 
 	TryLockMisses       int64 `json:"try_lock_misses"`
 	TraceRecordsDropped int64 `json:"trace_records_dropped"`
@@ -67,7 +68,16 @@ type QueueStatus struct {
 	Requests     int   `json:"requests"` // waiting through Controller.Budget
 	Running      int   `json:"running_partitions"`
 	Synthesizing int   `json:"synthesizing_partitions"`
+	AwaitingGPU  int   `json:"partitions_awaiting_gpu"`
 	Head         *Head `json:"head"` // nil if no one waits
+}
+
+// GPUStatus is one device's turns.
+type GPUStatus struct {
+	Device     int     `json:"device"`
+	Turns      int     `json:"turns"` // under way
+	TurnsEnded int64   `json:"turns_ended"`
+	BusySecs   float64 `json:"busy_secs"` // with at least one turn
 }
 
 // Head is the first in the queue.
@@ -77,7 +87,8 @@ type Head struct {
 	Priority   budget.Priority `json:"priority"`
 	Bytes      int64           `json:"bytes"` // what admitting it would charge
 	WaitedSecs float64         `json:"waited_secs"`
-	// Reason is "memory", "slot", "load", "eviction", "spared", "host", "collection", "trial" or "passed".
+	// Reason is "memory", "slot", "load", "fetch", "eviction", "spared", "host",
+	// "collection", "unmeasured", "trial", "gpu" or "passed".
 	Reason string `json:"reason"`
 	Why    string `json:"why"` // the same for people
 }
@@ -95,9 +106,9 @@ type CircuitStatus struct {
 	SRS     FileStatus `json:"srs"`
 	PCE     FileStatus `json:"pce"`
 
-	WorkingSetBytes int64 `json:"working_set_bytes"` // the estimate
+	WorkingSetBytes int64 `json:"working_set_bytes"` // the estimate; if it is "auto", 0 until it has been measured
 	MeasuredBytes   int64 `json:"measured_bytes"`    // what a partition was seen to use; 0 unless above the estimate
-	ChargedBytes    int64 `json:"charged_bytes"`     // what the next partition is charged
+	ChargedBytes    int64 `json:"charged_bytes"`     // the room that the next partition takes, with any pad
 
 	// How many partitions fit if the circuit has the budget to itself.
 	PartitionsWithPCE    int64 `json:"partitions_with_pce"`
@@ -105,7 +116,8 @@ type CircuitStatus struct {
 	UsesPCE              bool  `json:"uses_pce"`
 
 	Jobs        JobCounts `json:"jobs"`
-	Waits       Histogram `json:"waits"` // from a job's arrival to the start of its first partition
+	Waits       Histogram `json:"waits"`     // from a job's arrival to the start of its first partition
+	GPUWaits    Histogram `json:"gpu_waits"` // for a turn
 	Extractions int64     `json:"extractions"`
 }
 
@@ -141,21 +153,24 @@ func (c *Controller) Status() Status {
 			UsableBytes: r.Limit, ReserveBytes: r.Reserve,
 			SRSBytes: r.FileBytes[engine.SRS], PCEBytes: r.FileBytes[engine.PCE], WorkingSetBytes: r.PartitionBytes, PooledBytes: r.Spare,
 			OtherBytes:       r.Used - r.FileBytes[engine.SRS] - r.FileBytes[engine.PCE] - r.PartitionBytes - r.Spare,
-			UnexplainedBytes: c.unexplained(), MaxPartitionsInBudget: c.maxPartitions(r.Total),
+			UnexplainedBytes: c.monitor.unexplainedBytes(), MaxPartitionsInBudget: c.maxPartitions(r.Total),
 		},
-		Allocations:   Allocations{SRS: []Allocation{}, PCE: []Allocation{}},
-		Queue:         QueueStatus{Jobs: r.Jobs, Requests: r.Waiting - r.Jobs, Running: r.Partitions, Synthesizing: r.Synthesizing},
-		Holders:       []Holder{},
+		Allocations: Allocations{SRS: []Allocation{}, PCE: []Allocation{}},
+		Queue:       QueueStatus{Jobs: r.Jobs, Requests: r.Waiting - r.Jobs, Running: r.Partitions, Synthesizing: r.Synthesizing, AwaitingGPU: r.AwaitingGPU},
+		Holders:     []Holder{}, Circuits: []CircuitStatus{},
 		TryLockMisses: r.Misses, TraceRecordsDropped: c.trace.Load().Dropped(), LogLinesDropped: c.logs.Dropped(),
 	}
 	if len(r.Heads) > 0 {
-		status.Queue.Head = c.describe(r.Heads[0])
+		status.Queue.Head = describe(r.Heads[0])
 	}
 	for _, h := range r.Holders.Largest {
 		status.Holders = append(status.Holders, Holder{Label: h.Label, Circuit: h.Group, Bytes: h.Bytes})
 	}
+	for position, d := range r.Devices {
+		status.GPUs = append(status.GPUs, GPUStatus{c.cfg.device(position), d.Turns, d.Ended, d.Busy.Seconds()})
+	}
 	lists := [...]*[]Allocation{engine.SRS: &status.Allocations.SRS, engine.PCE: &status.Allocations.PCE}
-	for _, cc := range c.sorted {
+	for _, cc := range c.circuits.sorted() {
 		fit, copies := c.engine.Describe(cc.Circuit)
 		status.Circuits = append(status.Circuits, cc.status(fit))
 		for _, v := range copies {
@@ -174,12 +189,14 @@ var explanations = map[ledger.Reason]string{
 	ledger.Reclaiming: "released Go memory is being returned to the system",
 	engine.Slot:       "every synthesis slot is taken",
 	engine.Spared:     "running partitions will free enough, so a recently used SRS or PCE is not evicted",
-	engine.Trial:      "one partition is to run alone, so that what its circuit really uses can be measured",
+	engine.Trial:      "one partition or load is to run alone, so that what it really uses can be measured",
+	engine.Padded:     "a circuit that has not been measured yet is given room for twice its working set",
+	engine.GPU:        "max_gpu_queue_depth partitions already wait for a GPU",
 	engine.Passed:     "there is no room for its SRS, so jobs whose SRS is loaded go first, for at most max_bypass",
 	engine.Behind:     "more urgent work goes first",
 }
 
-func (c *Controller) describe(h engine.Head) *Head {
+func describe(h engine.Head) *Head {
 	head := &Head{
 		Label: h.Label, Priority: budget.Priority(h.Priority), Bytes: h.Bytes,
 		WaitedSecs: h.Waited.Seconds(), Reason: string(h.Reason), Why: explanations[h.Reason],
@@ -187,8 +204,8 @@ func (c *Controller) describe(h engine.Head) *Head {
 	if h.Circuit != nil {
 		head.Circuit = h.Circuit.ID
 	}
-	if h.Reason == engine.Load {
-		head.Why = fmt.Sprintf("it waits for the load of its %s from %s", h.Awaited, c.circuits[head.Circuit].files[h.Awaited].path)
+	if h.Reason == engine.Load || h.Reason == engine.Fetch {
+		head.Why = fmt.Sprintf("it waits for the %s of its %s, %s", h.Reason, h.Awaited, h.Circuit.Driver().(*served).files[h.Awaited].path)
 	}
 	return head
 }
@@ -197,13 +214,13 @@ func (cc *served) status(fit engine.Fit) CircuitStatus {
 	n := &cc.counts
 	s := CircuitStatus{
 		Circuit: cc.ID, SRS: cc.files[engine.SRS].status(fit.HasSRS, fit.SRSBytes), PCE: cc.files[engine.PCE].status(fit.PCE == engine.File, fit.PCEBytes),
-		WorkingSetBytes: cc.WorkingSet, ChargedBytes: cc.WorkingSet + fit.Pad,
+		WorkingSetBytes: fit.WorkingSet, ChargedBytes: fit.WorkingSet + fit.Extra,
 		PartitionsWithPCE: fit.With, PartitionsWithoutPCE: fit.Without, UsesPCE: fit.UsesPCE,
 		Jobs:  JobCounts{n.done.Load(), n.failed.Load(), n.cancelled.Load(), n.tooLarge.Load(), n.queueFull.Load()},
-		Waits: n.waits.read(), Extractions: n.extractions.Load(),
+		Waits: n.waits.read(), GPUWaits: n.gpuWaits.read(), Extractions: n.extractions.Load(),
 	}
 	if fit.Measured > 0 {
-		s.MeasuredBytes = cc.WorkingSet + fit.Measured
+		s.MeasuredBytes = fit.WorkingSet + fit.Measured
 	}
 	return s
 }

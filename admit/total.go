@@ -31,7 +31,7 @@ func (c *Controller) followLimit(read func() (host.Memory, error)) *inquiry {
 		raised := total > c.sizing.full
 		c.sizing.full = max(c.sizing.full, total)
 		c.sizing.mu.Unlock()
-		if raised && c.fitTotal(c.sorted...) {
+		if raised && c.fitTotal(c.circuits.sorted()...) {
 			c.log.Info("the host allows more, so the budget grows", "total_budget", size.Format(c.total.Load()), "limit", size.Format(mem.Limit))
 		}
 		return err

@@ -1,15 +1,12 @@
 package admit
 
 import (
-	"maps"
-	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/headroom-go/headroom/internal/adapt"
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
-	"github.com/headroom-go/headroom/internal/monitor"
 	"github.com/headroom-go/headroom/internal/size"
 )
 
@@ -26,10 +23,6 @@ type watcher struct {
 
 	stalls   [ledger.Priorities]stall
 	squeezed bool
-	advised  map[string]int64
-
-	mu      sync.Mutex
-	learned map[string]monitor.Use // since advise last ran
 }
 
 // A stall is how long the first waiter of one priority has had no grant.
@@ -45,10 +38,11 @@ func (w *watcher) rouse() {
 	}
 }
 
-// hurry ends a long sleep, because a partition that must be measured has started.
+// hurry ends a long sleep, because a partition that must be measured has started or ended.
+// It waits a moment, or brief partitions would each cost a sample.
 func (w *watcher) hurry() {
 	if w.slow.Load() && w.slow.Swap(false) {
-		w.wake()
+		time.AfterFunc(adapt.Fastest/5, w.wake)
 	}
 }
 
@@ -59,46 +53,30 @@ func (w *watcher) wake() {
 	}
 }
 
-func (c *Controller) adapt(probes monitor.Probes, margin int64) {
-	m, err := monitor.New(monitor.Config{
-		Probes: probes, Engine: c.engine, Margin: margin, Learned: c.learn,
-	})
-	if err != nil {
-		c.log.Warn("adaptive is off: cannot read this process's memory use", "error", err)
-		return
-	}
-	c.monitor = m
-	for _, cc := range c.sorted {
-		cc.estimate = m.Watch(cc.Circuit, c.keeper.Use(cc.ID))
-	}
-	m.Tick() // the first jobs must already see a co-tenant
-}
-
 func (c *Controller) startWatching() {
 	w := &c.watcher
-	w.kick, w.quit, w.done, w.advised = make(chan struct{}, 1), make(chan struct{}), make(chan struct{}), map[string]int64{}
+	w.kick, w.quit, w.done = make(chan struct{}, 1), make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(w.done)
 		timer := time.NewTimer(0)
 		defer timer.Stop()
-		reviewed, probeFailed := -reviewInterval, false
-		for {
+		for reviewed := -reviewInterval; ; {
 			select {
 			case <-w.quit:
+				c.monitor.tick() // what is resident at the end may be worth advice
 				return
 			case <-w.kick:
 			case <-timer.C:
 			}
-			next := reviewInterval
-			if c.monitor != nil {
-				var idle bool
-				next, idle = c.monitor.Tick()
-				w.dozing.Store(idle)
-				w.slow.Store(next > monitor.Fastest)
-				if err := c.monitor.Err(); err != nil && !probeFailed {
-					probeFailed = true
-					c.log.Warn("cannot read memory use; the last reading stands until it can be read again", "error", err)
-				}
+			// Set first, so that work that starts during the sample is not slept through.
+			w.dozing.Store(c.monitor != nil)
+			w.slow.Store(true)
+			next := c.monitor.tick()
+			if next != adapt.Idle {
+				w.dozing.Store(false)
+			}
+			if next <= adapt.Fastest {
+				w.slow.Store(false)
 			}
 			if now := c.engine.Now(); now-reviewed >= reviewInterval {
 				reviewed = now
@@ -111,7 +89,7 @@ func (c *Controller) startWatching() {
 
 func (c *Controller) review(now time.Duration) {
 	// A critical circuit needs its reserve before its first job, even if its files came late.
-	for _, cc := range c.critical {
+	for _, cc := range c.circuits.criticals() {
 		if fit := c.engine.Fit(cc.Circuit); !fit.HasSRS || fit.PCE != engine.File {
 			for i := range cc.files {
 				cc.files[i].toLookAt().start()
@@ -120,7 +98,7 @@ func (c *Controller) review(now time.Duration) {
 	}
 	c.sizing.limit.start()
 	c.limitHeap()
-	c.advise()
+	c.monitor.advise()
 
 	w, s := &c.watcher, c.engine.Stats()
 	// An "auto" budget is always a little short, by what the system uses, and that is no news.
@@ -128,41 +106,13 @@ func (c *Controller) review(now time.Duration) {
 	if !w.squeezed && s.Blocked == ledger.Ceiling && s.Limit < s.Total-s.Total/20 {
 		w.squeezed = true
 		c.log.Warn("less than the budget can be used for now; work waits",
-			"usable", size.Format(s.Limit), "total_budget", size.Format(s.Total), "unexplained", size.Format(c.unexplained()))
+			"usable", size.Format(s.Limit), "total_budget", size.Format(s.Total), "unexplained", size.Format(c.monitor.unexplainedBytes()))
 	} else if w.squeezed && s.Limit >= s.Total-s.Total/25 {
 		w.squeezed = false
 		c.log.Info("room has returned", "usable", size.Format(s.Limit))
 	}
 	if s.Waiting > 0 {
 		c.warnOfStalls(now)
-	}
-}
-
-func (c *Controller) learn(id string, use monitor.Use) {
-	c.keeper.Remember(id, use)
-	w := &c.watcher
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.learned == nil {
-		w.learned = map[string]monitor.Use{}
-	}
-	w.learned[id] = use
-}
-
-// advise logs the measured use that has not been logged yet.
-func (c *Controller) advise() {
-	w := &c.watcher
-	w.mu.Lock()
-	learned := w.learned
-	w.learned = nil
-	w.mu.Unlock()
-	for _, id := range slices.Sorted(maps.Keys(learned)) {
-		if use, last := learned[id], w.advised[id]; use.Measured > use.WorkingSet && use.Measured > last+last/20 {
-			w.advised[id] = use.Measured
-			c.log.Warn("partitions use more than their working set, and are charged for it; put this in the config",
-				"circuit", id, "estimate", size.Format(use.WorkingSet), "measured", size.Format(use.Measured),
-				"working_set", monitor.Advice(use.Measured))
-		}
 	}
 }
 
@@ -176,17 +126,10 @@ func (c *Controller) warnOfStalls(now time.Duration) {
 		}
 		if stalled := now - s.since; stalled >= max(s.warnAfter, 4*time.Duration(c.longest.Load())) {
 			s.warnAfter = 2 * stalled
-			head := c.describe(h)
+			head := describe(h)
 			c.log.Warn("the head of the queue has waited unusually long", "label", head.Label, "circuit", head.Circuit,
 				"priority", head.Priority, "waited", h.Waited.Round(time.Second), "needs", size.Format(head.Bytes), "why", head.Why,
 				"largest_holders", r.Holders.String())
 		}
 	}
-}
-
-func (c *Controller) unexplained() int64 {
-	if c.monitor == nil {
-		return 0
-	}
-	return c.monitor.Unexplained()
 }

@@ -2,7 +2,7 @@
 //
 // The collector holds no state: each scrape is one call of [admit.Controller.Status], so admission
 // pays nothing for being watched. Labels are circuit IDs and fixed words, never job IDs, so the
-// config bounds the number of series. Every series is there from the first scrape.
+// limit on circuits bounds the number of series. Every series is there from the first scrape.
 //
 // To collect from two controllers, or to change the "headroom_" prefix, register through
 // [prometheus.WrapRegistererWith] or [prometheus.WrapRegistererWithPrefix].
@@ -44,6 +44,10 @@ var (
 	headWait       = describe("queue_head_wait_seconds", "How long the first in the queue has waited; 0 if no one waits.")
 	running        = describe("running_partitions", "Partitions that hold a grant.")
 	synthesizing   = describe("synthesizing_partitions", "Partitions that hold a synthesis slot.")
+	awaitingGPU    = describe("partitions_awaiting_gpu", "Partitions that wait for a GPU turn.")
+	turns          = describe("gpu_turns", "GPU turns under way.", "device")
+	turnsEnded     = describe("gpu_turns_total", "GPU turns that have ended.", "device")
+	gpuBusy        = describe("gpu_busy_seconds_total", "Time for which the device had a turn.", "device")
 	misses         = describe("try_lock_misses_total", "Evictions put off because the memory's lock was held.")
 	dropped        = describe("trace_records_dropped_total", "Trace records that could not be written.")
 	droppedLines   = describe("log_lines_dropped_total", "Log lines that the handler was too slow for.")
@@ -52,6 +56,7 @@ var (
 	ended       = describe("jobs_total", "Accepted jobs that have ended, by outcome.", "circuit", "outcome")
 	refusals    = describe("refusals_total", "Jobs refused, by reason.", "circuit", "reason")
 	waits       = describe("job_wait_seconds", "Time from a job's arrival to the start of its first partition.", "circuit")
+	gpuWaits    = describe("gpu_wait_seconds", "Time that partitions waited for a GPU turn.", "circuit")
 	extractions = describe("extractions_total", "PCEs extracted.", "circuit")
 
 	resident     = describe("loaded_bytes", "Bytes charged for the circuit's SRS or PCE, loaded or loading.", "circuit", "kind")
@@ -87,6 +92,13 @@ func (c collector) Collect(ch chan<- prometheus.Metric) {
 	out.gauge(queuedRequests, int64(q.Requests))
 	out.gauge(running, int64(q.Running))
 	out.gauge(synthesizing, int64(q.Synthesizing))
+	out.gauge(awaitingGPU, int64(q.AwaitingGPU))
+	for _, gpu := range byDevice(s.GPUs) {
+		device := strconv.Itoa(gpu.Device)
+		out.gauge(turns, int64(gpu.Turns), device)
+		out.counter(turnsEnded, gpu.TurnsEnded, device)
+		out <- prometheus.MustNewConstMetric(gpuBusy, prometheus.CounterValue, gpu.BusySecs, device)
+	}
 	var waited float64
 	if q.Head != nil {
 		waited = q.Head.WaitedSecs
@@ -106,10 +118,23 @@ func (c collector) Collect(ch chan<- prometheus.Metric) {
 		out.counter(refusals, cs.Jobs.TooLarge, id, "too_large")
 		out.counter(refusals, cs.Jobs.QueueFull, id, "queue_full")
 		out.histogram(waits, cs.Waits, id)
+		out.histogram(gpuWaits, cs.GPUWaits, id)
 		out.counter(extractions, cs.Extractions, id)
 		out.file(cs.SRS, srsBytes[cs.Circuit], id, "srs")
 		out.file(cs.PCE, pceBytes[cs.Circuit], id, "pce")
 	}
+}
+
+// byDevice adds up a device that the config lists twice: one duplicate series fails the whole scrape.
+func byDevice(list []admit.GPUStatus) map[int]admit.GPUStatus {
+	sums := map[int]admit.GPUStatus{}
+	for _, gpu := range list {
+		sum := sums[gpu.Device]
+		sums[gpu.Device] = admit.GPUStatus{
+			Device: gpu.Device, Turns: sum.Turns + gpu.Turns, TurnsEnded: sum.TurnsEnded + gpu.TurnsEnded, BusySecs: sum.BusySecs + gpu.BusySecs,
+		}
+	}
+	return sums
 }
 
 func byCircuit(list []admit.Allocation) map[string]int64 {

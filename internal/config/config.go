@@ -53,12 +53,17 @@ func Read(r io.Reader, schema Schema) (given Given, warnings []string, err error
 	}
 	d := &decoder{schema: schema, given: Given{}}
 	err = Entry{d: d, value: document}.each(d.topLevel)
+	// Last, since other keys say which circuits there are to begin with.
+	if err == nil && d.circuits.d != nil {
+		err = d.circuits.each(schema.Circuit)
+	}
 	return d.given, d.allWarnings(), err
 }
 
 type decoder struct {
 	schema   Schema
 	given    Given
+	circuits Entry
 	warnings []string
 	unshown  int // warnings beyond maxWarnings
 }
@@ -66,7 +71,8 @@ type decoder struct {
 func (d *decoder) topLevel(e Entry) error {
 	name := text.Fold(e.Name())
 	if name == "circuits" {
-		return e.each(d.schema.Circuit)
+		d.circuits = e
+		return nil
 	}
 	if keys, ok := d.schema.Tables[name]; ok {
 		return e.Apply(keys)

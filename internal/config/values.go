@@ -84,20 +84,25 @@ func Path(field *string) Setter {
 	}
 }
 
-// DeviceCount sets field to the length of a list of GPU numbers.
-func DeviceCount(field *int) Setter {
+// Devices sets count and numbers from a list of GPU numbers. A list that counts up from 0 needs no numbers.
+func Devices(count *int, numbers *[]int) Setter {
 	return func(value tomlValue) error {
 		devices, ok := value.([]tomlValue)
 		if !ok {
 			return fmt.Errorf("expected a list of GPU numbers such as [0, 1], found %s", describeValue(value))
 		}
-		for _, device := range devices {
+		inOrder := true
+		for i, device := range devices {
 			s, _ := scalarText(device)
-			if n, err := ParseCount(s); err != nil || n < 0 {
+			n, err := ParseCount(s)
+			if err != nil || n < 0 {
 				return fmt.Errorf("%s is not a GPU number", describeValue(device))
 			}
+			*numbers, inOrder = append(*numbers, n), inOrder && n == i
 		}
-		*field = len(devices)
+		if *count = len(devices); inOrder {
+			*numbers = nil
+		}
 		return nil
 	}
 }

@@ -14,13 +14,13 @@ func (e *Engine) Audit() error {
 	defer e.Lock().Leave()
 	type sums struct {
 		jobs, all, critical, synthesizing, loadSlots int
-		bytes, ordinaryBytes, valueBytes             int64
+		bytes, pads, ordinaryBytes, valueBytes       int64
 		kept                                         [len(e.levels)]kept
 	}
 	r := &e.running
 	have := sums{
 		jobs: e.jobs, all: r.all, critical: r.critical, synthesizing: r.synthesizing, loadSlots: e.loads.slots,
-		bytes: r.bytes, ordinaryBytes: r.ordinaryBytes, valueBytes: r.valueBytes,
+		bytes: r.bytes, pads: r.pads, ordinaryBytes: r.ordinaryBytes, valueBytes: r.valueBytes,
 	}
 	for i := range e.levels {
 		have.kept[i] = e.levels[i].kept
@@ -30,15 +30,15 @@ func (e *Engine) Audit() error {
 	pinned := map[*value]bool{nil: true}
 	for _, c := range r.circuits.Values() {
 		for _, p := range c.partitions.Values() {
-			want.all, want.bytes = want.all+1, want.bytes+p.bytes+p.pad
-			if p.slot {
+			want.all, want.bytes = want.all+1, want.bytes+p.bytes+p.excess
+			if want.pads += p.pad; p.slot {
 				want.synthesizing++
 			}
 			if p.critical() {
 				want.critical++
 				continue
 			}
-			want.ordinaryBytes += p.bytes + p.pad
+			want.ordinaryBytes += p.bytes + p.excess
 			for _, v := range p.values {
 				if !pinned[v] {
 					pinned[v], want.valueBytes = true, want.valueBytes+v.Charged()
@@ -48,11 +48,8 @@ func (e *Engine) Audit() error {
 	}
 	for _, ln := range e.lanes() {
 		want.jobs += ln.jobs.Len()
-		if k := &want.kept[ln.priority-ledger.Low]; ln.keepsRoom {
-			if k.bytes += ln.circuit.WorkingSet; ln.priority < ledger.Critical {
-				k.slots++
-			}
-		}
+		k := &want.kept[ln.priority-ledger.Low]
+		*k = k.plus(ln.kept, 1)
 	}
 	for _, v := range e.loads.underWay.Values() {
 		if v.hasSlot {

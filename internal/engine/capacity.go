@@ -9,30 +9,54 @@ func (e *Engine) Vacancies(c *Circuit, priority ledger.Priority, most int) (n in
 	return e.vacancies(c, c.rank(priority), most), c.values[SRS].State() == ledger.Ready
 }
 
-func (e *Engine) vacancies(c *Circuit, rank ledger.Priority, most int) int {
-	if e.tx.Closed() || e.fits(c, rank) != nil || e.wouldQueue(c, rank) {
-		return 0
+// Changed returns a channel that is closed when anything next happens that may change Vacancies.
+func (e *Engine) Changed() <-chan struct{} {
+	defer e.Lock().Leave()
+	if e.changes == nil {
+		e.changes = make(chan struct{})
 	}
-	if most = min(most, e.freeSlots(rank)); e.inTrial(rank) {
-		most = min(most, e.caution.trialStarts)
+	return e.changes
+}
+
+func (e *Engine) announceChange() {
+	if e.changes != nil {
+		close(e.changes)
+		e.changes = nil
+	}
+}
+
+func (e *Engine) vacancies(c *Circuit, rank ledger.Priority, most int) int {
+	if e.tx.Closed() || e.fits(c, c.workingSet, rank) != nil || e.wouldQueue(c, rank) {
+		return 0
 	}
 	// The first is priced like a real job's; the rest have it running beside them.
-	p := e.price(c, rank)
-	e.waiveCaution(&p)
-	if spared, _ := e.spares(&p); most <= 0 || spared || e.tx.Shortfall(&p.Need, ledger.Recent) > 0 {
+	p := e.price(c, c.workingSet, rank)
+	each := ledger.Sum(p.workingSet, p.excess, p.pad)
+	if e.held(&p) != ledger.None {
 		return 0
 	}
-	each, last := ledger.Sum(c.WorkingSet, c.pad), ledger.Recent
-	if rank < ledger.High {
-		all := p.Need
-		all.Bytes, last = ledger.Sum(max(p.Bytes, 0), min(int64(most), e.tx.Total()/each)*each), ledger.Stale
-		e.tx.Age(&all, e.settings.MinIdle)
+	e.waiveCaution(&p)
+	if spared, _ := e.spares(&p); spared || e.heldForPads(&p) || e.tx.Shortfall(&p.Need, ledger.Recent) > 0 {
+		return 0
 	}
-	left := -e.tx.Shortfall(&p.Need, last)
-	if left < 0 {
-		left = e.tx.Surplus(&p.Need)
+	if most = min(most, e.freeSlots(rank)); p.alone() {
+		return 1
 	}
-	return int(min(int64(most), 1+left/each))
+	left := e.tx.Surplus(&p.Need) - max(e.pads(&p), p.pad)
+	if p.pad+e.running.pads == 0 {
+		left = max(left, -e.tx.Shortfall(&p.Need, e.evictable(p.Need, min(int64(most), e.tx.Total()/each)*each)))
+	}
+	return int(min(int64(most), 1+max(left, 0)/each))
+}
+
+// evictable returns the last tier that would be evicted for n and more bytes beside it, were it running.
+func (e *Engine) evictable(n ledger.Need, more int64) ledger.Tier {
+	if n.Priority >= ledger.High {
+		return ledger.Recent
+	}
+	n.Bytes = ledger.Sum(max(n.Bytes, 0), more)
+	e.tx.Age(&n, e.settings.MinIdle)
+	return ledger.Stale
 }
 
 // wouldQueue reports whether a new job of c would wait for another waiter, or for a load that is not its own doing.

@@ -1,74 +1,101 @@
 package engine
 
 import (
-	"time"
+	"math"
 
 	"github.com/headroom-go/headroom/internal/ledger"
 )
 
-// caution is the monitor's corrections, beside each circuit's pad.
-type caution struct {
-	ceiling   int64 // what the host allows, less a margin
-	hostLimit int64 // what it allows with no margin; at least ceiling
-
-	// Until trialEnds, only so many more partitions below High may start.
-	trialStarts int
-	trialEnds   time.Duration
+// A Correction says what a circuit's partitions take beyond their working set, in fractions of it.
+type Correction struct {
+	Measured float64 // what they were seen to use
+	Charged  float64 // what they are charged for that
+	Pad      float64 // what must stay free beside the charge while they run, in case they use more
 }
 
-// Squeeze sets how far usage may rise for now: to ceiling, or to hostLimit if the machine would
-// otherwise stand idle. Unlike Resize it refuses no one, and critical work ignores it.
-func (e *Engine) Squeeze(ceiling, hostLimit int64) {
+func scale(n int64, by float64) int64 { return int64(min(math.Round(float64(n)*by), 1<<61)) }
+
+// Correct changes what c's partitions are charged. Those that run take a lower charge at once,
+// and a higher one as a pad, since there may be no room to charge it.
+func (e *Engine) Correct(c *Circuit, to Correction) {
 	defer e.Lock().Unlock()
-	e.caution.ceiling = max(ceiling, 0)
-	e.caution.hostLimit = max(hostLimit, e.caution.ceiling)
+	c.correction = to
+	for _, p := range c.partitions.Values() {
+		if !p.Alone {
+			p.adjust(0, min(scale(p.workingSet, to.Charged)-p.excess, 0))
+			p.repad()
+		}
+	}
+	e.refile(c) // the room kept for its jobs follows
+}
+
+func (p *Partition) repad() {
+	c := p.job.Circuit.correction
+	p.setPad(max(scale(p.workingSet, c.Charged)+scale(p.workingSet, c.Pad)-p.excess, 0))
+}
+
+func (p *Partition) setPad(n int64) {
+	p.engine.running.pads += n - p.pad
+	p.job.Circuit.pads += n - p.pad
+	p.pad = n
+}
+
+// host is what the machine allows for now.
+type host struct {
+	ceiling int64 // less a margin
+	limit   int64 // with no margin; at least ceiling
+}
+
+// Squeeze sets how far usage may rise for now: to ceiling, or to limit if the machine would
+// otherwise stand idle. Unlike Resize it refuses no one, and critical work ignores it.
+func (e *Engine) Squeeze(ceiling, limit int64) {
+	defer e.Lock().Unlock()
+	e.host = host{max(ceiling, 0), max(limit, ceiling, 0)}
 	e.tx.SetCeiling(ceiling)
 }
 
-// SetPad says how much c's partitions use beyond their estimate, and how much more to charge them.
-// A smaller pad applies to those that run too, or it would last a round longer than it must.
-func (e *Engine) SetPad(c *Circuit, measured, pad int64) {
-	defer e.Lock().Unlock()
-	if pad < c.pad {
-		for _, p := range c.partitions.Values() {
-			p.adjust(0, min(pad-p.pad, 0))
-		}
+// beside counts the partitions that p's caution is about. Critical work minds only its own kind.
+func (e *Engine) beside(p *price) int {
+	if p.Priority >= ledger.Critical {
+		return e.running.critical
 	}
-	c.measured, c.pad = measured, pad
-	e.refile(c) // the room kept for its jobs includes the pad
+	return e.running.all
 }
 
-// waiveCaution waives the pad and the host's margin, as far as evictions cannot cover them, if no
-// partition is running. Otherwise nothing would ever start.
+// waiveCaution waives the measured excess and the host's margin, as far as evictions cannot cover
+// them, if no partition is running. Otherwise nothing would ever start.
 func (e *Engine) waiveCaution(p *price) {
-	waivable, beside, freed := p.pad, e.running.critical, ledger.InUse
+	waivable, freed := p.excess, ledger.InUse
 	if total := e.tx.Total(); p.Priority < ledger.Critical {
-		waivable = ledger.Sum(waivable, min(total, e.caution.hostLimit)-min(total, e.caution.ceiling))
-		beside, freed = e.running.all, ledger.Recent
+		waivable, freed = ledger.Sum(waivable, min(total, e.host.limit)-min(total, e.host.ceiling)), ledger.Recent
 	}
-	if waivable > 0 && beside == 0 {
+	if waivable > 0 && e.beside(p) == 0 {
 		waived := min(waivable, max(e.tx.Shortfall(&p.Need, freed), 0))
-		p.Bytes, p.pad = p.Bytes-waived, max(p.pad-waived, 0)
+		p.Bytes, p.excess = p.Bytes-waived, max(p.excess-waived, 0)
 	}
 }
 
-// HoldTrial lets only n more partitions start before the given time, so that one can be measured
-// alone. High and critical work is neither held back nor counted. HoldTrial(0, 0) ends it sooner.
-func (e *Engine) HoldTrial(n int, until time.Duration) {
-	defer e.Lock().Unlock()
-	e.caution.trialStarts, e.caution.trialEnds = n, until
-}
-
-func (e *Engine) inTrial(p ledger.Priority) bool {
-	return e.caution.trialEnds > 0 && p < ledger.High && e.Now() < e.caution.trialEnds
-}
-
-func (e *Engine) heldForTrial(p ledger.Priority) bool {
-	return e.caution.trialStarts == 0 && e.inTrial(p)
-}
-
-func (e *Engine) useTrial(p ledger.Priority) {
-	if e.inTrial(p) {
-		e.caution.trialStarts--
+// pads is what must stay free once p is granted: its own pad, and those of the partitions that run.
+func (e *Engine) pads(p *price) int64 {
+	switch {
+	case e.beside(p) == 0:
+		return 0
+	case p.Priority >= ledger.Critical:
+		return ledger.Sum(p.pad, p.circuit.pads)
 	}
+	return ledger.Sum(p.pad, e.running.pads)
+}
+
+// heldForPads reports whether p must wait because it would leave too little free for the pads. A pad is
+// never charged: it limits how many run at once, but evicts nothing, which with right estimates would be waste.
+func (e *Engine) heldForPads(p *price) bool {
+	if p.circuit == nil {
+		return false
+	}
+	pads, kept := e.pads(p), e.keptFrom(p.Priority).pad
+	if pads+kept == 0 {
+		return false
+	}
+	short := e.tx.Shortfall(&p.Need, ledger.Recent)
+	return short <= 0 && (kept > 0 && short+kept+max(pads, p.pad) > 0 || e.tx.Surplus(&p.Need) < pads)
 }

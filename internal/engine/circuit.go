@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/headroom-go/headroom/internal/ledger"
@@ -11,11 +12,13 @@ import (
 // Spec is what is fixed about a circuit.
 type Spec struct {
 	ID           string
-	WorkingSet   int64
+	WorkingSet   int64 // or Unsized
 	EarlyRelease int64
 	// ExtractionSet is what an extraction takes beside the PCE. Zero means as much as WorkingSet.
 	ExtractionSet int64
 	Priority      ledger.Priority
+	GPUMemory     int64 // what a turn needs of its device; 0 for all of it
+	Keyless       bool  // it has no SRS
 }
 
 // Source is where a PCE can be had.
@@ -33,6 +36,18 @@ type Files struct {
 	SRSBytes, PCEBytes int64
 	HasSRS             bool
 	PCE                Source
+	Scratch            [2]int64 // by Kind: what a load takes beyond the value's size
+	Fetch              [2]bool  // by Kind: the file is missing, and the driver can make it
+	MeasureSRS         bool     // its size is not known, so it is to load alone
+	Guess              int64    // what to make room for beside the SRS, while the working set is not known
+}
+
+// A Driver does a circuit's I/O.
+type Driver interface {
+	// Bind gives an entry an owner, at the start and whenever one is replaced. It runs under the lock.
+	Bind(Kind, *ledger.Entry)
+	// Fetch makes a missing file, in the background, and must lead to one call of Fetched.
+	Fetch(Kind)
 }
 
 // A Kind is one of a circuit's two files.
@@ -49,34 +64,42 @@ func (k Kind) String() string { return [...]string{"SRS", "PCE"}[k] }
 // A Circuit is a kind of proof.
 type Circuit struct {
 	Spec
-	bind   func(Kind, *ledger.Entry)
-	files  Files
-	values [2]*value // by Kind
-	old    []*value  // replaced, and perhaps still in use
+	driver   Driver
+	removed  error   // why it takes no more jobs
+	fetching [2]bool // by Kind
+	files    Files
+	values   [2]*value // by Kind
+	old      []*value  // replaced, and perhaps still in use
 
 	lanes [ledger.Priorities]lane
 	pools [2]heap.Heap[*Buffers] // by Phase, newest first
 	pce   pceState
 
-	measured int64 // what a partition is known to use beyond WorkingSet
-	pad      int64 // what it is charged beyond WorkingSet: that, and a safety margin
+	workingSet int64 // 0 until an unsized one has been measured
+	correction Correction
+	pads       int64 // of its partitions
 
 	partitions heap.Heap[*Partition] // youngest first
 	use        Use
 	runTime    time.Duration // of the partition that ended last
-	ranOnce    bool
 	inRunning  heap.Node[*Circuit]
 }
 
-// Add adds a circuit. bind gives an entry of it an owner, now and whenever one is replaced. It runs under the lock.
-func (e *Engine) Add(spec Spec, files Files, bind func(Kind, *ledger.Entry)) *Circuit {
-	spec.ExtractionSet = cmp.Or(spec.ExtractionSet, spec.WorkingSet)
-	c := &Circuit{Spec: spec, bind: bind}
+// Driver returns what Add was given.
+func (c *Circuit) Driver() Driver { return c.driver }
+
+// Add adds a circuit.
+func (e *Engine) Add(spec Spec, files Files, driver Driver) *Circuit {
+	c := &Circuit{Spec: spec, driver: driver, workingSet: max(spec.WorkingSet, 0)}
 	for i := range c.lanes {
 		c.lanes[i].circuit, c.lanes[i].priority = c, ledger.Low+ledger.Priority(i)
 	}
 	defer e.Lock().Unlock()
 	c.values = [...]*value{e.newValue(c, SRS), e.newValue(c, PCE)}
+	if srs := c.values[SRS]; spec.Keyless {
+		srs.Label, srs.Owner, files.SRSBytes, files.HasSRS = "", nil, 0, true
+		e.tx.Seed(&srs.Entry)
+	}
 	if spec.Priority == ledger.Critical {
 		e.reserve.circuits = append(e.reserve.circuits, c)
 	}
@@ -84,25 +107,58 @@ func (e *Engine) Add(spec Spec, files Files, bind func(Kind, *ledger.Entry)) *Ci
 	return c
 }
 
+// Remove refuses c's jobs with err, now and later. Its partitions run to their end, and its memory goes as soon as it is idle.
+func (e *Engine) Remove(c *Circuit, err error) {
+	defer e.Lock().Unlock()
+	c.removed = err
+	e.refuseCircuit(c, err)
+	e.refile(c)
+	for _, v := range c.values {
+		e.tx.Doom(&v.Entry)
+	}
+	if c.Keyless {
+		e.tx.Absorb(&c.values[SRS].Entry)
+	}
+	for phase := range c.pools {
+		for _, b := range c.pools[phase].Values() {
+			e.tx.Doom(&b.entry)
+		}
+	}
+	if c.partitions.Len() == 0 {
+		c.inRunning.Remove()
+	}
+	if c.Priority == ledger.Critical {
+		e.reserve.circuits = slices.DeleteFunc(e.reserve.circuits, func(other *Circuit) bool { return other == c })
+		e.planReserve()
+	}
+}
+
 // UpdateFiles lets update, which runs under the lock, change what is known of c's files.
 // It returns the result, and whether that is news.
 func (e *Engine) UpdateFiles(c *Circuit, update func(*Files)) (f Files, changed bool) {
-	defer e.Lock().Unlock()
+	tx := e.Lock()
 	f = c.files
 	if update(&f); e.pceRests(c) {
 		f.PCE = Nowhere
 	}
-	changed = f != c.files
+	if f == c.files {
+		tx.Leave()
+		return f, false
+	}
+	defer tx.Unlock()
 	e.setFiles(c, f)
-	return f, changed
+	e.refile(c)
+	return f, true
 }
 
 func (e *Engine) setFiles(c *Circuit, f Files) {
-	if f == c.files {
-		return
-	}
 	c.files = f
 	c.values[SRS].Size, c.values[PCE].Size = f.SRSBytes, f.PCEBytes
+	e.replan(c)
+}
+
+// replan follows a change in c's sizes.
+func (e *Engine) replan(c *Circuit) {
 	if c.Priority == ledger.Critical {
 		e.planReserve()
 	}
@@ -115,19 +171,41 @@ func (e *Engine) refuseTooLargeOf(c *Circuit) {
 	}
 }
 
-// fits returns nil unless no wait would let a partition of c start.
-func (e *Engine) fits(c *Circuit, p ledger.Priority) error {
-	return e.tx.Fits(ledger.Sum(c.WorkingSet, c.values[SRS].Bytes()), p)
+// fits returns nil unless no wait would let a partition of c start, with the given working set or else the circuit's own.
+func (e *Engine) fits(c *Circuit, workingSet int64, p ledger.Priority) error {
+	if c.removed != nil {
+		return c.removed
+	}
+	srs, beside := c.values[SRS], cmp.Or(workingSet, c.workingSet)
+	if srs.State() == ledger.Absent {
+		beside = max(beside, c.files.Scratch[SRS])
+	}
+	return cmp.Or(e.tx.Fits(ledger.Sum(srs.Bytes(), beside), p), e.fitsGPU(c))
 }
 
 func (e *Engine) refuseTooLarge(ln *lane) {
-	if err := e.fits(ln.circuit, ln.priority); err != nil {
-		e.refuse(ln, err)
+	if ln.jobs.Len() == 0 || e.fits(ln.circuit, max(ln.largest, ln.circuit.workingSet), ln.priority) == nil {
+		return
+	}
+	for _, j := range ln.jobs.Values() {
+		if err := e.fits(ln.circuit, j.WorkingSet, ln.priority); err != nil {
+			e.withdraw(j, err)
+		}
 	}
 }
 
 func (e *Engine) refuseAllTooLarge() {
 	for _, ln := range e.lanes() {
 		e.refuseTooLarge(ln)
+	}
+}
+
+// refuseCircuit withdraws all that c's jobs have not taken.
+func (e *Engine) refuseCircuit(c *Circuit, err error) {
+	for i := range c.lanes {
+		e.refuse(&c.lanes[i], err)
+	}
+	for _, p := range c.partitions.Values() {
+		e.withdraw(p.job, err)
 	}
 }

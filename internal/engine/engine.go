@@ -27,6 +27,7 @@ type Settings struct {
 	Loads              int // files that may load at once, though high work goes beyond it; 0 means any number
 	MaxJobs            int // that may be queued; 0 means any number
 	MinIdle, MaxBypass time.Duration
+	GPUs               GPUSettings
 
 	Runtime  ledger.Runtime              // nil for real time
 	Reclaim  func(credited, total int64) // as in ledger.Config
@@ -50,12 +51,16 @@ type Engine struct {
 	running running
 	loads   loads
 	reserve reserve
-	caution caution
+	host    host
+	sizing  sizing
+	gpus    gpus
+	changes chan struct{} // closed at the next, if anyone awaits one
 }
 
 // New returns an engine with no circuits.
 func New(settings Settings) (*Engine, error) {
-	e := &Engine{settings: settings, caution: caution{hostLimit: math.MaxInt64, ceiling: math.MaxInt64}}
+	e := &Engine{settings: settings, host: host{math.MaxInt64, math.MaxInt64}}
+	e.gpus.devices = make([]Device, max(settings.GPUs.Devices, 1))
 	var err error
 	e.Ledger, err = ledger.New(settings.Total, ledger.Config{Runtime: settings.Runtime, Reclaim: settings.Reclaim, Policy: (*policy)(e)})
 	if err != nil {
@@ -104,9 +109,7 @@ func (p *policy) Closing() {
 		e.refuse(ln, ledger.ErrClosed)
 	}
 	for _, c := range e.running.circuits.Values() {
-		for _, p := range c.partitions.Values() {
-			e.withdraw(p.job, ledger.ErrClosed)
-		}
+		e.refuseCircuit(c, ledger.ErrClosed)
 	}
 	e.alarm.clear()
 }

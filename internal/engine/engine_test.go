@@ -23,8 +23,11 @@ type instant struct{ entry *ledger.Entry }
 func (o instant) Load(context.Context) { o.entry.Finish(nil) }
 func (instant) Evict() bool            { return true }
 
+func (instant) Bind(_ engine.Kind, e *ledger.Entry) { e.Owner = instant{e} }
+func (instant) Fetch(engine.Kind)                   {}
+
 func add(s *engine.Engine, spec engine.Spec, files engine.Files) *engine.Circuit {
-	return s.Add(spec, files, func(_ engine.Kind, e *ledger.Entry) { e.Owner = instant{e} })
+	return s.Add(spec, files, instant{})
 }
 
 type wakerFunc func()
@@ -70,7 +73,7 @@ func contend(t *rapid.T, maxBypass time.Duration) (jobs []*record) {
 			clock.Go(func() {
 				for g, _ := s.Take(w); g != nil; g, _ = s.Take(w) {
 					r.admitted = append(r.admitted, g.Admitted)
-					clock.After(lasts, func() { g.Release([2]*engine.Buffers{}) })
+					clock.After(lasts, func() { g.Release([2]*engine.Buffers{}, true) })
 				}
 			})
 		})

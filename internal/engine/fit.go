@@ -28,8 +28,9 @@ type Fit struct {
 	With, Without int64 // partitions that fit beside the SRS, with and without the PCE
 	UsesPCE       bool
 	Least         int64 // the smallest total that runs one partition
-	Measured      int64 // use beyond the estimate
-	Pad           int64 // charge beyond the estimate
+	WorkingSet    int64 // 0 if it is not known yet
+	Measured      int64 // use beyond that
+	Extra         int64 // the charge and the pad beyond it
 }
 
 // Fit returns how c fits now.
@@ -39,11 +40,20 @@ func (e *Engine) Fit(c *Circuit) Fit {
 }
 
 func (e *Engine) fit(c *Circuit) Fit {
-	room, each := e.roomBesideSRS(c), c.WorkingSet+c.measured
+	room, each := e.roomBesideSRS(c), c.each()
+	if c.workingSet == 0 {
+		each = max(room, 1) // one runs alone
+	}
 	return Fit{
-		Files: c.files, Least: ledger.Sum(e.fixedBytes(c), c.WorkingSet), Measured: c.measured, Pad: c.pad,
+		Files: c.files, Least: ledger.Sum(e.fixedBytes(c), max(c.workingSet, c.files.Scratch[SRS])), WorkingSet: c.workingSet,
+		Measured: scale(c.workingSet, c.correction.Measured), Extra: scale(c.workingSet, c.correction.Charged+c.correction.Pad),
 		Without: room / each, With: max(room-c.files.PCEBytes, 0) / each, UsesPCE: e.usesPCE(c),
 	}
+}
+
+// each is what one of c's partitions is known to use.
+func (c *Circuit) each() int64 {
+	return max(c.workingSet+scale(c.workingSet, c.correction.Measured), 1)
 }
 
 func (e *Engine) fixedBytes(c *Circuit) int64 {
@@ -72,13 +82,13 @@ func (e *Engine) mayUsePCE(c *Circuit) bool {
 func (e *Engine) usesPCE(c *Circuit) bool {
 	without := e.roomBesideSRS(c)
 	with := without - c.files.PCEBytes
-	return e.mayUsePCE(c) && with >= c.WorkingSet+c.measured &&
+	return e.mayUsePCE(c) && c.workingSet > 0 && with >= c.each() &&
 		(e.settings.Mode == Always || c.Priority == ledger.Critical || Speedup*e.rate(c, with) >= e.rate(c, without))
 }
 
 // rate is how much synthesis gets done in the given room, where one partition alone does 1.
 func (e *Engine) rate(c *Circuit, room int64) float64 {
-	each := c.WorkingSet + c.measured
+	each := c.each()
 	n := min(room/each, int64(e.settings.Slots))
 	rate := float64(n) / (1 + Contention*float64(n-1))
 	// With no room for what a partition keeps on the GPU, the next cannot start until it is done.

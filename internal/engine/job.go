@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -17,13 +18,14 @@ var ErrQueueFull = errors.New("the queue is full")
 // A Waker is told when Take may have news. It is called under the lock, so it may only schedule work.
 type Waker interface{ Wake() }
 
-// A Job is one proof. The driver fills in the first five fields.
+// A Job is one proof. The driver fills in the first six fields.
 //
 // It ends once it has nothing left to wait for or release. Exactly one call of Stop, Fail or Release then says so.
 type Job struct {
 	ID         string
 	Circuit    *Circuit
-	Partitions int // 0 only loads what a partition would use
+	Partitions int   // 0 only loads what a partition would use
+	WorkingSet int64 // of each partition; 0 for the circuit's own
 	Priority   ledger.Priority
 	Waker      Waker
 
@@ -48,7 +50,7 @@ func (e *Engine) Submit(j *Job) error {
 	if e.tx.Closed() {
 		return ledger.ErrClosed
 	}
-	if err := e.fits(j.Circuit, rank); err != nil {
+	if err := e.fits(j.Circuit, j.WorkingSet, rank); err != nil {
 		return err
 	}
 	// A backlog of ordinary jobs must not cost a block reward.
@@ -56,21 +58,25 @@ func (e *Engine) Submit(j *Job) error {
 		return fmt.Errorf("%w: %d jobs are waiting", ErrQueueFull, e.jobs)
 	}
 	// High work does not wait for room to extract in, but that is what a preload is for.
-	if j.Partitions == 0 && j.Circuit.files.PCE == Extractor && e.fits(j.Circuit, ledger.Normal) == nil {
+	if j.Partitions == 0 && j.Circuit.files.PCE == Extractor && e.fits(j.Circuit, 0, ledger.Normal) == nil {
 		rank = min(rank, ledger.Normal)
 	}
 	j.ticket, j.Since, j.queued = e.tx.Ticket(rank), e.Now(), true
 	j.lane().jobs.Put(&j.inLane, j, j.ticket.Seq)
+	j.lane().largest = max(j.lane().largest, j.WorkingSet)
 	e.jobs++
 	e.refile(j.Circuit)
 	return nil
 }
 
 // Fits returns the error that Submit would give a job of c that can never fit, or nil.
-func (e *Engine) Fits(c *Circuit, p ledger.Priority) error {
+func (e *Engine) Fits(c *Circuit, workingSet int64, p ledger.Priority) error {
 	defer e.Lock().Leave()
-	return e.fits(c, c.rank(p))
+	return e.fits(c, workingSet, c.rank(p))
 }
+
+// workingSet is 0 if it is not known yet.
+func (j *Job) workingSet() int64 { return cmp.Or(j.WorkingSet, j.Circuit.workingSet) }
 
 func (j *Job) lane() *lane { return &j.Circuit.lanes[j.ticket.Priority-ledger.Low] }
 
@@ -90,7 +96,7 @@ func (e *Engine) Take(j *Job) (*Partition, error) {
 	case p != nil:
 		j.granted, p.next, j.ran = p.next, nil, true
 		j.running++
-		j.Circuit.use.Untaken--
+		p.countStarted(1)
 		p.Started = e.Now()
 		return p, nil
 	case j.queued:
@@ -152,7 +158,7 @@ func (e *Engine) Result(j *Job) (ran bool, err error) {
 // Explain wraps the error for j's missed deadline with what it waited for, and who had the memory.
 func (e *Engine) Explain(j *Job, err error) error {
 	defer e.Lock().Leave()
-	awaited := size.Format(ledger.Sum(j.Circuit.WorkingSet, j.Circuit.values[SRS].ToLoad()))
+	awaited := size.Format(ledger.Sum(j.workingSet(), j.Circuit.values[SRS].ToLoad()))
 	if v := e.awaited(j.lane()); v != nil {
 		awaited = fmt.Sprintf("%q to load", v.Label)
 	}

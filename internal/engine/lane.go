@@ -14,8 +14,9 @@ type lane struct {
 	priority     ledger.Priority
 	jobs         heap.Heap[*Job] // by arrival
 	inLevel      heap.Node[*lane]
-	kept         kept // its part of its level's
-	loading      bool // it waits for a load
+	largest      int64 // no job in it has a larger working set of its own
+	kept         kept  // its part of the level's
+	loading      bool  // it waits for a load
 	loadingSince time.Duration
 }
 
@@ -65,9 +66,13 @@ func (e *Engine) refile(c *Circuit) {
 	for i := range c.lanes {
 		ln, lv := &c.lanes[i], &e.levels[i]
 		j := ln.jobs.Min()
+		if j != nil {
+			e.fetchMissing(c)
+		}
 		var loading *value
 		if j == nil {
 			ln.inLevel.Remove()
+			ln.largest = 0
 		} else if v := e.awaited(ln); v != nil {
 			lv.parked.Put(&ln.inLevel, ln, j.ticket.Seq)
 			if v.State() == ledger.Loading {
@@ -84,7 +89,7 @@ func (e *Engine) refile(c *Circuit) {
 		e.timeLoading(ln, loading != nil)
 	}
 	for _, v := range c.values {
-		e.want(v, awaited && v.State() != ledger.Absent && v.State() != ledger.Leaving || v.extracting && v.age < overdue)
+		e.want(v, awaited && v.State() != ledger.Absent && v.State() != ledger.Leaving || v.extracting && v.age < overdue && c.removed == nil)
 	}
 }
 

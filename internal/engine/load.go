@@ -14,7 +14,7 @@ type age uint8
 const (
 	fresh   age = iota
 	slow        // critical jobs start without the PCE
-	late        // so do all others, and no room is kept for its jobs
+	late        // so do all others; no room is kept for its jobs, and nothing waits to measure it
 	overdue     // it frees its load slot, and an extraction may be cancelled for any work
 )
 
@@ -37,6 +37,7 @@ type load struct {
 type loads struct {
 	underWay heap.Heap[*value] // least urgent first
 	slots    int
+	young    int      // those that are not late
 	bytes    [2]int64 // charged, by Kind
 }
 
@@ -50,30 +51,39 @@ func (e *Engine) mayLoad(p ledger.Priority) bool {
 func (e *Engine) startLoads(p *price) bool {
 	srs, pce := p.circuit.values[SRS], p.circuit.values[PCE]
 	if srs.State() == ledger.Absent {
-		e.startLoad(srs, p.Priority, 0)
+		if p.circuit.files.MeasureSRS {
+			e.sizing.load = srs
+		}
+		e.startLoad(srs, p.Priority, p.circuit.files.Scratch[SRS], false)
 	}
-	if p.pce.use && pce.State() == ledger.Absent && (p.pce.scratch > 0 || e.mayLoad(p.Priority)) {
-		e.startLoad(pce, p.Priority, p.pce.scratch)
+	if p.pce.use && pce.State() == ledger.Absent && (p.pce.extract || e.mayLoad(p.Priority)) {
+		e.startLoad(pce, p.Priority, p.pce.scratch, p.pce.extract)
 	}
 	return e.awaited(p.job.lane()) != nil
 }
 
-func (e *Engine) startLoad(v *value, p ledger.Priority, scratch int64) {
-	v.underWay, v.extracting, v.age, v.began = true, scratch > 0, fresh, e.Now()
+func (e *Engine) startLoad(v *value, p ledger.Priority, scratch int64, extract bool) {
+	as := v.Priority
+	e.loads.young++
+	v.underWay, v.extracting, v.age, v.began = true, extract, fresh, e.Now()
 	if v.priority, v.hasSlot = p, p < ledger.Critical && !v.extracting; v.hasSlot {
 		e.loads.slots++
 	}
 	if v.extracting {
-		v.priority = min(p, ledger.Normal) // it helps only later jobs
+		// It helps only later jobs. And it would use up its circuit's reserve, and so open that to other work.
+		v.priority, as = min(p, ledger.Normal), ledger.Normal
 	}
 	e.loads.underWay.Put(&v.inLoads, v, int64(v.priority))
 	e.ageLoad(v)
-	e.tx.Load(&v.Entry, scratch)
+	e.tx.Load(&v.Entry, scratch, as)
 }
 
 func (e *Engine) ageLoad(v *value) {
 	v.stopAging = e.tx.After(ages[v.age+1]-ages[v.age], func() {
-		if v.age++; v.age < overdue {
+		if v.age++; v.age == late {
+			e.loads.young--
+		}
+		if v.age < overdue {
 			e.ageLoad(v)
 		} else {
 			e.freeLoadSlot(v)
@@ -95,7 +105,12 @@ func (e *Engine) loadEnded(v *value, failure error) {
 	if v.State() == ledger.Ready && !v.extracting {
 		v.took = e.Now() - v.began
 	}
-	v.stopAging()
+	if v.stopAging(); v.age < late {
+		e.loads.young--
+	}
+	if e.sizing.load == v {
+		e.sizing.load = nil
+	}
 	v.inLoads.Remove()
 	e.freeLoadSlot(v)
 	v.underWay, v.extracting = false, false
@@ -104,9 +119,8 @@ func (e *Engine) loadEnded(v *value, failure error) {
 		close(end.Ended)
 	}
 	if v.kind == PCE {
-		files.PCEBytes, files.PCE = v.Size, e.sourceAfterLoad(v, failure)
+		files.PCE = e.sourceAfterLoad(v, failure)
 	} else {
-		files.SRSBytes = v.Size
 		for i := 0; i < len(c.lanes) && failure != nil; i++ {
 			e.refuse(&c.lanes[i], failure)
 		}
@@ -144,7 +158,7 @@ func (e *Engine) awaited(ln *lane) *value {
 		waitsUntil = slow
 	}
 	switch {
-	case srs.State() == ledger.Absent:
+	case srs.State() == ledger.Absent && !ln.circuit.fetching[SRS]:
 		return nil
 	case srs.State() != ledger.Ready:
 		return srs
@@ -193,8 +207,12 @@ func (e *Engine) displaceLoads(n *ledger.Need, otherwise ledger.Reason) ledger.R
 
 // kept is the room that less urgent jobs must leave for jobs that wait for a load.
 type kept struct {
-	bytes int64
-	slots int
+	bytes, pad int64
+	slots      int
+}
+
+func (k kept) plus(other kept, n int) kept {
+	return kept{k.bytes + int64(n)*other.bytes, k.pad + int64(n)*other.pad, k.slots + n*other.slots}
 }
 
 // keepRoom keeps one partition's room for a lane that waits for the load v, which may be nil.
@@ -202,17 +220,18 @@ type kept struct {
 func (e *Engine) keepRoom(ln *lane, v *value) {
 	var now kept
 	if v != nil && v.age < late && ln.priority < ledger.Reserved {
-		if now.bytes = ln.circuit.WorkingSet + ln.circuit.pad; ln.priority < ledger.Critical {
+		n, by := ln.jobs.Min().workingSet(), ln.circuit.correction
+		if now.bytes, now.pad = n+scale(n, by.Charged), scale(n, by.Pad); ln.priority < ledger.Critical {
 			now.slots = 1
 		}
 	}
-	k := &e.level(ln.priority).kept
-	*k, ln.kept = kept{k.bytes + now.bytes - ln.kept.bytes, k.slots + now.slots - ln.kept.slots}, now
+	lv := e.level(ln.priority)
+	lv.kept, ln.kept = lv.kept.plus(ln.kept, -1).plus(now, 1), now
 }
 
 func (e *Engine) keptFrom(p ledger.Priority) (sum kept) {
 	for p++; p < ledger.Reserved; p++ {
-		sum = kept{ledger.Sum(sum.bytes, e.level(p).kept.bytes), sum.slots + e.level(p).kept.slots}
+		sum = sum.plus(e.level(p).kept, 1)
 	}
 	return sum
 }

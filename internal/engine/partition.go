@@ -9,9 +9,11 @@ import (
 
 // running is the partitions that are granted and not released.
 type running struct {
-	circuits                    set[*Circuit]
+	circuits                    set[*Circuit] // and those whose last has ended since Observe was called
 	all, critical, synthesizing int
-	bytes                       int64
+	bytes, pads                 int64
+	started                     int   // those that have been taken
+	adopted                     int64 // the buffers of those that have not
 	// What the partitions that are not critical will free: their own bytes, and those of the values they pin.
 	ordinaryBytes, valueBytes int64
 }
@@ -22,18 +24,23 @@ type Partition struct {
 	Index    int
 	Admitted time.Duration // when it was granted, less the time that its job had just waited for loads
 	Started  time.Duration // when it was taken
+	Alone    bool          // its size is not known, so it is to be measured
 	Buffers  [2]*Buffers   // pooled ones that it has taken over, by Phase
 
-	engine    *Engine
-	job       *Job
-	next      *Partition // among its job's untaken
-	granted   time.Duration
-	hold      ledger.Hold
-	values    [2]*value // by Kind; the PCE may be nil
-	bytes     int64     // the working set that it still holds
-	pad       int64     // charged beyond that
-	slot      bool
-	inCircuit heap.Node[*Partition]
+	engine     *Engine
+	job        *Job
+	next       *Partition // among its job's untaken
+	granted    time.Duration
+	hold       ledger.Hold
+	values     [2]*value // by Kind; the PCE may be nil
+	workingSet int64     // as estimated
+	bytes      int64     // what it holds of that now
+	excess     int64     // charged beyond that
+	pad        int64     // kept free beyond that
+	started    bool
+	slot       bool
+	inCircuit  heap.Node[*Partition]
+	turn
 }
 
 // Owner returns the owner of the partition's SRS or PCE, or nil if it runs without. It needs no lock.
@@ -55,19 +62,20 @@ func (e *Engine) grant(pr *price) {
 		for _, b := range p.Buffers {
 			if b != nil {
 				e.tx.Absorb(&b.entry)
+				e.running.adopted += b.Bytes
 			}
 		}
 		p.hold = e.tx.Open(ledger.Name{Label: j.ID, Group: c.ID}, 0, pr.Priority)
-		p.adjust(c.WorkingSet, pr.pad)
+		p.workingSet, p.Alone = pr.workingSet, pr.workingSet == 0
+		p.adjust(pr.workingSet, pr.excess)
+		p.repad()
 		p.values[SRS], p.slot = c.values[SRS], !p.critical()
 		if pr.pce.use && c.values[PCE].State() == ledger.Ready {
 			p.values[PCE] = c.values[PCE]
 		}
 		p.count(1)
-		c.use.Untaken++
 		c.partitions.Put(&p.inCircuit, p, -int64(p.granted))
 		e.running.circuits.Put(&c.inRunning, c, 0)
-		e.useTrial(pr.Priority)
 		e.level(pr.Priority).served = j.lane()
 		if j.granted == nil {
 			j.granted = p
@@ -92,6 +100,9 @@ func (p *Partition) count(n int) {
 	if p.slot {
 		e.running.synthesizing += n
 	}
+	if p.Alone {
+		e.sizing.partitions += n
+	}
 	// The PCE is unpinned first, so that it is evicted before the SRS.
 	for _, v := range [...]*value{p.values[PCE], p.values[SRS]} {
 		if v == nil {
@@ -110,10 +121,21 @@ func (p *Partition) count(n int) {
 	}
 }
 
+// countStarted adds p to the partitions that may be using memory, or with n of -1 does the reverse.
+func (p *Partition) countStarted(n int) {
+	r, use := &p.engine.running, &p.job.Circuit.use
+	if p.started = n > 0; p.started {
+		r.adopted -= p.Buffers[Early].size() + p.Buffers[Late].size()
+	}
+	r.started, use.Partitions = r.started+n, use.Partitions+n
+	use.Estimate += int64(n) * p.workingSet
+	use.Held += int64(n) * p.bytes
+}
+
 // adjust changes p's charge.
-func (p *Partition) adjust(bytes, pad int64) {
-	p.engine.tx.Adjust(p.hold, bytes+pad)
-	p.note(bytes, pad)
+func (p *Partition) adjust(bytes, excess int64) {
+	p.engine.tx.Adjust(p.hold, bytes+excess)
+	p.note(bytes, excess)
 }
 
 // credit gives back n bytes of the working set, which were used.
@@ -123,12 +145,13 @@ func (p *Partition) credit(n int64) {
 }
 
 // note keeps the sums in step with a change of the hold.
-func (p *Partition) note(bytes, pad int64) {
+func (p *Partition) note(bytes, excess int64) {
 	r, use := &p.engine.running, &p.job.Circuit.use
-	p.bytes, p.pad = p.bytes+bytes, p.pad+pad
-	use.Bytes, use.Pad = use.Bytes+bytes, use.Pad+pad
-	if r.bytes += bytes + pad; !p.critical() {
-		r.ordinaryBytes += bytes + pad
+	if p.bytes, p.excess = p.bytes+bytes, p.excess+excess; p.started {
+		use.Held += bytes
+	}
+	if r.bytes += bytes + excess; !p.critical() {
+		r.ordinaryBytes += bytes + excess
 	}
 }
 
@@ -144,8 +167,8 @@ func (p *Partition) TryGrow(n int64) bool {
 	e := p.engine
 	defer e.Lock().Unlock()
 	short := max(n-max(e.tx.Room(p.job.ticket.Priority), 0), 0)
-	// With nothing beside it, its pad would have been waived had it asked for these bytes at the start.
-	if n < 0 || short > 0 && (e.running.all > 1 || short > p.pad) {
+	// With nothing beside it, its excess would have been waived had it asked for these bytes at the start.
+	if n < 0 || short > 0 && (e.running.all > 1 || short > p.excess) {
 		return false
 	}
 	p.adjust(n, -short)
@@ -170,19 +193,29 @@ func (p *Partition) freeSlot() {
 func (p *Partition) ProveStarted(early *Buffers, staying int64) {
 	defer p.engine.Lock().Unlock()
 	p.freeSlot()
-	rest := max(p.job.Circuit.EarlyRelease-p.pool(Early, early), 0)
+	part := p.job.Circuit.EarlyRelease
+	if whole := p.job.Circuit.workingSet; whole > 0 && p.workingSet != whole {
+		part = scale(part, float64(p.workingSet)/float64(whole))
+	}
+	rest := max(part-p.pool(Early, early), 0)
 	p.credit(min(rest, p.bytes-staying))
 }
 
 // Release frees all that is left, and pools the buffers.
-func (p *Partition) Release(buffers [2]*Buffers) (jobEnded bool) {
+func (p *Partition) Release(buffers [2]*Buffers, succeeded bool) (jobEnded bool) {
 	e, j := p.engine, p.job
 	defer e.Lock().Unlock()
-	j.Circuit.runTime, j.Circuit.ranOnce = e.Now()-p.Started, true
+	if c := j.Circuit; succeeded {
+		c.runTime = e.Now() - p.Started
+		c.use.Ended++
+	}
+	p.endTurn()
 	p.pool(Early, buffers[Early])
 	p.pool(Late, buffers[Late])
-	p.note(p.pad, -p.pad) // it may have been used
+	p.note(p.excess, -p.excess) // it may have been used
 	p.credit(p.bytes)
+	e.tx.Owe(p.pad) // and so may that
+	p.countStarted(-1)
 	p.end()
 	j.running--
 	return j.end()
@@ -190,18 +223,17 @@ func (p *Partition) Release(buffers [2]*Buffers) (jobEnded bool) {
 
 // revoke undoes a grant that was never taken.
 func (e *Engine) revoke(p *Partition) {
-	p.pool(Early, p.Buffers[Early])
-	p.pool(Late, p.Buffers[Late])
-	p.job.Circuit.use.Untaken--
+	e.running.adopted -= p.pool(Early, p.Buffers[Early]) + p.pool(Late, p.Buffers[Late])
 	p.end()
 }
 
 func (p *Partition) end() {
-	p.note(-p.bytes, -p.pad)
+	p.note(-p.bytes, -p.excess)
+	p.setPad(0)
 	p.engine.tx.End(p.hold)
 	p.count(-1)
 	p.inCircuit.Remove()
-	if c := p.job.Circuit; c.partitions.Len() == 0 {
+	if c := p.job.Circuit; c.removed != nil && c.partitions.Len() == 0 {
 		c.inRunning.Remove()
 	}
 }

@@ -62,10 +62,10 @@ func (e *Engine) passer(head *Job, end ledger.Ticket) (j *Job, until time.Durati
 	if now >= until {
 		return nil, 0
 	}
-	if price := e.price(head.Circuit, p); !crowded && e.tx.Shortfall(&price.Need, ledger.Spare) <= 0 {
+	if price := e.priceJob(head); !crowded && e.tx.Shortfall(&price.Need, ledger.Spare) <= 0 {
 		return nil, 0
 	}
-	if price := e.price(j.Circuit, p); e.tx.Shortfall(&price.Need, ledger.Recent) > e.running.ordinaryBytes {
+	if price := e.priceJob(j); e.tx.Shortfall(&price.Need, ledger.Recent) > e.running.ordinaryBytes {
 		return nil, 0 // it could not start even once running work ends
 	}
 	return j, until
@@ -83,7 +83,7 @@ func (e *Engine) crowds(a, b *Circuit) bool {
 // passTime is how long passing pays. A switch and the switch back cost two loads, and
 // the machine runs half empty while the last partitions end.
 func (e *Engine) passTime(passed, resident *Circuit) time.Duration {
-	if !resident.ranOnce {
+	if resident.use.Ended == 0 {
 		return math.MaxInt64
 	}
 	back := resident.values[SRS].took

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/headroom-go/headroom/internal/ledger"
@@ -25,35 +26,39 @@ type pceState struct {
 // A pceChoice says whether a partition is to have the PCE.
 type pceChoice struct {
 	use     bool
-	scratch int64 // positive if it must be extracted, which the partition does not wait for
+	extract bool  // it must be made first, which the partition does not wait for
+	scratch int64 // what that, or its load, takes beside it
 	blocked bool  // there is room for it only once holders other than running partitions release
 }
 
 // choosePCE decides by what could ever be had, not by what is free this moment, or the choice would
 // flip with every release. But a PCE only makes a job faster, so nothing waits long for one.
-func (e *Engine) choosePCE(p *price) pceChoice {
+func (e *Engine) choosePCE(p *price, srsScratch int64) pceChoice {
 	c := p.circuit
 	srs, pce := c.values[SRS], c.values[PCE]
-	var scratch int64
+	choice := pceChoice{use: true}
 	switch state := pce.State(); {
-	case state == ledger.Leaving, state == ledger.Cancelling, !e.usesPCE(c):
+	case state == ledger.Leaving, state == ledger.Cancelling, !e.usesPCE(c), p.alone():
 		return pceChoice{}
 	case state == ledger.Absent && c.files.PCE == Extractor:
-		scratch = c.ExtractionSet
+		choice.extract, choice.scratch = true, max(cmp.Or(c.ExtractionSet, c.workingSet), c.files.Scratch[PCE])
 	case state == ledger.Absent && !e.mayLoad(p.Priority):
 		return pceChoice{}
+	case state == ledger.Absent:
+		choice.scratch = c.files.Scratch[PCE]
 	}
-	if scratch > 0 && p.Priority >= ledger.High {
+	if choice.extract && p.Priority >= ledger.High {
 		// Such work does not wait for memory that only later jobs will gain from.
-		fits := ledger.Sum(p.Bytes, pce.Size, scratch, e.tx.Unreclaimed()) <= e.tx.Room(ledger.Normal)
-		return pceChoice{use: fits, scratch: scratch}
+		choice.use = ledger.Sum(p.Bytes, srsScratch, pce.Size, choice.scratch, e.tx.Unreclaimed()) <= e.tx.Room(ledger.Normal)
+		return choice
 	}
-	whole, most := ledger.Sum(c.WorkingSet, srs.Bytes(), max(pce.Bytes(), pce.Charged()), scratch), e.tx.Capacity(p.Priority)
-	if whole > most || whole <= most-e.heldElsewhere(c) {
-		return pceChoice{use: whole <= most, scratch: scratch}
+	whole := ledger.Sum(max(p.workingSet, srsScratch), srs.Bytes(), max(pce.Bytes(), pce.Charged()), choice.scratch)
+	most := e.tx.Capacity(p.Priority)
+	choice.use = whole <= most
+	if choice.blocked = choice.use && whole > most-e.heldElsewhere(c); choice.blocked {
+		choice.use = !choice.extract && !pce.extracting && p.Priority < ledger.High && (c.pce.waitUntil == 0 || e.Now() < c.pce.waitUntil)
 	}
-	waits := scratch == 0 && !pce.extracting && p.Priority < ledger.High && (c.pce.waitUntil == 0 || e.Now() < c.pce.waitUntil)
-	return pceChoice{use: waits, blocked: true}
+	return choice
 }
 
 // heldElsewhere is the bytes that neither an eviction nor the end of running partitions would free for c.

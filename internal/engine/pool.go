@@ -23,9 +23,16 @@ type Buffers struct {
 	inPool heap.Node[*Buffers]
 }
 
+func (b *Buffers) size() int64 {
+	if b == nil {
+		return 0
+	}
+	return b.Bytes
+}
+
 // pool moves b's bytes, if there are any, from p to an idle entry, and returns how many that was.
 func (p *Partition) pool(phase Phase, b *Buffers) int64 {
-	if b == nil || b.Bytes == 0 {
+	if b.size() == 0 {
 		return 0
 	}
 	e, c := p.engine, p.job.Circuit
@@ -42,13 +49,16 @@ func (p *Partition) pool(phase Phase, b *Buffers) int64 {
 	}
 	e.tx.Convert(p.hold, &b.entry)
 	p.note(-b.Bytes, 0)
+	if c.removed != nil {
+		e.tx.Doom(&b.entry)
+	}
 	return b.Bytes
 }
 
 // adoptBuffers lets pooled buffers pay for part of the working set. Those that lie in the reserve
 // cannot pay for other work, which would then eat into it.
 func (p *price) adoptBuffers() {
-	uncovered := p.circuit.WorkingSet
+	uncovered := p.workingSet
 	for phase := range p.circuit.pools {
 		if b := p.circuit.pools[phase].Min(); b != nil && b.Bytes <= uncovered && b.entry.Priority <= max(p.Priority, ledger.Normal) {
 			p.buffers[phase], p.Keep[2+phase] = b, &b.entry

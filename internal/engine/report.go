@@ -14,10 +14,11 @@ type Stats struct {
 	FileBytes                [2]int64 // by Kind
 	PartitionBytes           int64
 
+	Started     int   // among Partitions, those that have been taken
+	Adopted     int64 // the pooled buffers that the others hold
+	AwaitingGPU int
+
 	Blocked ledger.Reason // why serving stopped
-	// The circuit and priority of the job that it stopped at, if it was a job.
-	Next         *Circuit
-	NextPriority ledger.Priority
 }
 
 // Stats returns the counters.
@@ -29,30 +30,37 @@ func (e *Engine) Stats() Stats {
 func (e *Engine) stats() Stats {
 	s := Stats{
 		Stats: e.tx.Stats(), Jobs: e.jobs, Partitions: e.running.all, Synthesizing: e.running.synthesizing,
-		FileBytes: e.loads.bytes, PartitionBytes: e.running.bytes, Blocked: e.tx.Blocked().Reason,
+		FileBytes: e.loads.bytes, PartitionBytes: e.running.bytes, Started: e.running.started, Adopted: e.running.adopted,
+		AwaitingGPU: e.gpus.waiting, Blocked: e.tx.Blocked().Reason,
 	}
-	if j := e.next; j != nil {
-		s.Blocked, s.Next, s.NextPriority = e.nextWaitsFor, j.Circuit, j.Priority
+	if e.next != nil {
+		s.Blocked = e.nextWaitsFor
 	}
 	return s
 }
 
-// Use is what one circuit's partitions hold.
+// Use is what one circuit's started partitions hold.
 type Use struct {
 	Circuit    *Circuit
 	Partitions int
-	Untaken    int           // those that are granted, but have not started
-	Bytes, Pad int64         // the working sets that they still hold, and what they are charged beyond
-	Youngest   time.Duration // when the last was admitted
+	Estimate   int64         // their whole working sets
+	Held       int64         // what they hold of those now
+	Youngest   time.Duration // when the last was granted
+	Ended      int64         // partitions that have ended well, ever
 }
 
-// Running returns the counters, and the use of each circuit that has partitions.
-func (e *Engine) Running() (Stats, []Use) {
+// Observe returns the counters, and the use of each circuit that has had a partition since the last call.
+func (e *Engine) Observe() (Stats, []Use) {
 	defer e.Lock().Leave()
 	uses := make([]Use, e.running.circuits.Len())
 	for i, c := range e.running.circuits.Values() {
 		uses[i] = c.use
-		uses[i].Circuit, uses[i].Partitions, uses[i].Youngest = c, c.partitions.Len(), c.partitions.Min().granted
+		uses[i].Circuit = c
+		if p := c.partitions.Min(); p != nil {
+			uses[i].Youngest = p.granted
+		} else {
+			c.inRunning.Remove()
+		}
 	}
 	return e.stats(), uses
 }
@@ -66,7 +74,7 @@ type Head struct {
 	Bytes    int64 // what its next grant would cost
 	Waited   time.Duration
 	Reason   ledger.Reason
-	Awaited  Kind     // if the reason is Load
+	Awaited  Kind     // if the reason is Load or Fetch
 	Turn     [2]int64 // changes when another becomes first, or this one is granted a partition
 }
 
@@ -75,12 +83,13 @@ type Report struct {
 	Stats
 	Heads   []Head // most urgent first
 	Holders ledger.Holders
+	Devices []Device
 }
 
 // Report describes the engine, with at most n holders.
 func (e *Engine) Report(n int) Report {
 	defer e.Lock().Leave()
-	r := Report{Stats: e.stats(), Holders: e.tx.Holders(n)}
+	r := Report{Stats: e.stats(), Holders: e.tx.Holders(n), Devices: e.devices()}
 	for p := ledger.Reserved; p >= ledger.Low; p-- {
 		lv, w := e.level(p), e.tx.First(p)
 		j := earlier(earlier(first(&lv.resident), first(&lv.absent)), first(&lv.parked))
@@ -110,12 +119,14 @@ func (e *Engine) describeRequest(w *ledger.Waiter) Head {
 func (e *Engine) describeJob(j *Job) Head {
 	p := j.ticket.Priority
 	h := Head{
-		Label: j.ID, Circuit: j.Circuit, Priority: j.Priority, Bytes: e.price(j.Circuit, p).Bytes,
+		Label: j.ID, Circuit: j.Circuit, Priority: j.Priority, Bytes: e.priceJob(j).Bytes,
 		Waited: e.Now() - j.Since, Reason: Behind, Turn: [2]int64{j.ticket.Seq, int64(j.admitted)},
 	}
 	switch v := e.awaited(j.lane()); {
 	case v != nil && v.State() == ledger.Leaving:
 		h.Reason = ledger.Eviction
+	case v != nil && v.State() == ledger.Absent:
+		h.Reason, h.Awaited = Fetch, SRS
 	case v != nil:
 		h.Reason, h.Awaited = Load, v.kind
 	case j.Circuit.values[SRS].State() == ledger.Absent && !e.mayLoad(p):
@@ -142,7 +153,7 @@ func (e *Engine) Describe(c *Circuit) (Fit, []Copy) {
 	var copies []Copy
 	for _, values := range [...][]*value{c.values[:], c.old} {
 		for _, v := range values {
-			if v.State() != ledger.Absent {
+			if v.State() != ledger.Absent && v.Owner != nil {
 				copies = append(copies, Copy{v.kind, v.Charged(), v.underWay, v.InUse() || v.underWay, e.tx.Idle(&v.Entry)})
 			}
 		}

@@ -25,12 +25,12 @@ func (c *Circuit) rank(p ledger.Priority) ledger.Priority {
 func (e *Engine) planReserve() {
 	var their int64
 	for _, c := range e.reserve.circuits {
-		bare := ledger.Sum(their, c.WorkingSet, c.files.SRSBytes)
+		bare := ledger.Sum(their, max(c.workingSet, c.files.Scratch[SRS]), c.files.SRSBytes)
 		if !c.files.HasSRS || bare > e.tx.Total() {
 			continue
 		}
 		their = bare
-		if whole := ledger.Sum(bare, c.files.PCEBytes); e.mayUsePCE(c) && whole <= e.tx.Total() {
+		if whole := ledger.Sum(bare, c.files.PCEBytes, c.files.Scratch[PCE]); e.mayUsePCE(c) && whole <= e.tx.Total() {
 			their = whole
 		}
 	}

@@ -4,17 +4,21 @@ import "github.com/headroom-go/headroom/internal/ledger"
 
 // Why a job waits, beside the ledger's reasons.
 const (
-	Slot   ledger.Reason = "slot"   // every synthesis slot is taken
-	Trial  ledger.Reason = "trial"  // a partition is being measured alone
-	Spared ledger.Reason = "spared" // running partitions will free enough, so a recently used entry is kept
-	// Serving never stops for these three. They are for reports.
+	Slot   ledger.Reason = "slot"       // every synthesis slot is taken
+	Trial  ledger.Reason = "trial"      // a partition or a load is measured alone
+	Padded ledger.Reason = "unmeasured" // it would leave too little free for the pads
+	GPU    ledger.Reason = "gpu"        // enough partitions wait for a turn
+	Spared ledger.Reason = "spared"     // running partitions will free enough, so a recently used entry is kept
+	// Serving never stops for these four. They are for reports.
 	Load   ledger.Reason = "load"   // its file is loading, or every load slot is taken
+	Fetch  ledger.Reason = "fetch"  // its file is being made
 	Passed ledger.Reason = "passed" // jobs whose SRS is resident go first
 	Behind ledger.Reason = "behind" // more urgent work goes first
 )
 
 // serve admits the jobs that stand before end, in order, until one must wait.
 func (e *Engine) serve(end ledger.Ticket) ledger.Blocked {
+	e.announceChange()
 	for {
 		j := e.head()
 		if e.next = nil; j == nil || !j.ticket.Before(end) {
@@ -36,23 +40,31 @@ func (e *Engine) serve(end ledger.Ticket) ledger.Blocked {
 
 // admit starts the loads that j lacks, or else grants it a partition, or else says why it can do neither.
 func (e *Engine) admit(j *Job) ledger.Blocked {
-	p := e.price(j.Circuit, j.ticket.Priority)
-	p.job = j
+	p := e.priceJob(j)
 	e.noteWaitForPCE(&p)
-	switch {
-	case e.heldForTrial(p.Priority):
-		e.serveAgain(e.caution.trialEnds)
-		return ledger.Blocked{Need: p.Need, Reason: Trial, Aside: true}
-	case e.freeSlots(p.Priority) <= 0:
-		return ledger.Blocked{Need: p.Need, Reason: Slot, Aside: true}
+	if reason := e.held(&p); reason != ledger.None {
+		return ledger.Blocked{Need: p.Need, Reason: reason, Aside: true}
 	}
 	if reason := e.makeRoom(&p); reason != ledger.None {
-		return ledger.Blocked{Need: p.Need, Reason: reason}
+		return ledger.Blocked{Need: p.Need, Reason: reason, Aside: reason == Padded}
 	}
 	if !e.startLoads(&p) {
 		e.grant(&p)
 	}
 	return ledger.Blocked{}
+}
+
+// held says what p lacks other than memory, if anything.
+func (e *Engine) held(p *price) ledger.Reason {
+	switch {
+	case e.heldForSizing(p):
+		return Trial
+	case e.freeSlots(p.Priority) <= 0:
+		return Slot
+	case e.heldForGPU(p.Priority):
+		return GPU
+	}
+	return ledger.None
 }
 
 // makeRoom returns None if p fits now. Otherwise it starts what will let it, and says what it waits for.
@@ -64,33 +76,25 @@ func (e *Engine) makeRoom(p *price) ledger.Reason {
 		}
 		return Spared
 	}
+	if e.heldForPads(p) {
+		return Padded
+	}
 	reason := e.tx.MakeRoom(&p.Need)
-	if reason == ledger.Memory || reason == ledger.Ceiling {
+	switch {
+	case reason == ledger.Memory, reason == ledger.Ceiling:
 		return e.displaceLoads(&p.Need, reason)
+	case reason == ledger.None && e.needsReclaim(p):
+		e.tx.Reclaim()
+		return ledger.Reclaiming
 	}
 	return reason
 }
 
-// A price is what a circuit's next partition would take, as things stand.
-type price struct {
-	ledger.Need
-	circuit *Circuit // nil for one of the ledger's own waiters
-	job     *Job
-	pad     int64
-	pce     pceChoice
-	buffers [2]*Buffers // pooled, and paying for part of the working set
-}
-
-func (e *Engine) price(c *Circuit, priority ledger.Priority) price {
-	srs, pce := c.values[SRS], c.values[PCE]
-	p := price{circuit: c, pad: c.pad}
-	p.Priority, p.Keep[0] = priority, &srs.Entry
-	p.Bytes = ledger.Sum(c.WorkingSet, c.pad, srs.ToLoad(), e.keptFrom(priority).bytes)
-	if p.pce = e.choosePCE(&p); p.pce.use {
-		p.Bytes, p.Keep[1] = ledger.Sum(p.Bytes, pce.ToLoad(), p.pce.scratch), &pce.Entry
-	}
-	p.adoptBuffers()
-	return p
+// needsReclaim reports whether credited bytes that are still resident lie in the pads, or would spoil a measurement.
+func (e *Engine) needsReclaim(p *price) bool {
+	owed := e.tx.Unreclaimed()
+	return owed > 0 && p.circuit != nil && p.Priority < ledger.Critical &&
+		(p.alone() || e.tx.Shortfall(&p.Need, ledger.InUse)+owed+max(e.pads(p), p.pad) > 0)
 }
 
 // freeSlots counts the synthesis slots that work of priority p may take. Critical work needs none.

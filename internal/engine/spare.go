@@ -22,7 +22,7 @@ func (e *Engine) spares(p *price) (spared bool, recheck time.Duration) {
 	}
 	// With other jobs waiting too, they must free enough for the rest of this one.
 	// Or a whole backlog would trickle through beside an idle entry.
-	if j := p.job; j != nil && e.jobs > 1 && int64(j.Partitions-j.admitted-1) > beyond/j.Circuit.WorkingSet {
+	if j := p.job; j != nil && e.jobs > 1 && int64(j.Partitions-j.admitted-1) > beyond/max(p.workingSet, 1) {
 		return false, 0
 	}
 	return true, recheck

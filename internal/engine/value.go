@@ -23,7 +23,7 @@ func (e *Engine) newValue(c *Circuit, kind Kind) *value {
 	v := &value{circuit: c, kind: kind}
 	v.Ledger, v.Label, v.Priority = e.Ledger, c.ID+" "+kind.String(), c.rank(c.Priority)
 	v.Changed = func(failure error) { e.changed(v, failure) }
-	c.bind(kind, &v.Entry)
+	c.driver.Bind(kind, &v.Entry)
 	return v
 }
 
@@ -81,7 +81,7 @@ func (e *Engine) Evict(c *Circuit) (busy string, overdue error) {
 	var asked []*ledger.Entry
 	for _, v := range append(slices.Clone(c.old), c.values[PCE], c.values[SRS]) {
 		switch {
-		case v.State() == ledger.Absent:
+		case v.State() == ledger.Absent, v.Owner == nil:
 		case v.underWay:
 			busy, v.outdatedAt = v.Label, cmp.Or(v.outdatedAt, e.tx.Ticket(ledger.Normal).Seq)
 		case !v.InUse():

@@ -121,16 +121,12 @@ func (tx *Tx) Unpin(e *Entry) {
 	}
 }
 
-// Load charges an absent entry and starts its load. Scratch is charged too, until the load has
-// its true size. A load with scratch draws on no reserve, which it might use up and so open to other work.
-func (tx *Tx) Load(e *Entry, scratch int64) {
+// Load charges an absent entry and starts its load. Until that has its true size, scratch is
+// charged too, and the whole draws on the reserves as work of priority as does.
+func (tx *Tx) Load(e *Entry, scratch int64, as Priority) {
 	ctx, stop := context.WithCancel(tx.ctx)
 	e.stopLoad, e.lastUsed = stop, tx.stamp()
-	tx.tasks = append(tx.tasks, func() { e.Owner.Load(ctx) })
-	as := e.Priority
-	if scratch > 0 {
-		as = Normal
-	}
+	tx.Go(func() { e.Owner.Load(ctx) })
 	tx.enter(e, Loading, e.Size+scratch, as)
 }
 
@@ -148,7 +144,7 @@ func (e *Entry) refit(n int64, mayGrow bool) error {
 	if n > e.charged && (!mayGrow || n-e.charged > tx.Room(e.Priority)) {
 		return ErrOutgrown
 	}
-	tx.owe(max(e.charged-n, 0))
+	tx.Owe(max(e.charged-n, 0))
 	tx.enter(e, e.state, n, e.Priority)
 	return nil
 }
@@ -167,7 +163,7 @@ func (e *Entry) Finish(err error) {
 	if outgrown || e.state == Cancelling {
 		err = nil
 	}
-	tx.owe(e.charged)
+	tx.Owe(e.charged)
 	tx.change(e, Absent, 0, e.Priority, err)
 }
 

@@ -134,7 +134,7 @@ func (tx *Tx) ask(e *Entry) {
 	if e.state == Cancelling {
 		e.stopLoad()
 	} else {
-		tx.tasks = append(tx.tasks, func() {
+		tx.Go(func() {
 			freed := true // an evictor that panics is not asked again
 			Guard(fmt.Sprintf("evicting %q", e.Label),
 				func() error { freed = e.Owner.Evict(); return nil },
@@ -160,7 +160,7 @@ func (e *Entry) answered(freed bool, err error) {
 		tx.panicked = &PanicError{What: panicked.What, Value: panicked.Value}
 	}
 	if freed {
-		tx.owe(e.charged)
+		tx.Owe(e.charged)
 		tx.enter(e, Absent, 0, e.Priority)
 		return
 	}

@@ -66,7 +66,7 @@ func (tx *Tx) Adjust(h Hold, n int64) {
 
 // Credit gives back n of a live hold's bytes, which may stay resident until they are reclaimed.
 func (tx *Tx) Credit(h Hold, n int64) {
-	tx.owe(n)
+	tx.Owe(n)
 	tx.Adjust(h, -n)
 }
 
@@ -142,7 +142,7 @@ func (tx *Tx) release(h Hold) {
 		tx.Leave()
 		return
 	}
-	tx.owe(h.r.bytes)
+	tx.Owe(h.r.bytes)
 	tx.End(h)
 	tx.Unlock()
 }

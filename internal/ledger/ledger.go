@@ -98,6 +98,9 @@ func (tx *Tx) Unlock() {
 	}
 }
 
+// Go runs f in the background once the lock is dropped.
+func (tx *Tx) Go(f func()) { tx.tasks = append(tx.tasks, f) }
+
 // Leave unlocks a ledger that has not been changed.
 func (tx *Tx) Leave() { tx.mu.Unlock() }
 
@@ -136,7 +139,7 @@ type Stats struct {
 	Credits           uint64 // changes whenever that grows
 	Waiting           int    // the policy's waiters included
 	Misses            int64  // of try-locks
-	Loading           bool   // a load is under way
+	Loading           int    // loads under way
 	InFlux            bool   // a load, an eviction or a reclaim is under way
 }
 
@@ -153,7 +156,7 @@ func (tx *Tx) Stats() Stats {
 		Total: tx.limits.total, Used: tx.used.all, Peak: tx.peak, Limit: tx.limits.of(Normal), Reserve: tx.limits.critical,
 		Spare: tx.idle.tiers[Spare].all, Unreclaimed: tx.reclaim.owed, Credits: tx.reclaim.credits,
 		Waiting: tx.queue.count, Misses: tx.entries.misses,
-		Loading: tx.entries.loading > 0, InFlux: tx.inFlux(),
+		Loading: tx.entries.loading, InFlux: tx.inFlux(),
 	}
 	if tx.cfg.Policy != nil {
 		s.Waiting += tx.cfg.Policy.Waiting()

@@ -7,6 +7,12 @@ func (tx *Tx) Convert(h Hold, e *Entry) {
 	tx.enter(e, Ready, e.Size, e.Priority)
 }
 
+// Seed makes e, which is new and takes no bytes, ready for good.
+func (tx *Tx) Seed(e *Entry) {
+	tx.Pin(e)
+	tx.enter(e, Ready, 0, e.Priority)
+}
+
 // Absorb makes a ready, idle entry absent with no eviction: the caller takes over its value, and charges a hold for it.
 func (tx *Tx) Absorb(e *Entry) { tx.enter(e, Absent, 0, e.Priority) }
 

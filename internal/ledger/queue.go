@@ -167,7 +167,7 @@ func (tx *Tx) grant(w *Waiter) {
 		tx.answer(w, tx.lease(e), nil)
 	case e.state == Absent:
 		tx.move(w, awaitingLoad)
-		tx.Load(e, 0)
+		tx.Load(e, 0, e.Priority)
 	case e.state == Loading:
 		tx.move(w, awaitingLoad)
 	default:

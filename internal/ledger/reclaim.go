@@ -7,7 +7,8 @@ type reclaim struct {
 	running bool
 }
 
-func (tx *Tx) owe(n int64) {
+// Owe notes that n bytes that are not charged may be resident until they are reclaimed.
+func (tx *Tx) Owe(n int64) {
 	if tx.cfg.Reclaim != nil {
 		tx.reclaim.owed = min(Sum(tx.reclaim.owed, n), tx.limits.total)
 		tx.reclaim.credits++
@@ -25,7 +26,7 @@ func (tx *Tx) Reclaim() {
 	}
 	r.running = true
 	credited, total := r.owed, tx.limits.total
-	tx.tasks = append(tx.tasks, func() {
+	tx.Go(func() {
 		tx.cfg.Reclaim(credited, total)
 		defer tx.ledger().Lock().Unlock()
 		r.owed, r.running = max(r.owed-credited, 0), false

@@ -16,7 +16,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/headroom-go/headroom/internal/monitor"
+	"github.com/headroom-go/headroom/internal/adapt"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/sys/atomicfile"
 	"github.com/headroom-go/headroom/internal/sys/timeout"
@@ -29,6 +29,8 @@ const (
 	Stretch = 100
 	// maxDeaths leaves a hundredth of the budget, and bounds the climb back.
 	maxDeaths = 44
+	// mostCircuits keeps the file small when circuits come and go.
+	mostCircuits = 20_000
 	// linger keeps a run of short jobs from syncing the file twice for each.
 	linger = 200 * time.Millisecond
 	// patience bounds every wait for the disk: a stuck one must not stop work.
@@ -36,10 +38,23 @@ const (
 )
 
 type state struct {
-	Version  int                    `json:"version"`
-	Working  bool                   `json:"working"`
-	Deaths   int                    `json:"deaths"`
-	Circuits map[string]monitor.Use `json:"circuits"`
+	Version  int                `json:"version"`
+	Working  bool               `json:"working"`
+	Deaths   int                `json:"deaths"`
+	Circuits map[string]Circuit `json:"circuits"`
+}
+
+// Circuit is what is remembered of one.
+type Circuit struct {
+	adapt.Memory
+	Key
+}
+
+// Key is what a circuit's SRS was measured at.
+type Key struct {
+	FileBytes int64 `json:"srs_file_bytes,omitempty"` // it holds only for a file of this size
+	Bytes     int64 `json:"srs_bytes,omitempty"`
+	Peak      int64 `json:"srs_peak_bytes,omitempty"` // while it loads
 }
 
 // A Keeper keeps the file up to date from a goroutine of its own. A nil *Keeper remembers nothing.
@@ -79,7 +94,7 @@ func Open(path string, log *slog.Logger) (*Keeper, error) {
 	}
 	k := &Keeper{
 		path: path, log: log, kick: make(chan struct{}, 1), ended: make(chan struct{}),
-		state: state{Version: version, Deaths: min(s.Deaths, maxDeaths), Circuits: map[string]monitor.Use{}},
+		state: state{Version: version, Deaths: min(s.Deaths, maxDeaths), Circuits: map[string]Circuit{}},
 	}
 	maps.Copy(k.state.Circuits, s.Circuits)
 	written := make(chan struct{})
@@ -140,7 +155,7 @@ func read(path string) (state, error) {
 		return state{}, fmt.Errorf("version %d with %d deaths is no state of Headroom's", s.Version, s.Deaths)
 	}
 	for id, use := range s.Circuits {
-		if use.WorkingSet <= 0 || use.Measured < use.WorkingSet || use.Measured > 1<<60 {
+		if use.WorkingSet <= 0 || min(use.Bytes, use.Peak) < 0 || use.Measured < use.WorkingSet || max(use.Measured, use.Bytes, use.Peak) > 1<<60 {
 			return state{}, fmt.Errorf("circuit %q has impossible sizes", id)
 		}
 	}
@@ -159,6 +174,8 @@ func (k *Keeper) run(wrote func()) {
 		k.mu.Lock()
 		s, closed := k.state, k.closed
 		s.Circuits = maps.Clone(s.Circuits)
+		// The format has no circuit without a working set.
+		maps.DeleteFunc(s.Circuits, func(_ string, c Circuit) bool { return c.WorkingSet == 0 })
 		if s.Working = k.jobs > 0 && !closed; !s.Working {
 			k.release()
 			k.marked = nil
@@ -268,25 +285,42 @@ func (k *Keeper) Budget(total int64) (reduced int64, deaths int) {
 	return max(int64(float64(total)*math.Pow(0.9, float64(k.state.Deaths))), 1), k.state.Deaths
 }
 
-// Use is what was remembered of a circuit.
-func (k *Keeper) Use(id string) monitor.Use {
+// Circuit is what was remembered of one.
+func (k *Keeper) Circuit(id string) Circuit {
 	if k == nil {
-		return monitor.Use{}
+		return Circuit{}
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return k.state.Circuits[id]
 }
 
-// Remember saves what is known of a circuit.
-func (k *Keeper) Remember(id string, use monitor.Use) {
+// RememberUse saves what is known of a circuit's partitions.
+func (k *Keeper) RememberUse(id string, use adapt.Memory) {
+	k.remember(id, func(c *Circuit) { c.Memory = use })
+}
+
+// RememberKey saves what is known of its SRS.
+func (k *Keeper) RememberKey(id string, key Key) { k.remember(id, func(c *Circuit) { c.Key = key }) }
+
+func (k *Keeper) remember(id string, change func(*Circuit)) {
 	if k == nil {
 		return
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.state.Circuits[id] = use
-	k.save()
+	c, known := k.state.Circuits[id]
+	if !known && len(k.state.Circuits) >= mostCircuits {
+		for other := range k.state.Circuits {
+			delete(k.state.Circuits, other) // any one: it can be measured again
+			break
+		}
+	}
+	before := c
+	if change(&c); c != before {
+		k.state.Circuits[id] = c
+		k.save()
+	}
 }
 
 // Close records a clean exit.

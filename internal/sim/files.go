@@ -16,6 +16,7 @@ const loadRate = 3 * size.GiB
 // A circuit is a Circuit as one machine serves it.
 type circuit struct {
 	*Circuit
+	m      *machine
 	index  int
 	served *engine.Circuit
 }
@@ -47,19 +48,25 @@ type load struct {
 }
 
 func (m *machine) addCircuit(i int) {
-	c := &circuit{Circuit: &m.s.Circuits[i], index: i}
+	c := &circuit{Circuit: &m.s.Circuits[i], m: m, index: i}
 	files := c.Files
 	if files.PCE == engine.Extractor && (m.extracted[i] || c.Warm) {
 		files.PCE = engine.File
 	}
-	c.served = m.engine.Add(c.Spec, files, func(kind engine.Kind, e *ledger.Entry) {
-		f := &file{m: m, c: c, kind: kind, entry: e, measured: c.SRSLoads, count: &m.SRSLoads}
-		if e.Owner = f; kind == engine.PCE {
-			f.measured, f.count = c.PCELoads, &m.PCELoads
-		}
-	})
+	c.served = m.engine.Add(c.Spec, files, c)
 	m.circuits = append(m.circuits, c)
 }
+
+// Bind implements [engine.Driver].
+func (c *circuit) Bind(kind engine.Kind, e *ledger.Entry) {
+	f := &file{m: c.m, c: c, kind: kind, entry: e, measured: c.SRSLoads, count: &c.m.SRSLoads}
+	if e.Owner = f; kind == engine.PCE {
+		f.measured, f.count = c.PCELoads, &c.m.PCELoads
+	}
+}
+
+// Fetch is never called: every file is there.
+func (*circuit) Fetch(engine.Kind) {}
 
 // warm preloads the warm circuits in no time, as far as that evicts nothing.
 func (m *machine) warm() {

@@ -171,7 +171,7 @@ func (p *partition) prove() {
 
 func (p *partition) end() {
 	j, m := p.job, p.job.m
-	ended := p.Release([2]*engine.Buffers{})
+	ended := p.Release([2]*engine.Buffers{}, true)
 	m.Partitions++
 	m.end, p.times.Ended = m.clock.Now(), m.clock.Now()
 	if p.work.NoGPU {

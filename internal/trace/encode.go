@@ -47,9 +47,11 @@ func (e *encoder) Priority(key string, v *budget.Priority) {
 	e.Text(key, &name, Usual)
 }
 
-func (e *encoder) Flag(key string, v *bool) {
-	e.key(key)
-	e.buf = strconv.AppendBool(e.buf, *v)
+func (e *encoder) Flag(key string, v *bool, p Presence) {
+	if *v || p != Optional {
+		e.key(key)
+		e.buf = strconv.AppendBool(e.buf, *v)
+	}
 }
 
 func (e *encoder) Count(key string, v *int, p Presence) {

@@ -31,7 +31,7 @@ type recordPointer[R any] interface {
 // A Codec visits a record's fields.
 type Codec interface {
 	Text(key string, v *string, p Presence)
-	Flag(key string, v *bool)
+	Flag(key string, v *bool, p Presence)
 	Count(key string, v *int, p Presence)
 	Number(key string, v *int64, p Presence)
 	Millis(key string, v *time.Duration, p Presence)
@@ -60,15 +60,18 @@ const (
 
 // Header begins a run and holds the settings in force. The writer adds the version.
 type Header struct {
-	Origin          Origin // a Writer takes "" for Recorded
-	Note            string
-	Budget          int64
-	Reserve         int64 // the part of Budget kept for critical work
-	Slots           int
-	ConcurrentLoads int
-	PCEMode         string // "auto", "always" or "never"
-	MinIdle         time.Duration
-	MaxBypass       time.Duration
+	Origin              Origin // a Writer takes "" for Recorded
+	Note                string
+	Budget              int64
+	Reserve             int64 // the part of Budget kept for critical work
+	Slots               int
+	ConcurrentLoads     int
+	PCEMode             string // "auto", "always" or "never"
+	MinIdle             time.Duration
+	MaxBypass           time.Duration
+	Adaptive            bool
+	GPUs, GPUQueueDepth int
+	GPUMemory           int64
 }
 
 // Type implements [Record].
@@ -87,6 +90,10 @@ func (h *Header) Fields(c Codec) {
 	c.Word("pce", &h.PCEMode, Optional, "auto", "always", "never")
 	c.Millis("min_idle_ms", &h.MinIdle, Usual)
 	c.Millis("max_bypass_ms", &h.MaxBypass, Usual)
+	c.Flag("adaptive", &h.Adaptive, Optional)
+	c.Count("gpus", &h.GPUs, Optional)
+	c.Number("gpu_memory_bytes", &h.GPUMemory, Optional)
+	c.Count("gpu_queue_depth", &h.GPUQueueDepth, Optional)
 }
 
 // Circuit gives a circuit's sizes. It is written again when they change.
@@ -101,6 +108,8 @@ type Circuit struct {
 	Priority      budget.Priority
 	PCEFile       bool // the PCE's file exists
 	Extractor     bool // the daemon can extract the PCE
+	Auto          bool // WorkingSet is a measurement, or 1 until there has been one
+	GPUMemory     int64
 }
 
 // Type implements [Record].
@@ -116,8 +125,10 @@ func (k *Circuit) Fields(c Codec) {
 	c.Number("extraction_bytes", &k.ExtractionSet, Usual)
 	c.Count("partitions", &k.Partitions, Required)
 	c.Priority("priority", &k.Priority)
-	c.Flag("pce_file", &k.PCEFile)
-	c.Flag("extractor", &k.Extractor)
+	c.Flag("pce_file", &k.PCEFile, Usual)
+	c.Flag("extractor", &k.Extractor, Usual)
+	c.Flag("auto", &k.Auto, Optional)
+	c.Number("gpu_memory_bytes", &k.GPUMemory, Optional)
 }
 
 // Job is a job's arrival.
@@ -128,6 +139,7 @@ type Job struct {
 	At         time.Duration
 	Partitions int // 0 for the circuit's own count
 	Priority   budget.Priority
+	WorkingSet int64 // 0 for the circuit's own
 }
 
 // Type implements [Record].
@@ -141,6 +153,7 @@ func (j *Job) Fields(c Codec) {
 	c.Count("partitions", &j.Partitions, Optional)
 	c.Priority("priority", &j.Priority)
 	c.Number("seq", &j.Seq, Usual)
+	c.Number("working_set_bytes", &j.WorkingSet, Optional)
 }
 
 // Partition is one partition's life, written when its grant is released.
@@ -154,7 +167,10 @@ type Partition struct {
 	Ended        time.Duration
 	Busy         time.Duration // how much [Busy] rose from Started to Ended
 	WithPCE      bool
-	Err          string
+	// Its first GPU turn's start and its last one's end, or 0; and the position of the first one's device.
+	TurnBegan, TurnEnded time.Duration
+	Device               int
+	Err                  string
 }
 
 // Type implements [Record].
@@ -170,7 +186,10 @@ func (p *Partition) Fields(c Codec) {
 	c.Millis("prove_started_ms", &p.ProveStarted, Optional)
 	c.Millis("ended_ms", &p.Ended, Required)
 	c.Millis("cpu_busy_ms", &p.Busy, Optional)
-	c.Flag("pce", &p.WithPCE)
+	c.Flag("pce", &p.WithPCE, Usual)
+	c.Millis("turn_began_ms", &p.TurnBegan, Optional)
+	c.Millis("turn_ended_ms", &p.TurnEnded, Optional)
+	c.Count("device", &p.Device, Optional)
 	c.Text("error", &p.Err, Optional)
 }
 
@@ -231,7 +250,7 @@ func (*Load) Type() string { return "load" }
 func (l *Load) Fields(c Codec) {
 	c.Text("circuit", &l.Circuit, Required)
 	c.Word("kind", (*string)(&l.Kind), Required, string(SRS), string(PCE))
-	c.Flag("extraction", &l.Extraction)
+	c.Flag("extraction", &l.Extraction, Usual)
 	c.Number("bytes", &l.Bytes, Usual)
 	c.Millis("start_ms", &l.Start, Required)
 	c.Millis("duration_ms", &l.Duration, Required)

@@ -181,8 +181,8 @@ func (d *decoder) Priority(key string, v *budget.Priority) {
 	}
 }
 
-func (d *decoder) Flag(key string, v *bool) {
-	switch value := d.value(key, trace.Usual); string(value) {
+func (d *decoder) Flag(key string, v *bool, p trace.Presence) {
+	switch value := d.value(key, p); string(value) {
 	case "":
 	case "true", "false":
 		*v = string(value) == "true"

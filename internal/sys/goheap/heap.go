@@ -14,10 +14,8 @@ import (
 
 // usage is the runtime's memory, in bytes.
 type usage struct {
-	heap   int64 // resident heap: objects, live or dead, and free spans not yet returned
-	all    int64 // heap, stacks and the runtime's own: what its soft limit counts
-	free   int64 // the spans among heap
-	stacks int64
+	heap   int64 // objects, live or dead, stacks, and free spans not yet returned
+	all    int64 // heap and the runtime's own: what its soft limit counts
 	allocs int64 // ever allocated
 }
 
@@ -33,21 +31,11 @@ func read() usage {
 	}
 	metrics.Read(s[:])
 	v := func(i int) int64 { return int64(s[i].Value.Uint64()) }
-	return usage{heap: v(0) + v(1) + v(2), free: v(2), all: v(3) - v(4), allocs: v(5), stacks: v(6)}
+	return usage{heap: v(0) + v(1) + v(2) + v(6), all: v(3) - v(4), allocs: v(5)}
 }
 
-// Sizes is the runtime's resident memory, in bytes.
-type Sizes struct {
-	Heap   int64 // which bounds its garbage
-	Free   int64 // the part of Heap that holds nothing: even a collection may leave a few MiB
-	Stacks int64
-}
-
-// Size reads the runtime's sizes.
-func Size() Sizes {
-	u := read()
-	return Sizes{Heap: u.heap, Free: u.free, Stacks: u.stacks}
-}
+// Size is the runtime's resident heap and stacks, which bounds its garbage.
+func Size() int64 { return read().heap }
 
 // A Collector returns credited heap memory to the system. A collection costs as much as the
 // program's live pointers, so it is skipped when the credited bytes cannot have been on the heap.

@@ -62,7 +62,6 @@ var memories = []memory{heap, pages, huge}
 type shape struct {
 	Before, Ramp, Hold time.Duration
 	Early              bool // three quarters are the early part, and the rest is kept for Hold again
-	Scratch            bool // what is beyond the estimate is taken only at the end, and freed at once
 	Uneven             bool // each partition's times are from half to one and a half times these
 }
 
@@ -70,6 +69,7 @@ func (s shape) times(pace float64) shape {
 	for _, d := range []*time.Duration{&s.Before, &s.Ramp, &s.Hold} {
 		*d = time.Duration(float64(*d) * pace)
 	}
+	s.Hold = max(s.Hold, life) // a shorter peak is the safety margin's job
 	return s
 }
 
@@ -200,10 +200,6 @@ func (w workload) partition(g *admit.Grant, n int, s shape) error {
 			err := w.Memory.use(n-n/4, s.Ramp, hold)
 			g.ProveStarted()
 			return errors.Join(err, hold())
-		})
-	case s.Scratch && n > workingSet:
-		return w.Memory.use(workingSet, s.Ramp, func() error {
-			return errors.Join(hold(), w.Memory.use(n-workingSet, 0, func() error { return nil }))
 		})
 	default:
 		return w.Memory.use(n, s.Ramp, hold)

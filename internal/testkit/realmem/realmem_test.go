@@ -20,14 +20,11 @@ var (
 		shape
 	}{
 		{"held", held},
-		{"held-unevenly", shape{Hold: life, Uneven: true}},
-		{"held-briefly", shape{Hold: life / 10}},
-		{"freed-at-once", shape{}},
-		{"growing", shape{Ramp: life}},
-		{"growing-unevenly", shape{Ramp: life, Uneven: true}},
-		{"early-part", shape{Hold: life / 2, Early: true}},
-		{"late-spike", shape{Before: life}},
-		{"spike-on-top", shape{Hold: life, Scratch: true}},
+		{"held-unevenly", shape{Hold: 2 * life, Uneven: true}},
+		{"growing", shape{Ramp: life, Hold: life}},
+		{"growing-unevenly", shape{Ramp: 2 * life, Hold: life, Uneven: true}},
+		{"early-part", shape{Hold: life, Early: true}},
+		{"late", shape{Before: 3 * life, Hold: life, Uneven: true}},
 	}
 )
 
@@ -44,9 +41,9 @@ func TestTwiceTheEstimateStaysWithinTheBudgetOnlyWithAdaptive(t *testing.T) {
 			t.Errorf("%s: peak RSS is %.2f times the budget", m, r)
 		}
 	}
-	uneven := workload{Jobs: 10, Factors: []float64{2}, Memory: pages, shape: shape{Ramp: life, Uneven: true}}
-	if got := uneven.run(t).Charged[0]; got < workingSet*18/10 {
-		t.Errorf("partitions that never peak together are charged %s", size.Format(got))
+	uneven := workload{Jobs: 10, Factors: []float64{2}, Memory: pages, shape: shape{Ramp: life, Hold: 2 * life, Uneven: true}}
+	if r := uneven.run(t).ratio(); r > 1.05 {
+		t.Errorf("partitions that grow unevenly: peak RSS is %.2f times the budget", r)
 	}
 	control := workload{Jobs: 4, Factors: []float64{2}, Memory: huge, shape: shape{Hold: time.Second}, Fixed: true}
 	if r := control.run(t).ratio(); r < 1.2 {
@@ -74,7 +71,7 @@ func TestAKilledDaemonComesBackWithATenthLess(t *testing.T) {
 
 // BenchmarkOveruse reports peak RSS, less the idle process, over the budget.
 func BenchmarkOveruse(b *testing.B) {
-	for _, factors := range [][]float64{{1}, {1.3}, {2}, {2, 1}, {2, 0.5, 1.5}} {
+	for _, factors := range [][]float64{{1}, {1.3}, {2}, {2, 1}, {2, 0.5, 1.5}, {1.5, 0.5}} {
 		for _, m := range memories {
 			for _, s := range shapes {
 				b.Run(fmt.Sprintf("factors=%v/memory=%s/shape=%s", factors, m, s.name), func(b *testing.B) {
@@ -108,7 +105,7 @@ func BenchmarkRightEstimates(b *testing.B) {
 		shape
 	}{
 		{"held", 160, shape{Hold: 2 * life}},
-		{"growing", 480, shape{Ramp: 2 * life, Uneven: true}}, // each circuit needs a trial
+		{"growing", 160, shape{Ramp: life, Hold: life, Uneven: true}},
 	} {
 		for _, factors := range [][]float64{{1}, {1, 1}} {
 			for _, m := range []memory{heap, pages} {
@@ -135,7 +132,7 @@ func BenchmarkMonitor(b *testing.B) {
 		hold time.Duration
 	}{
 		{"one-job", 1, 20 * time.Second},
-		{"queue-and-trial", 17, 5 * time.Second},
+		{"queue", 17, 5 * time.Second},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			var with, without outcome

@@ -1,0 +1,174 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/ledger/heap"
+	"github.com/headroom-go/headroom/internal/size"
+)
+
+// GPUSettings describes the devices.
+type GPUSettings struct {
+	Devices int   // 0 acts as 1
+	Memory  int64 // of each; 0 if that is not known, and a turn has its device to itself
+	// QueueDepth, if positive, holds back synthesis below high priority while that many partitions wait for a turn.
+	QueueDepth int
+}
+
+// A Device is what one GPU is doing.
+type Device struct {
+	Turns int   // under way
+	Bytes int64 // that they need
+	Ended int64 // turns so far
+	Busy  time.Duration
+	since time.Duration // when it last stopped being idle
+}
+
+// gpus is the devices, and the partitions that wait for one. They hold their memory meanwhile,
+// and nothing that has a turn waits for memory, so the two queues cannot deadlock.
+type gpus struct {
+	devices []Device
+	queue   [ledger.Priorities]heap.Heap[*Partition] // by job arrival, then partition
+	waiting int
+}
+
+// turn is a partition's part of that.
+type turn struct {
+	turnState  turnState
+	device     int
+	turnWaker  Waker
+	inGPUQueue heap.Node[*Partition]
+}
+
+type turnState uint8
+
+const (
+	noTurn turnState = iota
+	awaitingTurn
+	inTurn
+)
+
+// indexBits is room for any partition's number beside its job's ticket, in one key.
+const indexBits = 20
+
+// gpuNeed is what a turn of c takes of a device, whose whole is gpuWhole.
+func (e *Engine) gpuNeed(c *Circuit) int64 {
+	if c.GPUMemory == 0 || e.settings.GPUs.Memory == 0 {
+		return e.gpuWhole()
+	}
+	return c.GPUMemory
+}
+
+func (e *Engine) gpuWhole() int64 { return max(e.settings.GPUs.Memory, 1) }
+
+func (e *Engine) fitsGPU(c *Circuit) error {
+	if e.gpuNeed(c) <= e.gpuWhole() {
+		return nil
+	}
+	return gpuTooLarge{c.GPUMemory, e.gpuWhole()}
+}
+
+type gpuTooLarge struct{ need, device int64 }
+
+func (e gpuTooLarge) Error() string {
+	return fmt.Sprintf("its gpu_memory of %s can never fit a GPU of %s", size.Format(e.need), size.Format(e.device))
+}
+
+func (gpuTooLarge) Unwrap() error { return ledger.ErrTooLarge }
+
+// RequestTurn frees the synthesis slot and queues p for a GPU. w is woken once Turn has the device.
+func (p *Partition) RequestTurn(w Waker) error {
+	e, t := p.engine, p.job.ticket
+	defer e.Lock().Unlock()
+	if p.turnState != noTurn {
+		return errors.New("the partition already has a GPU turn, or waits for one")
+	}
+	p.freeSlot()
+	p.turnState, p.turnWaker = awaitingTurn, w
+	e.gpus.queue[t.Priority-ledger.Low].Put(&p.inGPUQueue, p, t.Seq<<indexBits|int64(p.Index))
+	e.gpus.waiting++
+	e.serveGPUs()
+	return nil
+}
+
+// Turn returns the index of p's device, if it has its turn. It may be called after Release.
+func (p *Partition) Turn() (device int, ok bool) {
+	defer p.engine.Lock().Leave()
+	return p.device, p.turnState == inTurn
+}
+
+// EndTurn gives the device back, or withdraws the request for one.
+func (p *Partition) EndTurn() {
+	defer p.engine.Lock().Unlock()
+	p.endTurn()
+}
+
+func (p *Partition) endTurn() {
+	e := p.engine
+	switch p.turnState {
+	case noTurn:
+		return
+	case awaitingTurn:
+		p.inGPUQueue.Remove()
+		e.gpus.waiting--
+		p.turnWaker.Wake()
+	case inTurn:
+		d := &e.gpus.devices[p.device]
+		d.Bytes, d.Ended = d.Bytes-e.gpuNeed(p.job.Circuit), d.Ended+1
+		if d.Turns--; d.Turns == 0 {
+			d.Busy += e.Now() - d.since
+		}
+	}
+	p.turnState, p.turnWaker = noTurn, nil
+	e.serveGPUs()
+}
+
+// serveGPUs gives each waiter in order the emptiest device, until one does not fit. No one overtakes
+// that one: small turns would otherwise keep a large one waiting for ever.
+func (e *Engine) serveGPUs() {
+	g := &e.gpus
+	for i := len(g.queue) - 1; g.waiting > 0; {
+		p := g.queue[i].Min()
+		if p == nil {
+			i--
+			continue
+		}
+		p.device = 0
+		for n, d := range g.devices {
+			if d.Bytes < g.devices[p.device].Bytes {
+				p.device = n
+			}
+		}
+		d, need := &g.devices[p.device], e.gpuNeed(p.job.Circuit)
+		if need > e.gpuWhole()-d.Bytes {
+			return
+		}
+		if d.Bytes, d.Turns = d.Bytes+need, d.Turns+1; d.Turns == 1 {
+			d.since = e.Now()
+		}
+		p.inGPUQueue.Remove()
+		g.waiting--
+		p.turnState = inTurn
+		p.turnWaker.Wake()
+	}
+}
+
+// heldForGPU reports whether synthesis of priority p must wait because enough is queued for the GPUs.
+// More would only hold memory there.
+func (e *Engine) heldForGPU(p ledger.Priority) bool {
+	depth := e.settings.GPUs.QueueDepth
+	return depth > 0 && p < ledger.High && e.gpus.waiting >= depth
+}
+
+func (e *Engine) devices() []Device {
+	devices := append([]Device(nil), e.gpus.devices...)
+	for i := range devices {
+		if d := &devices[i]; d.Turns > 0 {
+			d.Busy += e.Now() - d.since
+		}
+	}
+	return devices
+}
