@@ -68,6 +68,8 @@ func (e *Engine) refile(c *Circuit) {
 		j := ln.jobs.Min()
 		if j != nil {
 			e.fetchMissing(c)
+		} else if !ln.inLevel.Filed() {
+			continue
 		}
 		var loading *value
 		if j == nil {

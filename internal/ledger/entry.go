@@ -108,8 +108,9 @@ func (tx *Tx) Pin(e *Entry) {
 		if e.resting {
 			tx.endRest(e)
 		}
-		e.misses = 0
-		tx.refile(e)
+		if e.misses = 0; e.state != Cancelling {
+			tx.idle.move(e, InUse)
+		}
 	}
 }
 

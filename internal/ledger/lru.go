@@ -67,10 +67,7 @@ func (e *Entry) tierNow() Tier {
 // refile puts e where its state and pins say that it belongs.
 func (tx *Tx) refile(e *Entry) {
 	s, was, tier := &tx.idle, e.tier, e.tierNow()
-	s.tiers[e.tier].add(-e.charged, e.chargedAs)
-	s.tiers[tier].add(e.charged, e.chargedAs)
-	e.tier = tier
-	e.inTaken.Remove()
+	s.move(e, tier)
 	switch {
 	case tier < Spare:
 	case e.doomed || tx.closed:
@@ -82,6 +79,13 @@ func (tx *Tx) refile(e *Entry) {
 	default:
 		s.keep(e)
 	}
+}
+
+func (s *idle) move(e *Entry, to Tier) {
+	s.tiers[e.tier].add(-e.charged, e.chargedAs)
+	s.tiers[to].add(e.charged, e.chargedAs)
+	e.tier = to
+	e.inTaken.Remove()
 }
 
 func (s *idle) keep(e *Entry) {

@@ -44,12 +44,19 @@ func (h *Heap[T]) Put(n *Node[T], value T, key int64) {
 // Has reports whether n is in h.
 func (h *Heap[T]) Has(n *Node[T]) bool { return n.heap == h }
 
+// Filed reports whether n is in any heap.
+func (n *Node[T]) Filed() bool { return n.heap != nil }
+
 // Remove takes n out of its heap, if it is in one.
 func (n *Node[T]) Remove() {
 	if n.heap != nil {
-		heap.Remove(&n.heap.nodes, n.index)
-		n.heap = nil
+		n.remove() // apart, so that the common case is inlined
 	}
+}
+
+func (n *Node[T]) remove() {
+	heap.Remove(&n.heap.nodes, n.index)
+	n.heap = nil
 }
 
 // Values returns a copy of the values, in no order.
