@@ -62,8 +62,8 @@ type Config struct {
 	// [memory] eviction_min_idle: an SRS or PCE idle for less than this is
 	// spared while running partitions will free enough without it.
 	EvictionMinIdle time.Duration
-	// [memory] max_bypass: how long a job that needs an eviction may be passed
-	// by jobs whose SRS is resident. Zero turns passing off.
+	// [memory] max_bypass: the longest that a job may be passed by jobs of a
+	// circuit that its own does not run well beside. Zero turns passing off.
 	MaxBypass time.Duration
 	// [memory] pce: when jobs use a PCE.
 	PCE PCEMode
@@ -79,7 +79,7 @@ type Config struct {
 	// [srs] manifest: a parameters.json, relative to ParamCache unless absolute.
 	// When it is set, each SRS's digest is checked as it loads.
 	Manifest string
-	// [srs] max_concurrent_loads: how many files may be loading at once.
+	// [srs] max_concurrent_loads: how many files may be loading at once. High and critical work loads beyond it.
 	MaxConcurrentLoads int
 
 	// [pipeline] max_parallel_synthesis: how many partitions may be in synthesis

@@ -287,3 +287,12 @@ func BenchmarkLoadConfig(b *testing.B) {
 		})
 	}
 }
+
+func TestAGPUQueueDepthThatIsNoCountStillLoads(t *testing.T) {
+	for _, value := range []string{"-1", `"deep"`, "[1]"} {
+		cfg, _, err := readConfig(strings.NewReader("[pipeline]\nmax_gpu_queue_depth = " + value))
+		if err != nil || cfg.MaxGPUQueueDepth != 0 || len(cfg.Warnings) != 1 {
+			t.Errorf("%s gives %d, %q, %v", value, cfg.MaxGPUQueueDepth, cfg.Warnings, err)
+		}
+	}
+}

@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math/bits"
@@ -46,7 +47,7 @@ func configTables(c *Config) map[string]config.Keys {
 		},
 		"pipeline": {
 			"max_parallel_synthesis": config.Value(&c.SynthesisSlots, config.ParseCount),
-			"max_gpu_queue_depth":    config.Value(&c.MaxGPUQueueDepth, config.ParseCount),
+			"max_gpu_queue_depth":    config.Lenient(config.Value(&c.MaxGPUQueueDepth, parseDepth)),
 
 			"enabled": cuzkOnly, "synthesis_concurrency": cuzkOnly,
 			"synthesis_lookahead": cuzkOnly, "slot_size": cuzkOnly,
@@ -79,6 +80,11 @@ func circuitKeys(c *Circuit) config.Keys {
 		"partitions":     config.Value(&c.Partitions, config.ParseCount),
 		"priority":       config.Name(&c.Priority),
 	}
+}
+
+func parseDepth(s string) (int, error) {
+	n, err := config.ParseCount(s)
+	return n, cmp.Or(err, checkAtLeast("the depth", n, 0))
 }
 
 func parseBuiltins(s string) (map[string]Circuit, error) {

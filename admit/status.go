@@ -192,7 +192,7 @@ var explanations = map[ledger.Reason]string{
 	engine.Trial:      "one partition or load is to run alone, so that what it really uses can be measured",
 	engine.Padded:     "a circuit that has not been measured yet is given room for twice its working set",
 	engine.GPU:        "max_gpu_queue_depth partitions already wait for a GPU",
-	engine.Passed:     "there is no room for its SRS, so jobs whose SRS is loaded go first, for at most max_bypass",
+	engine.Passed:     "its circuit does not fit well beside one that is loaded, whose jobs go first, for at most max_bypass",
 	engine.Behind:     "more urgent work goes first",
 }
 

@@ -114,6 +114,8 @@ func (e Entry) Apply(keys Keys) error {
 		err := set(key.value)
 		if instead, ok := errors.AsType[deprecation](err); ok {
 			e.d.warn("%s is deprecated and ignored: %s", foldedKey(key.path), instead)
+		} else if cause, ok := errors.AsType[tolerated](err); ok {
+			e.d.warn("%s is ignored: %s", key, cause.error)
 		} else if err != nil {
 			return fmt.Errorf("%s: %w", key, err)
 		}

@@ -110,6 +110,18 @@ func Devices(count *int, numbers *[]int) Setter {
 // Ignored accepts any value.
 func Ignored(tomlValue) error { return nil }
 
+// Lenient makes a bad value a warning, for a key whose value was once not read at all.
+func Lenient(set Setter) Setter {
+	return func(value tomlValue) error {
+		if err := set(value); err != nil {
+			return tolerated{err}
+		}
+		return nil
+	}
+}
+
+type tolerated struct{ error }
+
 // Deprecated accepts any value, with a warning that says what applies instead.
 func Deprecated(instead string) Setter {
 	return func(tomlValue) error { return deprecation(instead) }
