@@ -84,7 +84,7 @@ func circuitKeys(c *Circuit) config.Keys {
 
 func parseDepth(s string) (int, error) {
 	n, err := config.ParseCount(s)
-	return n, cmp.Or(err, checkAtLeast("the depth", n, 0))
+	return max(n, 0), cmp.Or(err, checkAtLeast("the depth", n, 0))
 }
 
 func parseBuiltins(s string) (map[string]Circuit, error) {

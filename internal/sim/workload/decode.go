@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/headroom-go/headroom/budget"
 	"github.com/headroom-go/headroom/internal/text"
 	"github.com/headroom-go/headroom/internal/trace"
@@ -20,10 +22,9 @@ import (
 
 // A decoder is the [trace.Codec] that fills a record from one line.
 //
-// encoding/json splits the line into members, but does not fill the record: it would let a
-// repeated or misspelt key pass in silence, and refuse 10.0 as a count.
+// gjson splits the line into members. Unmarshalling into the record instead would let a
+// repeated or misspelt key pass in silence, refuse 10.0 as a count, and take twice as long.
 type decoder struct {
-	object  map[jsonKey]json.RawMessage // kept only for its room
 	members []member
 	asked   []string // the keys that the record has
 	err     error    // the first bad value
@@ -32,14 +33,6 @@ type decoder struct {
 }
 
 const maxKeys = 64
-
-// A jsonKey equals no other, so a map keeps both members when a key is repeated.
-type jsonKey struct{ name *string }
-
-func (k *jsonKey) UnmarshalText(name []byte) error {
-	k.name = new(string(bytes.TrimSpace(name)))
-	return nil
-}
 
 type member struct {
 	key   string
@@ -51,24 +44,24 @@ type member struct {
 var errCut = errors.New("the line ends in the middle of a record")
 
 func (d *decoder) reset(line []byte) error {
-	clear(d.object)
-	*d = decoder{object: d.object, members: d.members[:0], asked: d.asked[:0], ignored: d.ignored}
+	*d = decoder{members: d.members[:0], asked: d.asked[:0], ignored: d.ignored}
 	if line[0] != '{' {
 		return fmt.Errorf("expected a JSON object, found %s", excerpt(line))
 	}
-	if json.Unmarshal(line, &d.object) != nil {
+	if !json.Valid(line) {
 		return syntaxError(line)
 	}
-	if len(d.object) > maxKeys {
+	gjson.ParseBytes(line).ForEach(func(key, value gjson.Result) bool {
+		d.members = append(d.members, member{key: strings.TrimSpace(key.Str), value: line[value.Index:][:len(value.Raw)]})
+		return len(d.members) <= maxKeys
+	})
+	if len(d.members) > maxKeys {
 		return fmt.Errorf("more than %d keys", maxKeys)
-	}
-	for key, value := range d.object {
-		d.members = append(d.members, member{key: *key.name, value: value})
 	}
 	return nil
 }
 
-// syntaxError asks a json.Decoder, since Unmarshal's error does not tell a cut line from a wrong one.
+// syntaxError asks a json.Decoder, since Valid does not tell a cut line from a wrong one.
 func syntaxError(line []byte) error {
 	err := json.NewDecoder(bytes.NewReader(line)).Decode(new(json.RawMessage))
 	switch {
