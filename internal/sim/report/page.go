@@ -10,15 +10,13 @@ import (
 	"encoding/json"
 	"html/template"
 	"io"
-	"strings"
 	"sync"
 
 	"github.com/headroom-go/headroom/internal/text"
+	"github.com/headroom-go/headroom/internal/webpage"
 )
 
-// The files in uplot/ are those of the npm package uplot 1.6.32, unchanged.
-//
-//go:embed assets uplot
+//go:embed assets
 var files embed.FS
 
 // Summary is the top of a page.
@@ -73,13 +71,7 @@ func write[Body, Data any](w io.Writer, name string, p page[Body], data Data) er
 		return err
 	}
 	p.Data = template.JS(encoded)
-	p.Style = template.CSS(asset("uplot/uPlot.min.css") + asset("assets/page.css"))
-	p.Script = template.JS(strings.Join([]string{
-		"/* uPlot\n" + asset("uplot/LICENSE") + "*/",
-		// uPlot hands navigator.language to Intl, which throws on a POSIX locale's.
-		"const uPlot = (navigator => {", asset("uplot/uPlot.iife.min.js"), `return uPlot; })({language: "en-US"});`,
-		asset("assets/chart.js"),
-		asset("assets/" + name + ".js"),
-	}, "\n"))
+	p.Style = template.CSS(webpage.Style())
+	p.Script = template.JS(webpage.Script(asset("assets/" + name + ".js")))
 	return templates().ExecuteTemplate(w, name+".html", p)
 }
