@@ -194,7 +194,7 @@ func TestPagesInABrowser(t *testing.T) {
 	b := startBrowser(t)
 	step := func(name string, f func(t *testing.T)) {
 		t.Run(name, func(t *testing.T) {
-			b.t = t
+			b.T = t
 			f(t)
 		})
 	}
