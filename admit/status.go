@@ -20,6 +20,9 @@ type Status struct {
 	Circuits    []CircuitStatus `json:"circuits"` // by ID
 	GPUs        []GPUStatus     `json:"gpus"`
 
+	// Heads has the first waiter of each priority, most urgent first. Queue.Head is the first of these.
+	Heads []Head `json:"heads"`
+
 	TryLockMisses       int64 `json:"try_lock_misses"`
 	TraceRecordsDropped int64 `json:"trace_records_dropped"`
 	LogLinesDropped     int64 `json:"log_lines_dropped"`
@@ -88,7 +91,7 @@ type Head struct {
 	Bytes      int64           `json:"bytes"` // what admitting it would charge
 	WaitedSecs float64         `json:"waited_secs"`
 	// Reason is "memory", "slot", "load", "fetch", "eviction", "spared", "host",
-	// "collection", "unmeasured", "trial", "gpu" or "passed".
+	// "collection", "unmeasured", "trial", "gpu", "passed" or "behind".
 	Reason string `json:"reason"`
 	Why    string `json:"why"` // the same for people
 }
@@ -160,6 +163,10 @@ func (c *Controller) Status() Status {
 		Holders:     []Holder{}, Circuits: []CircuitStatus{},
 		TryLockMisses: r.Misses, TraceRecordsDropped: c.trace.Load().Dropped(), LogLinesDropped: c.logs.Dropped(),
 	}
+	status.Heads = make([]Head, len(r.Heads))
+	for i, h := range r.Heads {
+		status.Heads[i] = *describe(h)
+	}
 	if len(r.Heads) > 0 {
 		status.Queue.Head = describe(r.Heads[0])
 	}
@@ -188,7 +195,7 @@ var explanations = map[ledger.Reason]string{
 	ledger.Ceiling:    "it fits the budget, but the host has no room or memory is in use that is charged to no one",
 	ledger.Reclaiming: "released Go memory is being returned to the system",
 	engine.Slot:       "every synthesis slot is taken",
-	engine.Spared:     "running partitions will free enough, so a recently used SRS or PCE is not evicted",
+	engine.Spared:     "running partitions will free enough, so what was used recently is not evicted",
 	engine.Trial:      "one partition or load is to run alone, so that what it really uses can be measured",
 	engine.Padded:     "a circuit that has not been measured yet is given room for twice its working set",
 	engine.GPU:        "max_gpu_queue_depth partitions already wait for a GPU",

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/headroom-go/headroom/admit"
+	"github.com/headroom-go/headroom/budget"
 	"github.com/headroom-go/headroom/internal/sim/workload"
 	lt "github.com/headroom-go/headroom/internal/testkit/ledgertest"
 )
@@ -48,12 +49,29 @@ func TestStatusServesCuzksKeysAndWhyTheHeadWaits(t *testing.T) {
 	})
 }
 
+func TestStatusHasTheFirstWaiterOfEachPriority(t *testing.T) {
+	bubble(t, 100, func(t *testing.T, r *rig) {
+		r.withSRS(porep).open()
+		defer r.hold(90 * gib).Value().Release()
+		for i, p := range []budget.Priority{budget.Low, budget.High, budget.Low} {
+			job, err := r.Submit(admit.Job{ID: fmt.Sprint("job-", i), Circuit: porep, Priority: &p})
+			lt.Is(t, err, nil)
+			defer job.Cancel()
+		}
+		var got []string
+		for _, h := range r.Status().Heads {
+			got = append(got, h.Label, h.Reason)
+		}
+		lt.Equal(t, "heads", strings.Join(got, " "), "job-1 memory job-0 behind")
+	})
+}
+
 func TestIdleStatusHasEmptyListsNotNull(t *testing.T) {
 	bubble(t, 100, func(t *testing.T, r *rig) {
 		r.open()
 		text, err := json.Marshal(r.Status())
 		lt.Is(t, err, nil)
-		lt.Mentions(t, errors.New(string(text)), `"allocations":{"srs":[],"pce":[]}`, `"holders":[]`, `"head":null`)
+		lt.Mentions(t, errors.New(string(text)), `"allocations":{"srs":[],"pce":[]}`, `"holders":[]`, `"head":null`, `"heads":[]`)
 	})
 }
 
