@@ -22,7 +22,7 @@ const (
 var update = flag.Bool("update", false, "rewrite api.txt")
 
 // layers lists the public packages. None may import one that stands after it.
-var layers = []string{"budget/host", "budget", "evict", "srs", "pce", "admit", "admit/metrics"}
+var layers = []string{"budget/host", "budget", "evict", "srs", "pce", "admit", "admit/statuspage", "admit/metrics"}
 
 var loadOnce = sync.OnceValues(func() ([]*packages.Package, error) {
 	return packages.Load(&packages.Config{Dir: root, Mode: packages.NeedName | packages.NeedTypes | packages.NeedImports}, module+"...")
@@ -132,7 +132,7 @@ func TestImportsPointOneWay(t *testing.T) {
 	firstToUse := map[string]int{"toml": slices.Index(layers, "admit"), "prometheus": slices.Index(layers, "admit/metrics"), "cobra": len(layers)}
 	for i, name := range layers {
 		for _, path := range reach(name) {
-			wrong := slices.Contains(layers[i:], path)
+			wrong := slices.Contains(layers[i:], path) || strings.HasPrefix(path, "internal/sim")
 			for dependency, first := range firstToUse {
 				wrong = wrong || i < first && strings.Contains(path, dependency)
 			}
