@@ -118,7 +118,7 @@ func TestTheViewSaysWhatRunsWhatWaitsAndWhy(t *testing.T) {
 		time.Sleep(90 * time.Second)
 		v, _ := poll(t, c, "")
 		wantParts(t, v.Verdict, "1 partition runs. Next is second, which has waited 1m 30s: the holders must release memory.")
-		wantParts(t, fmt.Sprint(v.Figures), "{Charged 7.5 GiB of 10 GiB}", "{Waiting jobs 3 }", "{Loads 2 0 evicted}")
+		wantParts(t, fmt.Sprint(v.Figures), "{Budget 10 GiB }", "{Charged 7.5 GiB peak 7.5 GiB}", "{Waiting jobs 3 }", "{Loads 2 0 evicted}")
 		for id, want := range map[string]string{
 			"running":  "[[first a 4 GiB]] }",
 			"waiting":  "[[second a normal 4 GiB 1m 30s the holders must release memory] [humble a low 4 GiB 1m 30s more urgent work goes first]] The first of each priority is shown, with 1 more behind.",
@@ -141,9 +141,10 @@ func TestEstimatesStandBesideMeasuredUse(t *testing.T) {
 		{Circuit: "over", WorkingSetBytes: 2 * gib, MeasuredBytes: 3 * gib, ChargedBytes: 4 * gib},
 	}
 	r.Memory.TotalBytes, r.Memory.UsableBytes = 10*gib, 6*gib
+	r.LogLinesDropped = 1200
 	v := newView(r, "")
 	wantParts(t, fmt.Sprint(v.Tables["circuits"].Rows), "[auto auto not yet ", "[new 1 GiB not yet 2 GiB ", "[over 2 GiB 3 GiB (+50%) 4 GiB ")
-	wantParts(t, fmt.Sprint(v.Warnings, v.Figures), "Only 6 GiB of the budget", "{Resident unknown")
+	wantParts(t, fmt.Sprint(v.Warnings, v.Figures), "Lines dropped: 1,200", "6 GiB usable", "{Resident unknown")
 }
 
 func TestJobsThatStatusLeavesOutAreSummed(t *testing.T) {

@@ -95,9 +95,6 @@ func verdict(q admit.QueueStatus) string {
 }
 
 func warnings(r reading) (list []string) {
-	if m := r.Memory; m.UsableBytes < m.TotalBytes {
-		list = append(list, fmt.Sprintf("Only %s of the budget can be used for now: the host has no room for more, or memory is in use that is charged to no one.", size.Format(m.UsableBytes)))
-	}
 	if n := r.TraceRecordsDropped; n > 0 {
 		list = append(list, "The trace's writer is slow or has failed. Records dropped: "+count(n)+".")
 	}
@@ -122,11 +119,11 @@ func figures(r reading, usesGPU bool) []figure {
 	if m.UnexplainedBytes > 0 {
 		resident.Note = size.Format(m.UnexplainedBytes) + " unexplained"
 	}
-	peak := figure{"Peak charge", size.Format(m.PeakBytes), "since the start"}
-	charged := figure{"Charged", size.Format(m.UsedBytes), "of " + size.Format(m.TotalBytes)}
-	if m.ReserveBytes > 0 {
-		charged.Note += "; " + size.Format(m.ReserveBytes) + " kept for critical work"
+	total := figure{"Budget", size.Format(m.TotalBytes), when(m.ReserveBytes > 0, size.Format(m.ReserveBytes)+" reserve")}
+	if m.UsableBytes < m.TotalBytes {
+		total.Note = size.Format(m.UsableBytes) + " usable"
 	}
+	charged := figure{"Charged", size.Format(m.UsedBytes), "peak " + size.Format(m.PeakBytes)}
 	partitions := figure{"Running partitions", count(q.Running), count(q.Synthesizing) + " in synthesis"}
 	if usesGPU {
 		partitions.Note += ", " + count(q.AwaitingGPU) + " awaiting a GPU"
@@ -136,7 +133,7 @@ func figures(r reading, usesGPU bool) []figure {
 		queue.Note = "and " + count(q.Requests) + english.PluralWord(q.Requests, " reservation", " reservations")
 	}
 	return []figure{
-		charged, resident, peak, partitions, queue,
+		total, charged, resident, partitions, queue,
 		{"Jobs done", count(done), count(failed) + " failed, " + count(refused) + " refused"},
 		{"Loads", count(loads), count(evictions) + " evicted"},
 	}

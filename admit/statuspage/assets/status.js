@@ -76,7 +76,11 @@ const gpuChart = timeChart("gpu", {
 }, ({sample, gpuShare}) => gpuShare === undefined ? [] : [["GPUs busy", `${digits(gpuShare * sample.gpus, 2)} of ${sample.gpus}`, "gpu"]]);
 
 function draw() {
-  const drawn = [...points, {...points.at(-1), at: points.at(-1).at + INTERVAL}];
+  // A step is drawn up to the next value, so the last one before a gap, or of all, is repeated at its end.
+  const drawn = points.flatMap((p, i) => {
+    const next = points[i + 1] ?? {at: p.at + INTERVAL};
+    return next.sample ? p : [p, {...p, at: next.at}];
+  });
   const times = drawn.map(p => p.at), series = value => drawn.map(p => p.sample ? value(p.sample) : null);
   memoryChart.setData([times, ...LAYERS.map((_, i) => series(s => stacked(s, i + 1))).reverse(), ...LINES.map(l => series(l.value))]);
   gpuChart.setData([times, drawn.map(p => p.gpuShare ?? null)]);
