@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"slices"
 
 	"github.com/headroom-go/headroom/budget"
 	"github.com/headroom-go/headroom/internal/engine"
@@ -177,7 +178,9 @@ func (c *Controller) Status() Status {
 		status.GPUs = append(status.GPUs, GPUStatus{c.cfg.device(position), d.Turns, d.Ended, d.Busy.Seconds()})
 	}
 	lists := [...]*[]Allocation{engine.SRS: &status.Allocations.SRS, engine.PCE: &status.Allocations.PCE}
-	for _, cc := range c.circuits.sorted() {
+	circuits := c.circuits.sorted()
+	status.Circuits = slices.Grow(status.Circuits, len(circuits))
+	for _, cc := range circuits {
 		fit, copies := c.engine.Describe(cc.Circuit)
 		status.Circuits = append(status.Circuits, cc.status(fit))
 		for _, v := range copies {
