@@ -29,6 +29,7 @@ import (
 
 	// So that a change to any of them makes "go test" run this again.
 	_ "github.com/headroom-go/headroom/admit/metrics"
+	_ "github.com/headroom-go/headroom/admit/statuspage"
 	_ "github.com/headroom-go/headroom/evict"
 )
 
@@ -38,6 +39,7 @@ var imports = strings.Fields(`
 	golang.org/x/sync/errgroup golang.org/x/sync/semaphore
 	github.com/prometheus/client_golang/prometheus github.com/prometheus/client_golang/prometheus/promhttp
 	github.com/headroom-go/headroom/admit github.com/headroom-go/headroom/admit/metrics
+	github.com/headroom-go/headroom/admit/statuspage
 	github.com/headroom-go/headroom/budget github.com/headroom-go/headroom/budget/host
 	github.com/headroom-go/headroom/evict github.com/headroom-go/headroom/pce github.com/headroom-go/headroom/srs`)
 
