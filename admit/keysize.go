@@ -48,6 +48,7 @@ func (f *file) remember(s *sighting, m footprint) {
 func (m *monitor) measureLoad(load func()) (grown footprint, ok bool) {
 	c := m.c
 	before := c.engine.Stats()
+	c.reclaimAll() // or the load would reuse earlier work's garbage, and seem to take nothing
 	base, err := m.resident()
 	peak := base
 	read := func() int64 {
