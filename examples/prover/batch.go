@@ -8,9 +8,10 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"math"
 	"os"
+	"path/filepath"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"text/tabwriter"
@@ -21,62 +22,69 @@ import (
 	"github.com/headroom-go/headroom/admit"
 )
 
-const mixed = "mixed"
-
 // admissions are the ways to run a batch. The last is the semaphore with Go's soft memory limit at the budget.
 var admissions = []string{"headroom", "none", "semaphore", "semaphore+limit"}
 
+// warm names compare's last row: Headroom again, with the state file that its first run left.
+const warm = "headroom+state"
+
 // A batch is a number of jobs to run and time.
 type batch struct {
-	circuit            string // or mixed
+	circuits           []circuit // in turn
 	count, concurrency int
 	warmup             bool
 	admission          string
+	weights            map[string]int64 // for the semaphore, by circuit
 }
 
-// A result is what one batch measured. The resident sizes are 0 where the system does not give them.
+// A result is what one batch or worker measured. The resident sizes are 0 where the system does not give them.
 type result struct {
-	Admission   string  `json:"admission"`
-	Jobs        int     `json:"jobs"`
-	Proofs      int64   `json:"proofs"` // one a partition, each verified
-	Seconds     float64 `json:"seconds"`
-	BudgetBytes int64   `json:"budget_bytes"`
-	IdleBytes   int64   `json:"idle_rss_bytes"`
-	PeakBytes   int64   `json:"peak_rss_bytes"`
+	Admission   string           `json:"admission"`
+	Jobs        int              `json:"jobs"`
+	Proofs      int64            `json:"proofs"` // one a partition, each verified
+	Seconds     float64          `json:"seconds"`
+	BudgetBytes int64            `json:"budget_bytes"`
+	IdleBytes   int64            `json:"idle_rss_bytes"`
+	PeakBytes   int64            `json:"peak_rss_bytes"`
+	KeyLoads    int64            `json:"key_loads"`
+	WorkingSets map[string]int64 `json:"working_sets,omitempty"` // as Headroom measured them
 }
 
-func (b batch) run(ctx context.Context, cfg admit.Config, tracePath string) (r result, err error) {
-	ids := []string{b.circuit}
-	if b.circuit == mixed {
-		ids = circuitIDs()
+// addStatus fills in what a controller knows.
+func (r *result) addStatus(s admit.Status) {
+	r.BudgetBytes, r.WorkingSets = s.Memory.TotalBytes, map[string]int64{}
+	for _, c := range s.Circuits {
+		r.KeyLoads += c.SRS.Loads.Count
+		r.WorkingSets[c.Circuit] = c.WorkingSetBytes
 	}
+}
+
+func (b batch) run(ctx context.Context, s settings) (r result, err error) {
 	var prove func(context.Context, request) ([]proof, error)
-	r = result{Admission: b.admission, Jobs: b.count, BudgetBytes: cfg.TotalBudget}
-	preload := func(context.Context, string) error { return nil }
-	switch b.admission {
-	case "headroom":
-		p, openErr := openProver(cfg, tracePath)
+	r = result{Admission: b.admission, Jobs: b.count, BudgetBytes: s.TotalBudget}
+	if b.admission == "headroom" {
+		p, openErr := openProver(s)
 		if openErr != nil {
 			return r, openErr
 		}
-		defer func() { err = errors.Join(err, p.Close()) }()
-		prove, preload, r.BudgetBytes = p.prove, p.Preload, p.Budget().Stats().Total
-	case "none":
-		prove = newBaseline(cfg, math.MaxInt64).prove
-	case "semaphore+limit":
-		debug.SetMemoryLimit(cfg.TotalBudget)
-		fallthrough
-	case "semaphore":
-		prove = newBaseline(cfg, cfg.TotalBudget).prove
+		defer func() {
+			r.addStatus(p.Status())
+			err = errors.Join(err, p.Close())
+		}()
+		prove = func(ctx context.Context, req request) ([]proof, error) { return p.prove(ctx, req, nil) }
+	} else {
+		if b.admission == "semaphore+limit" {
+			debug.SetMemoryLimit(s.TotalBudget)
+		}
+		base := newBaseline(ctx, s, b)
+		defer func() { r.KeyLoads = base.loads.Load() }()
+		prove = base.prove
 	}
 	r.IdleBytes = peakRSS()
 
 	if b.warmup {
-		for _, id := range ids {
-			if err := preload(ctx, id); err != nil {
-				return r, err
-			}
-			if _, err := prove(ctx, request{ID: "warmup", Circuit: id, Secret: "warmup"}); err != nil {
+		for _, c := range b.circuits {
+			if _, err := prove(ctx, request{ID: "warmup", Circuit: c.id, Secret: "warmup"}); err != nil {
 				return r, err
 			}
 		}
@@ -89,7 +97,7 @@ func (b batch) run(ctx context.Context, cfg admit.Config, tracePath string) (r r
 	for i := 0; i < b.count && ctx.Err() == nil; i++ {
 		group.Go(func() error {
 			id := fmt.Sprint("job-", i)
-			proofs, err := prove(ctx, request{ID: id, Circuit: ids[i%len(ids)], Secret: id})
+			proofs, err := prove(ctx, request{ID: id, Circuit: b.circuits[i%len(b.circuits)].id, Secret: id})
 			verified.Add(int64(len(proofs)))
 			return err
 		})
@@ -112,18 +120,41 @@ func peakRSS() int64 {
 	return kib << 10
 }
 
-// compare runs the batch that args describe under each admission, each in a fresh process.
-func compare(ctx context.Context, args []string) ([]result, error) {
-	results := make([]result, len(admissions))
-	for i, admission := range admissions {
-		slog.Info("running the batch", "admission", admission)
-		out, err := child(ctx, append([]string{"batch", "-json", "-admission", admission}, args...)...)
-		if err == nil {
-			err = json.Unmarshal(out, &results[i])
+// runBatch runs "prover batch" in a fresh process. Of a repeated flag, the last counts.
+func runBatch(ctx context.Context, args []string, more ...string) (r result, err error) {
+	out, err := child(ctx, slices.Concat([]string{"batch"}, args, more, []string{"-json"})...).Output()
+	if err == nil {
+		err = json.Unmarshal(out, &r)
+	}
+	return r, err
+}
+
+// compare runs the batch that args describe under each admission, and then under Headroom again.
+// The semaphores are weighted by what Headroom's first run measured.
+func compare(ctx context.Context, args []string, stateFile string) (results []result, err error) {
+	if stateFile == "" {
+		dir, err := os.MkdirTemp("", "prover-state-")
+		if err != nil {
+			return nil, err
 		}
+		defer os.RemoveAll(dir)
+		stateFile = filepath.Join(dir, "state.json")
+	}
+	for _, admission := range append(slices.Clone(admissions), warm) {
+		slog.Info("running the batch", "admission", admission)
+		more := []string{"-state", stateFile}
+		if admission == warm {
+			more = append(more, "-trace", "") // the first run's stays
+		} else if len(results) > 0 {
+			weights, _ := json.Marshal(results[0].WorkingSets)
+			more = []string{"-admission", admission, "-weights", string(weights)}
+		}
+		r, err := runBatch(ctx, args, more...)
 		if err != nil {
 			return nil, fmt.Errorf("admission %s: %w", admission, err)
 		}
+		r.Admission = admission
+		results = append(results, r)
 	}
 	return results, nil
 }
@@ -138,14 +169,14 @@ func report(w io.Writer, asJSON bool, results ...result) error {
 		return nil
 	}
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "admission\tjobs\tproofs verified\twall\tper proof\tbudget\tidle RSS\tpeak RSS\t(peak-idle)/budget")
+	fmt.Fprintln(table, "admission\tjobs\tproofs verified\twall\tper proof\tbudget\tidle RSS\tpeak RSS\t(peak-idle)/budget\tkey loads")
 	for _, r := range results {
 		resident := "unknown\tunknown\tunknown"
 		if r.PeakBytes > 0 {
 			resident = fmt.Sprintf("%s\t%s\t%.2f", inMiB(r.IdleBytes), inMiB(r.PeakBytes), float64(r.PeakBytes-r.IdleBytes)/float64(r.BudgetBytes))
 		}
-		fmt.Fprintf(table, "%s\t%d\t%d\t%.2f s\t%.3f s\t%s\t%s\n",
-			r.Admission, r.Jobs, r.Proofs, r.Seconds, r.Seconds/float64(r.Proofs), inMiB(r.BudgetBytes), resident)
+		fmt.Fprintf(table, "%s\t%d\t%d\t%.2f s\t%.3f s\t%s\t%s\t%d\n",
+			r.Admission, r.Jobs, r.Proofs, r.Seconds, r.Seconds/float64(max(r.Proofs, 1)), inMiB(r.BudgetBytes), resident, r.KeyLoads)
 	}
 	return table.Flush()
 }

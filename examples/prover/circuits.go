@@ -4,8 +4,9 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/consensys/gnark-crypto/ecc"
 	"github.com/consensys/gnark-crypto/ecc/bls12-381/fr"
@@ -21,45 +22,74 @@ import (
 
 const (
 	curve = ecc.BLS12_381
-	kib   = 1 << 10
-	mib   = 1 << 20
-	// defaultBudget holds the largest circuit, but not every key with its working set.
-	defaultBudget = 128 * mib
+	// mixed stands for all the named circuits.
+	mixed = "mixed"
+	// maxLinks bounds chain-N, and with it how many circuits, files and downloads requests can cause.
+	maxLinks = 1000
 )
 
 // A circuit is a chain of one length. Each link is 333 constraints.
 type circuit struct {
+	id                string
 	links, partitions int
 	priority          budget.Priority
-	workingSet        int64 // one partition's peak with a constraint system of its own, measured on two cores
 }
 
+// circuits are those with names of their own. The others are called chain-N.
 var circuits = map[string]circuit{
-	"large":  {links: 98, partitions: 1, workingSet: 64 * mib},
-	"medium": {links: 49, partitions: 4, workingSet: 48 * mib},
-	"small":  {links: 24, partitions: 1, workingSet: 30 * mib},
-	"urgent": {links: 3, partitions: 1, workingSet: 6 * mib, priority: budget.Critical},
+	"large":  {links: 98, partitions: 1},
+	"medium": {links: 49, partitions: 4},
+	"small":  {links: 24, partitions: 1},
+	"urgent": {links: 3, partitions: 1, priority: budget.Critical},
 }
 
 func circuitIDs() []string { return slices.Sorted(maps.Keys(circuits)) }
 
-// describeCircuits tells Headroom of the circuits, with their PCEs in pceDir or, if that is empty, beside the keys.
-func describeCircuits(pceDir string) map[string]admit.Circuit {
-	described := map[string]admit.Circuit{}
-	for id, c := range circuits {
-		described[id] = admit.Circuit{
-			SRSFile: c.file(id, "key"), PCEFile: filepath.Join(pceDir, c.file(id, "r1cs")),
-			PCESize: int64(c.links) * 56 * kib, ExtractionSet: int64(c.links) * 80 * kib,
-			WorkingSet: c.workingSet, Partitions: c.partitions, Priority: c.priority,
-		}
+// findCircuit is the only way from a request's text to a circuit, so no other text reaches a path, a URL or a compile.
+func findCircuit(name string) (circuit, error) {
+	id := strings.ToLower(strings.TrimSpace(name))
+	if c, ok := circuits[id]; ok {
+		c.id = id
+		return c, nil
 	}
-	return described
+	links, _ := strconv.Atoi(strings.TrimPrefix(id, "chain-"))
+	if c := chainOf(links); c.id == id && 1 <= links && links <= maxLinks {
+		return c, nil
+	}
+	return circuit{}, fmt.Errorf("%w %.64q: use one of %v, or chain-1 to chain-%d", admit.ErrUnknownCircuit, name, circuitIDs(), maxLinks)
 }
 
-// file has the length in its name, so that a changed circuit never meets an old key.
-func (c circuit) file(id, extension string) string {
-	return fmt.Sprintf("%s-%d.%s", id, c.links, extension)
+func chainOf(links int) circuit {
+	return circuit{id: fmt.Sprint("chain-", links), links: links, partitions: 1}
 }
+
+// findCircuits reads a list such as "mixed" or "small,chain-5..9".
+func findCircuits(list string) (found []circuit, err error) {
+	if list == mixed {
+		list = strings.Join(circuitIDs(), ",")
+	}
+	for item := range strings.SplitSeq(list, ",") {
+		name, end, isRange := strings.Cut(item, "..")
+		first, err := findCircuit(name)
+		if err != nil {
+			return nil, err
+		}
+		found = append(found, first)
+		if isRange {
+			last, err := findCircuit("chain-" + end)
+			if err != nil || first != chainOf(first.links) || last.links < first.links {
+				return nil, fmt.Errorf("%q is not a range such as chain-5..9", item)
+			}
+			for links := first.links + 1; links <= last.links; links++ {
+				found = append(found, chainOf(links))
+			}
+		}
+	}
+	return found, nil
+}
+
+// keyFile has the length in its name, so that a changed circuit never meets an old key.
+func (c circuit) keyFile() string { return fmt.Sprintf("%s-%d.key", c.id, c.links) }
 
 // A chain states that hashing Secret with MiMC, links times over, gives Digest.
 type chain struct {

@@ -2,111 +2,149 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"log/slog"
+	"net/http"
 	"os"
 	"path/filepath"
 	"time"
 
+	"github.com/consensys/gnark-crypto/utils/unsafe"
 	"github.com/consensys/gnark/backend/groth16"
 	"github.com/consensys/gnark/constraint"
 
 	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/pce"
+	"github.com/headroom-go/headroom/srs"
 )
 
-// keys is a circuit's SRS. Its file holds the verifying key, then the proving key.
+// fetchTimeout keeps a stalled download from holding its circuit's jobs for ever.
+const fetchTimeout = 10 * time.Minute
+
+// keys is all that a circuit's proofs share. Its file holds the verifying key, a dump of the proving key, and
+// the constraint system. An older file holds the verifying key and the proving key in gnark's raw encoding.
 type keys struct {
 	verifying groth16.VerifyingKey
 	proving   groth16.ProvingKey
+	system    constraint.ConstraintSystem
 }
 
-var keyLoader = &admit.Loader[keys]{
-	Size: func(f admit.File) int64 { return f.Size * 13 / 10 }, // with its FFT tables
-	Load: func(_ context.Context, f admit.File) (keys, error) {
-		k := keys{groth16.NewVerifyingKey(curve), groth16.NewProvingKey(curve)}
-		return k, read(f.Path, k.verifying.ReadFrom, k.proving.UnsafeReadFrom)
-	},
+func (k keys) write(w io.Writer) error {
+	if _, err := k.verifying.WriteRawTo(w); err != nil {
+		return err
+	}
+	if err := k.proving.WriteDump(w); err != nil {
+		return err
+	}
+	_, err := k.system.WriteTo(w)
+	return err
 }
 
-// systemLoader loads a circuit's PCE: its compiled constraint system.
-var systemLoader = &admit.Loader[constraint.ConstraintSystem]{
-	Size: func(f admit.File) int64 { return f.Size * 4 }, // 2.5 times once loaded, but more on the way
-	Load: func(_ context.Context, f admit.File) (constraint.ConstraintSystem, error) {
-		system := groth16.NewCS(curve)
-		if err := read(f.Path, system.ReadFrom); err != nil {
-			return nil, fmt.Errorf("%w: %w", pce.ErrCorrupt, err)
+func (k *keys) read(r *bufio.Reader, c circuit) (err error) {
+	*k = keys{groth16.NewVerifyingKey(curve), groth16.NewProvingKey(curve), groth16.NewCS(curve)}
+	if _, err := k.verifying.ReadFrom(r); err != nil {
+		return err
+	}
+	if start, _ := r.Peek(8); unsafe.ReadMarker(bytes.NewReader(start)) != nil {
+		if _, err = k.proving.UnsafeReadFrom(r); err == nil {
+			k.system, err = c.compile()
 		}
-		return system, nil
-	},
-}
-
-// extractSystem is the [admit.Extractor]: it makes the file that systemLoader reads.
-func extractSystem(_ context.Context, id string, w io.Writer) error {
-	system, err := circuits[id].compile()
-	if err == nil {
-		_, err = system.WriteTo(w)
+		return err
+	}
+	if err = k.proving.ReadDump(r); err == nil {
+		_, err = k.system.ReadFrom(r)
 	}
 	return err
 }
 
-func read(path string, parts ...func(io.Reader) (int64, error)) error {
-	f, err := os.Open(path)
+func loadKeys(_ context.Context, f admit.File) (k keys, err error) {
+	c, err := findCircuit(f.Circuit)
+	if err != nil {
+		return k, err
+	}
+	file, err := os.Open(f.Path)
+	if err != nil {
+		return k, err
+	}
+	defer file.Close()
+	err = k.read(bufio.NewReader(file), c)
+	if _, diskFault := errors.AsType[*fs.PathError](err); err != nil && !diskFault {
+		err = fmt.Errorf("%q: %w: %w", f.Path, srs.ErrCorrupt, err) // so that no good key is evicted for it again
+	}
+	return k, err
+}
+
+func readVerifyingKey(dir string, c circuit) (groth16.VerifyingKey, error) {
+	file, err := os.Open(filepath.Join(dir, c.keyFile()))
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	key := groth16.NewVerifyingKey(curve)
+	_, err = key.ReadFrom(file)
+	return key, err
+}
+
+// fetchKeys downloads a key file. It appears whole or not at all.
+func (s settings) fetchKeys(ctx context.Context, f admit.File) error {
+	from := s.keyURL.JoinPath(filepath.Base(f.Path))
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, from.String(), nil)
 	if err != nil {
 		return err
 	}
-	defer f.Close()
-	r := bufio.NewReader(f)
-	for _, part := range parts {
-		if _, err := part(r); err != nil {
-			return fmt.Errorf("reading %q: %w", path, err)
-		}
+	resp, err := (&http.Client{Timeout: fetchTimeout}).Do(req)
+	if err != nil {
+		return fmt.Errorf("the key server: %w", errors.Unwrap(err)) // without the URL, which may hold a token
 	}
-	return nil
+	defer resp.Body.Close()
+	if resp.StatusCode == http.StatusNotFound {
+		return fmt.Errorf("on the key server: %w", fs.ErrNotExist)
+	} else if resp.StatusCode != http.StatusOK {
+		return fmt.Errorf("the key server answered %q", resp.Status)
+	}
+	return pce.WriteFile(f.Path, func(w io.Writer) error {
+		// A proxy's error page, once kept, would never be downloaded again.
+		if _, err := groth16.NewVerifyingKey(curve).ReadFrom(io.TeeReader(resp.Body, w)); err != nil {
+			return fmt.Errorf("the download is not a key: %w", err)
+		}
+		_, err := io.Copy(w, resp.Body)
+		return err
+	})
 }
 
-// missingKeys lists the circuits that have no key file in dir.
-func missingKeys(dir string) (ids []string) {
-	for _, id := range circuitIDs() {
-		if _, err := os.Stat(filepath.Join(dir, circuits[id].file(id, "key"))); errors.Is(err, fs.ErrNotExist) {
-			ids = append(ids, id)
+// missingKeys returns the circuits that have no key file in dir.
+func missingKeys(dir string, wanted []circuit) (missing []circuit) {
+	for _, c := range wanted {
+		if _, err := os.Stat(filepath.Join(dir, c.keyFile())); errors.Is(err, fs.ErrNotExist) {
+			missing = append(missing, c)
 		}
 	}
-	return ids
+	return missing
 }
 
 // setUp makes the keys that dir lacks. Whoever runs it could forge proofs, so they are for trials only.
-func setUp(ctx context.Context, dir string) error {
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return err
-	}
-	ids := missingKeys(dir)
-	for i, id := range ids {
+func setUp(ctx context.Context, dir string, wanted []circuit) (err error) {
+	missing := missingKeys(dir, wanted)
+	for i, c := range missing {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
 		start := time.Now()
-		system, err := circuits[id].compile()
-		if err != nil {
+		var k keys
+		if k.system, err = c.compile(); err != nil {
 			return err
 		}
-		slog.Info(fmt.Sprintf("setting up keys, %d of %d", i+1, len(ids)), "circuit", id, "constraints", system.GetNbConstraints())
-		proving, verifying, err := groth16.Setup(system)
-		if err != nil {
+		slog.Info(fmt.Sprintf("setting up keys, %d of %d", i+1, len(missing)), "circuit", c.id, "constraints", k.system.GetNbConstraints())
+		if k.proving, k.verifying, err = groth16.Setup(k.system); err != nil {
 			return err
 		}
-		path := filepath.Join(dir, circuits[id].file(id, "key"))
-		if err := pce.WriteFile(path, func(w io.Writer) error {
-			if _, err := verifying.WriteRawTo(w); err != nil {
-				return err
-			}
-			_, err := proving.WriteRawTo(w)
-			return err
-		}); err != nil {
+		path := filepath.Join(dir, c.keyFile())
+		if err := pce.WriteFile(path, k.write); err != nil {
 			return err
 		}
 		slog.Info("keys written", "path", path, "took", time.Since(start).Round(time.Millisecond))

@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"io"
 	"log"
 	"log/slog"
 	"net"
@@ -15,6 +14,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -32,8 +32,8 @@ var keyDir string
 
 func TestMain(m *testing.M) {
 	circuits = map[string]circuit{
-		"split":  {links: 1, partitions: 2, workingSet: 8 * mib},
-		"urgent": {links: 0, partitions: 1, workingSet: 4 * mib, priority: budget.Critical},
+		"split":  {links: 1, partitions: 2},
+		"urgent": {links: 0, partitions: 1, priority: budget.Critical},
 	}
 	if os.Getenv(asProver) != "" {
 		main()
@@ -47,7 +47,8 @@ func TestMain(m *testing.M) {
 		log.Fatal(err)
 	}
 	defer os.RemoveAll(keyDir)
-	if err := setUp(context.Background(), keyDir); err != nil {
+	all, _ := findCircuits(mixed)
+	if err := setUp(context.Background(), keyDir, all); err != nil {
 		log.Panic(err)
 	}
 	m.Run()
@@ -80,13 +81,16 @@ func TestCompareSetsUpKeysAndVerifiesEveryProofUnderEachAdmission(t *testing.T) 
 		t.Fatalf("%v\n%s", err, &progress)
 	}
 	results := json.NewDecoder(bytes.NewReader(out))
-	for _, admission := range admissions {
+	for _, admission := range append(slices.Clone(admissions), warm) {
 		var r result
 		must(t, results.Decode(&r))
-		if r.Admission != admission || r.Proofs != 3 || r.BudgetBytes != 64*mib ||
+		if r.Admission != admission || r.Proofs != 3 || r.KeyLoads != 2 || r.BudgetBytes != 64*mib ||
 			runtime.GOOS == "linux" && (r.IdleBytes == 0 || r.PeakBytes <= r.IdleBytes) {
 			t.Errorf("%s: %+v", admission, r)
 		}
+	}
+	if n := strings.Count(progress.String(), "working set measured"); n != len(circuits) {
+		t.Errorf("%d measurements, want each circuit's once, and none with the state file:\n%s", n, &progress)
 	}
 	recorded, err := os.ReadFile(trace)
 	must(t, err)
@@ -95,7 +99,7 @@ func TestCompareSetsUpKeysAndVerifiesEveryProofUnderEachAdmission(t *testing.T) 
 	}
 }
 
-func TestWarmupBuildsThePCEBeforeAnyJob(t *testing.T) {
+func TestWarmupRunsOneUntimedJob(t *testing.T) {
 	trace := filepath.Join(t.TempDir(), "trace.jsonl")
 	out, err := command(t, "batch", "-keys", keyDir, "-type", "split", "-count", "1", "-warmup", "-trace", trace).CombinedOutput()
 	if err != nil || !strings.Contains(strings.Join(strings.Fields(string(out)), " "), "headroom 1 2 ") {
@@ -103,8 +107,38 @@ func TestWarmupBuildsThePCEBeforeAnyJob(t *testing.T) {
 	}
 	recorded, err := os.ReadFile(trace)
 	must(t, err)
-	if n := bytes.Count(recorded, []byte(`"pce":true`)); n != 4 {
-		t.Errorf("%d partitions ran with the PCE, want 4:\n%s", n, recorded)
+	if n := bytes.Count(recorded, []byte(`"type":"partition"`)); n != 4 {
+		t.Errorf("%d partitions ran, want 4:\n%s", n, recorded)
+	}
+}
+
+func TestASemaphoreByItselfMeasuresItsWeights(t *testing.T) {
+	out, err := command(t, "batch", "-keys", keyDir, "-count", "2", "-admission", "semaphore", "-json").CombinedOutput()
+	if text := string(out); err != nil || !strings.Contains(text, "working set measured") || !strings.Contains(text, `"semaphore","jobs":2,"proofs":3`) {
+		t.Fatalf("%v\n%s", err, out)
+	}
+}
+
+// start runs the prover. logged reads its log up to a text, and returns the rest of that line.
+func start(t *testing.T, args ...string) (cmd *exec.Cmd, logged func(text string) string) {
+	t.Helper()
+	cmd = command(t, args...)
+	stderr, err := cmd.StderrPipe()
+	must(t, err)
+	must(t, cmd.Start())
+	t.Cleanup(func() { _ = cmd.Wait() })
+	lines := bufio.NewScanner(stderr)
+	return cmd, func(text string) string {
+		t.Helper()
+		var log strings.Builder
+		for lines.Scan() {
+			if _, rest, ok := strings.Cut(lines.Text(), text); ok {
+				return rest
+			}
+			fmt.Fprintln(&log, lines.Text())
+		}
+		t.Fatalf("%q ended without logging %q:\n%s", args, text, &log)
+		return ""
 	}
 }
 
@@ -112,20 +146,7 @@ func TestSIGTERMFinishesAcceptedRequests(t *testing.T) {
 	if runtime.GOOS == "windows" {
 		t.Skip("no signals")
 	}
-	cmd := command(t, "serve", "-keys", copyKeys(t), "-listen", "127.0.0.1:0")
-	stderr, err := cmd.StderrPipe()
-	must(t, err)
-	must(t, cmd.Start())
-	lines := bufio.NewScanner(stderr)
-	logged := func(text string) string {
-		for lines.Scan() {
-			if _, rest, ok := strings.Cut(lines.Text(), text); ok {
-				return rest
-			}
-		}
-		t.Fatalf("the daemon ended without logging %q", text)
-		return ""
-	}
+	cmd, logged := start(t, "serve", "-keys", keyDir, "-listen", "127.0.0.1:0")
 	conn, err := net.Dial("tcp", logged("listening address="))
 	must(t, err)
 	defer conn.Close()
@@ -147,16 +168,21 @@ func TestSIGTERMFinishesAcceptedRequests(t *testing.T) {
 	logged("draining")
 	fmt.Fprint(conn, body)
 	expect(http.StatusOK)
-	rest, _ := io.ReadAll(stderr)
-	if err := cmd.Wait(); err != nil {
-		t.Errorf("%v\n%s", err, rest)
-	}
+	must(t, cmd.Wait())
 }
 
 func TestWrongUsageIsExplained(t *testing.T) {
 	for args, want := range map[string]string{
 		"":                        "usage: prover",
-		"batch -type huge":        "must be mixed or one of [split urgent]",
+		"batch -type huge":        "use one of [split urgent]",
+		"batch -type chain-9..5":  "not a range",
+		"batch -type split..5":    "not a range",
+		"batch -weights {}":       "each circuit needs one",
+		"serve -key-url /keys":    "http or https",
+		"worker":                  "-nats is required",
+		"fleet -nats x -store y":  "which -nats replaces",
+		"fleet -claim 1ms":        "at least 1s",
+		"fleet -budget auto":      "the whole machine",
 		"batch -concurrency 0":    "at least 1",
 		"batch -budget 96":        "ambiguous with no unit",
 		"batch -admission lucky":  "must be one of",

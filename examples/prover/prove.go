@@ -1,17 +1,11 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
+	"net/url"
 	"os"
-	"sync"
-
-	"github.com/consensys/gnark/backend/groth16"
-	"github.com/consensys/gnark/constraint"
-	"github.com/consensys/gnark/frontend"
 
 	"github.com/headroom-go/headroom/admit"
 )
@@ -23,29 +17,62 @@ type request struct {
 	Secret  string `json:"secret"`
 }
 
-// A proof is one partition's result.
-type proof struct {
-	Digest string `json:"digest"` // the public input, in decimal
-	Proof  []byte `json:"proof"`  // in gnark's encoding
+// settings are what the flags say of a prover.
+type settings struct {
+	admit.Config
+	keyURL *url.URL // nil unless keys are downloaded
+	trace  string
 }
 
 // A prover makes proofs as Headroom admits them.
 type prover struct {
 	*admit.Controller
+	keys  *admit.Loader[keys]
 	trace io.Closer // nil unless it records
 }
 
-func openProver(cfg admit.Config, tracePath string) (p prover, err error) {
-	options := []admit.Option{admit.WithSRSLoader(keyLoader), admit.WithPCELoader(systemLoader), admit.WithExtractor(extractSystem)}
-	if tracePath != "" {
-		f, err := os.Create(tracePath)
+func openProver(s settings) (p prover, err error) {
+	p.keys = &admit.Loader[keys]{Load: loadKeys}
+	if s.keyURL != nil {
+		p.keys.Fetch = s.fetchKeys
+	}
+	options := []admit.Option{admit.WithSRSLoader(p.keys)}
+	if s.trace != "" {
+		f, err := os.Create(s.trace)
 		if err != nil {
 			return p, err
 		}
 		p.trace, options = f, append(options, admit.WithTrace(f))
 	}
-	p.Controller, err = admit.Open(cfg, options...)
+	p.Controller, err = admit.Open(s.Config, options...)
 	return p, err
+}
+
+// register tells Headroom of the circuit that a request names. Doing so again is harmless.
+func (p prover) register(name string) (circuit, error) {
+	c, err := findCircuit(name)
+	if err != nil {
+		return c, err
+	}
+	return c, p.AddCircuit(c.id, admit.Circuit{SRSFile: c.keyFile(), WorkingSet: admit.Auto, Partitions: c.partitions, Priority: c.priority})
+}
+
+// prove returns a verified proof for each partition of the job. It calls admitted, unless that is nil, as each starts.
+func (p prover) prove(ctx context.Context, req request, admitted func()) ([]proof, error) {
+	c, err := p.register(req.Circuit)
+	if err != nil {
+		return nil, err
+	}
+	proofs := make([]proof, c.partitions)
+	return proofs, p.Run(ctx, admit.Job{ID: req.ID, Circuit: c.id}, func(_ context.Context, g *admit.Grant) (err error) {
+		if admitted != nil {
+			admitted()
+		}
+		// All of gnark's work is on the CPU and it frees nothing early, so the grant stays in its first phase.
+		k, _ := p.keys.From(g)
+		proofs[g.Partition()], err = k.prove(c.assign(req.Secret, g.Partition()))
+		return err
+	})
 }
 
 func (p prover) Close() error {
@@ -54,49 +81,4 @@ func (p prover) Close() error {
 		err = errors.Join(err, p.trace.Close())
 	}
 	return err
-}
-
-// prove returns a verified proof for each partition of the job.
-func (p prover) prove(ctx context.Context, req request) ([]proof, error) {
-	var proofs []proof
-	var once sync.Once
-	err := p.Run(ctx, admit.Job{ID: req.ID, Circuit: req.Circuit}, func(ctx context.Context, g *admit.Grant) (err error) {
-		once.Do(func() { proofs = make([]proof, g.Job().Partitions) })
-		circuit := circuits[g.Job().Circuit]
-		k, _ := keyLoader.From(g)
-		system, ok := systemLoader.From(g)
-		if !ok { // there is no PCE yet, or no room for it
-			if system, err = circuit.compile(); err != nil {
-				return err
-			}
-		}
-		if err := ctx.Err(); err != nil {
-			return err // the last chance, as gnark cannot be interrupted
-		}
-		// All of gnark's work is on the CPU and it frees nothing early, so the grant stays in its first phase.
-		proofs[g.Partition()], err = proveAndVerify(k, system, circuit.assign(req.Secret, g.Partition()))
-		return err
-	})
-	return proofs, err
-}
-
-func proveAndVerify(k keys, system constraint.ConstraintSystem, assignment *chain) (proof, error) {
-	full, err := frontend.NewWitness(assignment, curve.ScalarField())
-	if err != nil {
-		return proof{}, err
-	}
-	made, err := groth16.Prove(system, k.proving, full)
-	if err != nil {
-		return proof{}, err
-	}
-	public, err := full.Public()
-	if err != nil {
-		return proof{}, err
-	}
-	if err := groth16.Verify(made, k.verifying, public); err != nil {
-		return proof{}, fmt.Errorf("the proof does not verify: %w", err)
-	}
-	var encoded bytes.Buffer
-	_, err = made.WriteTo(&encoded)
-	return proof{Digest: fmt.Sprint(assignment.Digest), Proof: encoded.Bytes()}, err
 }

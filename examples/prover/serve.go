@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"log/slog"
 	"net"
 	"net/http"
@@ -26,6 +27,14 @@ const maxRequest = 4 << 10
 
 // serve answers on l until ctx ends, and then until it has finished every job that it accepted.
 func (p prover) serve(ctx context.Context, l net.Listener) error {
+	// Room is reserved only for the critical circuits that Headroom knows, so these cannot wait for a request.
+	for id, c := range circuits {
+		if c.priority == budget.Critical {
+			if _, err := p.register(id); err != nil {
+				return err
+			}
+		}
+	}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(metrics.NewCollector(p.Controller), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	mux := http.NewServeMux()
@@ -57,13 +66,13 @@ func (p prover) handleProve(w http.ResponseWriter, r *http.Request) {
 	}
 	var req request
 	if err == nil {
-		req, err = parseRequest(body)
+		req, err = parseRequest(body, req)
 	}
 	if err != nil {
 		refuse(w, http.StatusBadRequest, fmt.Errorf("malformed request: %w", err))
 		return
 	}
-	proofs, err := p.prove(r.Context(), req)
+	proofs, err := p.prove(r.Context(), req, nil)
 	if err != nil {
 		p.fail(w, err)
 		return
@@ -71,7 +80,8 @@ func (p prover) handleProve(w http.ResponseWriter, r *http.Request) {
 	reply(w, http.StatusOK, map[string][]proof{"proofs": proofs})
 }
 
-func parseRequest(body []byte) (req request, err error) {
+// parseRequest reads body over the defaults in req.
+func parseRequest(body []byte, req request) (request, error) {
 	d := json.NewDecoder(bytes.NewReader(body))
 	d.DisallowUnknownFields()
 	switch err := d.Decode(&req); {
@@ -97,17 +107,24 @@ func (p prover) handleReady(w http.ResponseWriter, r *http.Request) {
 	}
 	code, capacities := http.StatusServiceUnavailable, map[string]admit.Capacity{}
 	for _, id := range ids {
-		capacity, err := p.Capacity(id)
+		c, capacity, err := p.capacity(id)
 		if err != nil && asked != nil {
 			p.fail(w, err)
 			return
 		}
 		capacities[id] = capacity
-		if capacity.Jobs > 0 && (asked != nil || circuits[id].priority != budget.Critical) {
+		if capacity.Jobs > 0 && (asked != nil || c.priority != budget.Critical) {
 			code = http.StatusOK
 		}
 	}
 	reply(w, code, capacities)
+}
+
+func (p prover) capacity(name string) (c circuit, capacity admit.Capacity, err error) {
+	if c, err = p.register(name); err == nil {
+		capacity, err = p.Capacity(c.id)
+	}
+	return c, capacity, err
 }
 
 // fail answers with the status that suits one of Headroom's errors.
@@ -115,6 +132,8 @@ func (p prover) fail(w http.ResponseWriter, err error) {
 	switch {
 	case errors.Is(err, admit.ErrUnknownCircuit):
 		refuse(w, http.StatusBadRequest, err)
+	case errors.Is(err, fs.ErrNotExist):
+		refuse(w, http.StatusNotFound, fmt.Errorf(`no key; "prover setup -type" makes one: %w`, err))
 	case errors.Is(err, budget.ErrTooLarge):
 		refuse(w, http.StatusUnprocessableEntity, err)
 	case errors.Is(err, admit.ErrQueueFull):

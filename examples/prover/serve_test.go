@@ -1,20 +1,15 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"io"
 	"net"
 	"net/http"
 	"os"
-	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
-
-	"github.com/consensys/gnark/backend/groth16"
-	"github.com/consensys/gnark/frontend"
 
 	"github.com/headroom-go/headroom/admit"
 )
@@ -33,12 +28,15 @@ func copyKeys(t *testing.T) string {
 	return dir
 }
 
-func startDaemon(t *testing.T, total int64) daemon {
+func testSettings(t *testing.T, total int64) settings {
+	s := settings{Config: admit.EmptyConfig()}
+	s.TotalBudget, s.MaxQueuedJobs, s.ParamCache = total, 1, copyKeys(t)
+	return s
+}
+
+func startDaemon(t *testing.T, cfg settings) daemon {
 	t.Helper()
-	cfg := admit.DefaultConfig()
-	cfg.TotalBudget, cfg.MaxQueuedJobs, cfg.ParamCache, cfg.Circuits = total, 1, copyKeys(t), describeCircuits("")
-	cfg.Adaptive = false // the race detector's memory would be blamed on the partitions
-	p, err := openProver(cfg, "")
+	p, err := openProver(cfg)
 	must(t, err)
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
@@ -93,21 +91,18 @@ func (d daemon) await(done func(admit.Status) bool) {
 func (d daemon) verify(id string, a answer) {
 	t := d.t
 	t.Helper()
-	key := groth16.NewVerifyingKey(curve)
-	must(t, read(filepath.Join(d.dir, circuits[id].file(id, "key")), key.ReadFrom))
-	var got struct{ Proofs []proof }
+	c, err := findCircuit(id)
+	must(t, err)
+	key, err := readVerifyingKey(d.dir, c)
+	must(t, err)
+	var got outcome
 	must(t, json.Unmarshal([]byte(a.body), &got))
-	if len(got.Proofs) != circuits[id].partitions {
-		t.Fatalf("%d proofs, want %d: %s", len(got.Proofs), circuits[id].partitions, a.body)
+	if len(got.Proofs) != c.partitions {
+		t.Fatalf("%d proofs, want %d: %s", len(got.Proofs), c.partitions, a.body)
 	}
 	for i, p := range got.Proofs {
-		decoded := groth16.NewProof(curve)
-		_, err := decoded.ReadFrom(bytes.NewReader(p.Proof))
-		must(t, err)
 		for j, statement := range got.Proofs {
-			public, err := frontend.NewWitness(&chain{Digest: statement.Digest}, curve.ScalarField(), frontend.PublicOnly())
-			must(t, err)
-			if err := groth16.Verify(decoded, key, public); (err == nil) != (i == j) {
+			if err := (proof{statement.Digest, p.Proof}).verify(key); (err == nil) != (i == j) {
 				t.Errorf("proof %d against digest %d: %v", i, j, err)
 			}
 		}
@@ -119,22 +114,22 @@ const (
 	urgentJob = `{"circuit":"urgent","secret":"s"}`
 )
 
-func TestProofsVerifyWithoutThePCEWithItAndWithACorruptOne(t *testing.T) {
-	d := startDaemon(t, 64*mib)
+func TestACircuitIsRegisteredAndMeasuredWhenARequestNamesIt(t *testing.T) {
+	d := startDaemon(t, testSettings(t, 64*mib))
+	if a := d.expect("GET /status", "", http.StatusOK, `"urgent"`); strings.Contains(a.body, `"split"`) {
+		t.Errorf("registered before any request: %s", a.body)
+	}
 	d.verify("split", d.expect("POST /prove", splitJob, http.StatusOK, ""))
-	must(t, d.Preload(t.Context(), "split"))
-	d.verify("split", d.expect("POST /prove", splitJob, http.StatusOK, ""))
-	d.expect("GET /status", "", http.StatusOK, `"pce":[{"circuit_id":"split"`)
-	d.expect("GET /metrics", "", http.StatusOK, `headroom_extractions_total{circuit="split"} 1`)
-
-	must(t, d.Evict("split"))
-	must(t, os.Truncate(filepath.Join(d.dir, circuits["split"].file("split", "r1cs")), 100))
-	d.verify("split", d.expect("POST /prove", splitJob, http.StatusOK, ""))
-	d.expect("GET /metrics", "", http.StatusOK, `headroom_load_failures_total{circuit="split",kind="pce"} 1`)
+	d.verify("split", d.expect("POST /prove", `{"circuit":" Split","secret":"s"}`, http.StatusOK, ""))
+	d.expect("GET /metrics", "", http.StatusOK, `headroom_loads_total{circuit="split",kind="srs"} 1`)
+	if c := d.Status().Circuits[0]; c.Circuit != "split" || c.WorkingSetBytes == 0 {
+		t.Errorf("not measured: %+v", c)
+	}
 }
 
 func TestAFullDaemonTurnsAwayAllButCriticalWork(t *testing.T) {
-	d := startDaemon(t, 64*mib)
+	d := startDaemon(t, testSettings(t, 64*mib))
+	d.expect("POST /prove", urgentJob, http.StatusOK, "") // so that the reserve has its size
 	d.expect("GET /readyz", "", http.StatusOK, `"srs_resident":false`)
 	all, err := d.Budget().Acquire(t.Context(), 64*mib-d.Status().Memory.ReserveBytes)
 	must(t, err)
@@ -156,7 +151,8 @@ func TestAFullDaemonTurnsAwayAllButCriticalWork(t *testing.T) {
 }
 
 func TestAClientThatLeavesCancelsItsJob(t *testing.T) {
-	d := startDaemon(t, 64*mib)
+	d := startDaemon(t, testSettings(t, 64*mib))
+	d.expect("GET /readyz", "", http.StatusOK, "")
 	all, err := d.Budget().Acquire(t.Context(), 64*mib-d.Status().Memory.ReserveBytes)
 	must(t, err)
 	defer all.Release()
@@ -171,7 +167,7 @@ func TestAClientThatLeavesCancelsItsJob(t *testing.T) {
 }
 
 func TestBadRequestsGetAReason(t *testing.T) {
-	d := startDaemon(t, 10*mib)
+	d := startDaemon(t, testSettings(t, 64<<10))
 	for body, reason := range map[string]string{
 		``:                                  "empty",
 		`{"circuit":"split"`:                "unexpected EOF",
@@ -179,7 +175,7 @@ func TestBadRequestsGetAReason(t *testing.T) {
 		`{"circuit":7}`:                     "cannot unmarshal number",
 		`{"kind":"split"}`:                  "unknown field",
 		splitJob + splitJob:                 "text follows",
-		`{"circuit":"splitt","secret":"s"}`: "did you mean",
+		`{"circuit":"splitt","secret":"s"}`: "use one of [split urgent]",
 	} {
 		d.expect("POST /prove", body, http.StatusBadRequest, reason)
 	}
