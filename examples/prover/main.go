@@ -130,7 +130,7 @@ func (o *options) define(flags *flag.FlagSet) {
 	}
 	switch o.command {
 	case "worker":
-		flags.BoolVar(&o.fleet.attached, "attached", false, "stop when standard input ends, and set up no keys")
+		flags.BoolVar(&o.fleet.attached, "attached", false, "stop when standard input ends")
 	case "fleet":
 		flags.IntVar(&o.fleet.workers, "workers", o.fleet.workers, "how many worker processes")
 		flags.StringVar(&o.fleet.store, "store", "", "the embedded server's `folder` (default: a temporary one)")
@@ -189,7 +189,8 @@ func (o options) run(ctx context.Context) (err error) {
 		return setUp(ctx, o.ParamCache, o.batch.circuits)
 	}
 	// Set-up takes more memory than proving, and would count in this process's peak.
-	if o.keyURL == nil && !o.fleet.attached && len(missingKeys(o.ParamCache, o.batch.circuits)) > 0 {
+	// A worker makes none, since they would differ from the other workers'.
+	if o.keyURL == nil && !o.is("worker") && len(missingKeys(o.ParamCache, o.batch.circuits)) > 0 {
 		if err := child(ctx, "setup", "-keys", o.ParamCache, "-type", o.types).Run(); err != nil {
 			return fmt.Errorf("setting up keys: %w", err)
 		}

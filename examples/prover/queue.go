@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"regexp"
 	"slices"
 	"strconv"
@@ -157,12 +158,11 @@ func (q queue) backlogs(ctx context.Context, claim time.Duration) (found []backl
 			err = q.rejectStray(ctx, subject)
 		} else if consumer := consumers[c.id]; consumer != nil {
 			found = append(found, backlog{c, consumer.NumPending > 0, consumer.Delivered.Stream})
-		} else {
+		} else if _, err = q.jobs.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{Durable: c.id, FilterSubject: subject, AckWait: claim}); err == nil {
 			found = append(found, backlog{circuit: c, unclaimed: true})
-			_, err = q.jobs.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{Durable: c.id, FilterSubject: subject, AckWait: claim})
 		}
-		if err != nil {
-			return nil, err
+		if err != nil && ctx.Err() == nil { // one subject's trouble must not stop the others
+			slog.Warn("cannot serve a subject", "subject", subject, "error", err)
 		}
 	}
 	return found, nil
