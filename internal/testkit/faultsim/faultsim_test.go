@@ -58,7 +58,7 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 	}
 	t.Logf("%d seeds: %v", *seeds, seen)
 	for _, what := range []string{
-		"cancel", "late cancel", "deadline", "resize", "squeeze", "trial", "pad", "leak", "panic", "refusal", "pass", "lease",
+		"cancel", "late cancel", "deadline", "resize", "squeeze", "pad", "leak", "panic", "refusal", "pass", "lease",
 		"failed load", "outgrown load", "hung load", "cancelled load", "ignored cancellation", "changed file", "replaced value",
 		"extraction", "failed extraction", "hung extraction", "eviction", "miss", "hung evictor", "reused buffers", "collection",
 		"shut while stuck", "blocked log", "dropped lines", "failed partition", "growth", "slow task",

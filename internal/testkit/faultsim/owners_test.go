@@ -121,6 +121,10 @@ func (v *value) used() bool {
 
 func (v *value) underWay() bool { return v.State() == ledger.Loading || v.State() == ledger.Cancelling }
 
+func (c *circuit) Bind(kind engine.Kind, e *ledger.Entry) { c.values[kind] = c.w.own(c, kind, e) }
+
+func (c *circuit) Fetch(engine.Kind) { require(false, "a file that is there is not fetched") }
+
 // buffers are part of a partition's working set, or else pooled.
 type buffers struct {
 	engine.Buffers

@@ -37,11 +37,11 @@ func (w *world) check() {
 		w.collect(j)
 	}
 	w.woken = w.woken[:0]
-	s, uses := w.e.Running()
+	s := w.e.Stats()
 	if w.logf != nil {
 		w.logf("%v %+v", w.Now(), w.e.Report(20))
 	}
-	w.checkCharges(&s, uses)
+	w.checkCharges(&s)
 	w.last = s
 	if oneChange {
 		w.checkAdmissions(w.grants[:older], w.grants[older:])
@@ -116,23 +116,23 @@ func (w *world) smallestTotal(j *job) (least, most int64) {
 	return least, most
 }
 
-func (w *world) checkCharges(s *engine.Stats, uses []engine.Use) {
+func (w *world) checkCharges(s *engine.Stats) {
 	var want engine.Stats
+	var mostExcess int64
 	for _, g := range w.grants {
 		require(!slices.ContainsFunc(g.values, func(v *value) bool { return !v.ready }), "6: a grant's values are loaded")
 		if want.Used += g.bytes; g.Partition != nil {
 			want.Partitions, want.PartitionBytes = want.Partitions+1, want.PartitionBytes+g.bytes
+			mostExcess += g.job.excess()
 		}
 		if g.slot {
 			want.Synthesizing++
 		}
 	}
-	for _, u := range uses {
-		i := slices.IndexFunc(w.circuits, func(c *circuit) bool { return c.Circuit == u.Circuit })
-		require(u.Untaken == 0, "2: a job is woken for every grant")
-		require(0 <= u.Pad && u.Pad <= int64(u.Partitions)*w.circuits[i].pad, "1: a partition is charged no more than its pad")
-		want.Used, want.PartitionBytes = want.Used+u.Pad, want.PartitionBytes+u.Pad
-	}
+	require(s.Started == s.Partitions, "2: a job is woken for every grant")
+	excess := s.PartitionBytes - want.PartitionBytes
+	require(0 <= excess && excess <= mostExcess, "1, 8: a partition is charged its measured excess at most, and never its pad")
+	want.Used += excess
 	for _, b := range w.pooled {
 		want.Used += b.Bytes
 	}
@@ -149,7 +149,7 @@ func (w *world) checkCharges(s *engine.Stats, uses []engine.Use) {
 	// A lease that has had its turn is out of the queue.
 	all, queued := len(w.waiting()), len(slices.DeleteFunc(w.waiting(), func(j *job) bool { return j.leased != nil && w.awaitsLoad(j) }))
 	require(queued <= s.Waiting && s.Waiting <= all && (!w.shut || all == 0), "2: no waiter is lost, or left once the budget is shut")
-	require(s.Partitions == want.Partitions && s.Synthesizing == want.Synthesizing && s.PartitionBytes == want.PartitionBytes &&
+	require(s.Partitions == want.Partitions && s.Synthesizing == want.Synthesizing &&
 		s.FileBytes == want.FileBytes, "the engine's counters agree with the world's")
 	if err := w.e.Audit(); err != nil {
 		require(false, err.Error())
@@ -171,10 +171,10 @@ func (w *world) unusedReserve(rank ledger.Priority) (least, most int64) {
 	}
 	for _, g := range w.grants {
 		if j := g.job; j.rank == ledger.Reserved {
-			least, most = least-g.bytes-j.c.pad, most-g.bytes
+			least, most = least-g.bytes-j.excess(), most-g.bytes
 		} else if j.rank == ledger.Critical && !auto {
 			if least -= g.bytes; j.c != nil {
-				least -= j.c.pad
+				least -= j.excess()
 			}
 		}
 	}
@@ -211,12 +211,8 @@ func (w *world) checkAdmissions(older, admitted []*grant) {
 			continue // a pin costs nothing, and may skip the queue
 		}
 		w.checkRoom(j.rank, limit)
-		if j.c != nil && j.rank < ledger.High && w.Now() < w.trialEnds {
-			require(w.trialStarts > 0, "ordinary partitions do not start beside a trial")
-			w.trialStarts--
-		}
 		for _, other := range w.waiting() {
-			if other.rank < j.rank || other.rank == j.rank && other.index >= j.index || w.awaitsLoad(other) || j.c == nil && w.awaitsSlot(other) {
+			if other.rank < j.rank || other.rank == j.rank && other.index >= j.index || w.awaitsLoad(other) || j.c == nil && (w.awaitsSlot(other) || w.pads(other) > 0) {
 				continue
 			}
 			require(other.rank == j.rank, "4: a higher priority goes first")
@@ -260,7 +256,7 @@ func (w *world) kept(j *job) (bytes int64, slots int) {
 	for _, other := range w.jobs {
 		if c := other.c; !other.ended && c != nil && other.rank > j.rank &&
 			(c.values[engine.SRS].loadsForUnder(time.Minute) || c.values[engine.PCE].loadsForUnder(time.Minute)) {
-			bytes, slots = bytes+c.WorkingSet, slots+1
+			bytes, slots = bytes+c.WorkingSet+other.excess(), slots+1
 		}
 	}
 	return bytes, slots
@@ -268,7 +264,29 @@ func (w *world) kept(j *job) (bytes int64, slots int) {
 
 func (w *world) awaitsSlot(j *job) bool {
 	_, kept := w.kept(j)
-	return j.c != nil && (j.rank < ledger.Critical && w.last.Synthesizing+kept >= w.settings.Slots || j.rank < ledger.High && w.Now() <= w.trialEnds)
+	return j.c != nil && j.rank < ledger.Critical && w.last.Synthesizing+kept >= w.settings.Slots
+}
+
+// pads bounds what j must leave free, for itself, for running partitions and for those whose room is kept.
+func (w *world) pads(j *job) (n int64) {
+	if j.c == nil {
+		return 0
+	}
+	for _, g := range w.grants {
+		if g.Partition != nil {
+			n += g.job.excess() + g.job.pad() // a higher charge is a pad to what runs already
+		}
+	}
+	beside := w.last.Partitions > 0
+	for _, other := range w.waiting() {
+		if other.c != nil && other.rank > j.rank && other.c.loads() {
+			n, beside = n+other.pad(), true
+		}
+	}
+	if beside {
+		n += j.pad()
+	}
+	return n
 }
 
 // need bounds what j's next grant costs, if the values for which gone is true must be loaded.
@@ -281,7 +299,7 @@ func (w *world) need(j *job, gone func(*value) bool) int64 {
 		return j.request.Bytes
 	}
 	n, _ := w.kept(j)
-	if n += c.WorkingSet + c.pad; gone(j.key()) {
+	if n += c.WorkingSet + j.excess(); gone(j.key()) {
 		n += max(c.files.SRSBytes, j.key().bytes)
 	}
 	if pce := c.values[engine.PCE]; gone(pce) && c.files.PCE != engine.Nowhere {
@@ -344,7 +362,11 @@ func (w *world) checkProgress() {
 		return
 	}
 	rivals := slices.DeleteFunc(w.waiting(), func(j *job) bool { return j.rank < head.rank || j.key() != nil && j.key().underWay() })
-	require(w.shortfall(rivals, w.last.Used, notReady) > 0, "2: the head does not wait while it fits")
+	var pads int64
+	for _, j := range rivals {
+		pads = max(pads, w.pads(j))
+	}
+	require(w.shortfall(rivals, w.last.Used+pads, notReady) > 0, "2: the head does not wait while it fits")
 	evicting := slices.ContainsFunc(w.values, func(v *value) bool {
 		return v.State() == ledger.Leaving && !v.Stuck() || v.State() == ledger.Cancelling && w.Now()-v.cancelledAt < time.Minute
 	})
@@ -352,8 +374,11 @@ func (w *world) checkProgress() {
 		return
 	}
 	held := w.held(head.rank)
+	if pads > 0 {
+		return // nothing is evicted for them
+	}
 	require(w.shortfall(rivals, held, func(*value) bool { return true }) > 0, "2: the head does not wait for what it could evict or cancel")
-	require(held > 0 || len(w.grants) > 0 || w.last.Loading || w.hostLimit < w.total || slices.ContainsFunc(rivals, w.awaitsSlot),
+	require(held > 0 || len(w.grants) > 0 || w.last.Loading > 0 || w.hostLimit < w.total || slices.ContainsFunc(rivals, w.awaitsSlot),
 		"2: the machine is not left idle while work waits")
 }
 
@@ -386,5 +411,5 @@ func (w *world) checkEvictions() {
 			rest = max(rest, int64(j.Partitions-1)*j.c.WorkingSet)
 		}
 	}
-	require(!young || over > 0 || urgent || w.last.Loading || worst+rest > running, "5: a recently used entry is spared if running work frees enough")
+	require(!young || over > 0 || urgent || w.last.Loading > 0 || worst+rest > running, "5: a recently used entry is spared if running work frees enough")
 }

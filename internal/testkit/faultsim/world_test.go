@@ -37,8 +37,7 @@ type world struct {
 
 	faultRate                 int // one chance in this many, or none if 0
 	total, ceiling, hostLimit int64
-	trialStarts               int
-	trialEnds, lastMiss       time.Duration
+	lastMiss                  time.Duration
 	asks, shut                bool
 	unstarted                 int     // tasks
 	task                      *task   // the one that is running
@@ -62,10 +61,11 @@ type event struct {
 
 type circuit struct {
 	*engine.Circuit
-	files   engine.Files
-	values  [2]*value // the newest, by Kind
-	pad     int64
-	urgency ledger.Priority // of the jobs that have waited during its present loads
+	w          *world
+	files      engine.Files
+	values     [2]*value // the newest, by Kind
+	correction engine.Correction
+	urgency    ledger.Priority // of the jobs that have waited during its present loads
 }
 
 // A job has no circuit if it is the daemon's own request, for bytes or for a lease.
@@ -82,6 +82,14 @@ type job struct {
 }
 
 func (j *job) Wake() { j.w.woken = append(j.w.woken, j) }
+
+// excess is the most that one of j's partitions is charged beyond its working set.
+func (j *job) excess() int64 { return j.scaled(j.c.correction.Charged) }
+
+// pad is what one must leave free beyond that.
+func (j *job) pad() int64 { return j.scaled(j.c.correction.Pad) }
+
+func (j *job) scaled(by float64) int64 { return int64(math.Round(float64(j.c.WorkingSet) * by)) }
 
 // key is the value that j cannot do without, if there is one.
 func (j *job) key() *value {
@@ -264,14 +272,14 @@ func (w *world) addCircuit(id string) {
 		ID: id, WorkingSet: w.between(2, 20), ExtractionSet: w.between(1, 20),
 		Priority: pick(w, ledger.Low, ledger.Normal, ledger.Normal, ledger.Normal, ledger.High, ledger.Critical),
 	}
-	c := &circuit{files: engine.Files{
+	c := &circuit{w: w, files: engine.Files{
 		HasSRS: true, SRSBytes: w.between(1, 60), PCEBytes: w.between(1, 30), PCE: pick(w, engine.Nowhere, engine.File, engine.Extractor),
 	}}
 	if spec.Priority == ledger.Critical {
 		spec.WorkingSet, c.files.SRSBytes, c.files.PCEBytes = w.between(2, 4), w.between(1, 4), w.between(1, 4)
 	}
 	spec.EarlyRelease = w.between(0, spec.WorkingSet)
-	c.Circuit = w.e.Add(spec, c.files, func(kind engine.Kind, e *ledger.Entry) { c.values[kind] = w.own(c, kind, e) })
+	c.Circuit = w.e.Add(spec, c.files, c)
 	w.circuits = append(w.circuits, c)
 }
 
@@ -300,17 +308,14 @@ func (w *world) disturb() {
 		w.note("squeeze")
 		ceiling := pick(w, w.between(0, w.total), w.total)
 		w.squeeze(ceiling, ceiling+pick(w, 0, 20, w.total))
-	case 2:
+	case 2, 4:
 		w.note("pad")
-		c.pad = w.between(0, 2*c.WorkingSet)
-		w.e.SetPad(c.Circuit, w.between(0, c.pad), c.pad)
+		charged := pick(w, 0, w.rng.Float64())
+		c.correction = engine.Correction{Measured: charged * 0.9, Charged: charged, Pad: pick(w, 0, 1, w.rng.Float64())}
+		w.e.Correct(c.Circuit, c.correction)
 	case 3:
 		c.files.PCE = pick(w, engine.File, engine.Extractor)
 		w.look(c)
-	case 4:
-		w.note("trial")
-		w.trialStarts, w.trialEnds = w.rng.IntN(2), w.Now()+w.upTo(time.Minute)
-		w.e.HoldTrial(w.trialStarts, w.trialEnds)
 	default:
 		// Evict would wait in real time for a value that is idle.
 		if slices.ContainsFunc(w.values, func(v *value) bool { return v.c == c && v.ready && !v.used() }) {
@@ -350,7 +355,7 @@ func (w *world) submit() {
 		if j.rank = j.Priority; min(j.Priority, j.c.Priority) == ledger.Critical {
 			j.rank = ledger.Reserved
 		}
-		if j.Partitions == 0 && w.e.Fit(j.Circuit).PCE == engine.Extractor && w.e.Fits(j.Circuit, ledger.Normal) == nil {
+		if j.Partitions == 0 && w.e.Fit(j.Circuit).PCE == engine.Extractor && w.e.Fits(j.Circuit, 0, ledger.Normal) == nil {
 			j.rank = min(j.rank, ledger.Normal) // a preload waits for room to extract in
 		}
 		err = w.e.Submit(&j.Job)
@@ -469,7 +474,7 @@ func (w *world) release(g *grant) {
 		v.lastBusy = w.Now()
 	}
 	if g.Partition != nil {
-		g.Release([2]*engine.Buffers{w.pool(g, engine.Early), w.pool(g, engine.Late)})
+		g.Release([2]*engine.Buffers{w.pool(g, engine.Early), w.pool(g, engine.Late)}, true)
 	} else if g.job.request.Hold.Release(); w.fault("second release") {
 		w.soon(time.Minute, g.job.request.Hold.Release)
 	}
