@@ -45,8 +45,12 @@ func (e *Engine) admit(j *Job) ledger.Blocked {
 	if reason := e.held(&p); reason != ledger.None {
 		return ledger.Blocked{Need: p.Need, Reason: reason, Aside: true}
 	}
-	if reason := e.makeRoom(&p); reason != ledger.None {
-		return ledger.Blocked{Need: p.Need, Reason: reason, Aside: reason == Padded}
+	// A request that overtakes it is waived the host's margin too, and twice would pass the total.
+	unwaived := p.Need
+	if reason := e.makeRoom(&p); reason == Padded {
+		return ledger.Blocked{Need: unwaived, Reason: reason, Aside: true}
+	} else if reason != ledger.None {
+		return ledger.Blocked{Need: p.Need, Reason: reason}
 	}
 	if !e.startLoads(&p) {
 		e.grant(&p)

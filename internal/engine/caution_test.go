@@ -1,0 +1,38 @@
+package engine
+
+import (
+	"testing"
+
+	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/sim/vtime"
+	lt "github.com/headroom-go/headroom/internal/testkit/ledgertest"
+)
+
+// inert is a runtime, a driver and a waker for which nothing in the background ever happens.
+type inert struct{ vtime.Clock }
+
+func (*inert) Go(func())                {}
+func (*inert) Bind(Kind, *ledger.Entry) {}
+func (*inert) Fetch(Kind)               {}
+func (*inert) Wake()                    {}
+
+func TestARequestThatOvertakesAPaddedJobIsNotWaivedTheMarginTwice(t *testing.T) {
+	world := new(inert)
+	e, err := New(Settings{Total: 100, Slots: 4, Runtime: world})
+	lt.Is(t, err, nil)
+	request := func(n int64) {
+		tx := e.Lock()
+		defer tx.Unlock()
+		lt.Is(t, tx.Submit(&ledger.Waiter{Bytes: n, Notify: world.Wake}), nil)
+	}
+	request(50)
+	e.Squeeze(10, 100)
+	loading := e.Add(Spec{ID: "loading", WorkingSet: 1}, Files{HasSRS: true, SRSBytes: 1}, world)
+	padded := e.Add(Spec{ID: "padded", WorkingSet: 40, Keyless: true}, Files{}, world)
+	e.Correct(loading, Correction{Pad: 1})
+	lt.Is(t, e.Submit(&Job{Circuit: loading, Partitions: 1, Priority: ledger.High, Waker: world}), nil)
+	lt.Is(t, e.Submit(&Job{Circuit: padded, Partitions: 1, Waker: world}), nil)
+	lt.Equal(t, "the reason", e.Stats().Blocked, Padded)
+	request(80)
+	lt.Equal(t, "used", e.Stats().Used, 51)
+}
