@@ -62,6 +62,9 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 		"failed load", "outgrown load", "hung load", "cancelled load", "ignored cancellation", "changed file", "replaced value",
 		"extraction", "failed extraction", "hung extraction", "eviction", "miss", "hung evictor", "reused buffers", "collection",
 		"shut while stuck", "blocked log", "dropped lines", "failed partition", "growth", "slow task",
+		"job's own size", "added circuit", "removed circuit", "keyless circuit", "fetch", "failed fetch", "hung fetch",
+		"measured circuit", "measured load", "spoiled measurement", "eviction beside a pad",
+		"turn", "shared GPU", "cancelled turn", "turn ended by a release",
 	} {
 		if seen[what] == 0 && *seeds >= 500 {
 			t.Errorf("no seed had a %s", what)

@@ -32,6 +32,7 @@ func (v *value) Load(ctx context.Context) {
 	require(w.task != nil, "3: owners are called only from background work")
 	require(!v.loading && !v.ready, "6: a value is loaded once")
 	require(v.kind == engine.SRS || w.settings.Mode != engine.Never, "7: a PCE that is turned off is not loaded")
+	require(v.c == nil || !v.c.files.Fetch[v.kind], "6: a file is not loaded before it is fetched")
 	v.loading, v.extracting = true, v.kind == engine.PCE && w.e.Extracting(v.c.Circuit)
 	if w.task.ctx = ctx; w.fault("ignored cancellation") {
 		w.task.ctx = context.Background()
@@ -48,7 +49,12 @@ func (v *value) Load(ctx context.Context) {
 		j.mayFail = true
 	}
 	v.Finish(err)
-	w.check()
+	if w.check(); err == nil && v.c != nil && v.kind == engine.SRS && v.c.files.MeasureSRS && !w.fault("spoiled measurement") {
+		w.note("measured load")
+		v.c.files.MeasureSRS = false
+		w.e.UpdateFiles(v.c.Circuit, func(f *engine.Files) { f.MeasureSRS = false })
+		w.check()
+	}
 	require(!slices.ContainsFunc(doomed, func(j *job) bool { return !j.ended }), "6: one failed load fails all who wait for it")
 }
 
@@ -120,10 +126,6 @@ func (v *value) used() bool {
 }
 
 func (v *value) underWay() bool { return v.State() == ledger.Loading || v.State() == ledger.Cancelling }
-
-func (c *circuit) Bind(kind engine.Kind, e *ledger.Entry) { c.values[kind] = c.w.own(c, kind, e) }
-
-func (c *circuit) Fetch(engine.Kind) { require(false, "a file that is there is not fetched") }
 
 // buffers are part of a partition's working set, or else pooled.
 type buffers struct {

@@ -43,6 +43,8 @@ func (w *world) check() {
 	}
 	w.checkCharges(&s)
 	w.last = s
+	w.checkCircuits()
+	w.checkTurns()
 	if oneChange {
 		w.checkAdmissions(w.grants[:older], w.grants[older:])
 		w.checkEvictions()
@@ -90,18 +92,19 @@ func (w *world) refused(j *job, err error) {
 	w.note("refusal")
 	j.ended = true
 	_, most := w.smallestTotal(j)
-	require(errors.Is(err, ledger.ErrTooLarge) && most > w.total || errors.Is(err, errLoad) && j.mayFail ||
+	require(errors.Is(err, ledger.ErrTooLarge) && most > w.total || (errors.Is(err, errLoad) || errors.Is(err, errFetch)) && j.mayFail ||
+		errors.Is(err, errRemoved) && j.c.removed || errors.Is(err, ledger.ErrTooLarge) && j.c != nil && w.needsOfGPU(j.c) > w.gpuSize() ||
 		errors.Is(err, ledger.ErrClosed) && w.shut || errors.Is(err, ledger.ErrStuck) && j.leased != nil && j.leased.Stuck(),
-		"2, 7: a job is refused only if it can never fit, its SRS failed, or the budget is shut")
+		"2, 7: a job is refused only if it can never fit, its SRS failed, its circuit has gone, or the budget is shut")
 }
 
 // smallestTotal bounds the total that j could run in.
 func (w *world) smallestTotal(j *job) (least, most int64) {
 	least, most = j.request.Bytes, j.request.Bytes
 	if v := j.key(); j.c != nil {
-		least, most = j.c.WorkingSet+j.c.files.SRSBytes, j.c.WorkingSet+max(j.c.files.SRSBytes, v.bytes)
+		least, most = j.size()+j.c.files.SRSBytes, j.size()+max(j.c.files.SRSBytes, v.bytes)
 		if v.ready {
-			least = j.c.WorkingSet + min(j.c.files.SRSBytes, v.bytes)
+			least = j.size() + min(j.c.files.SRSBytes, v.bytes)
 		}
 	} else if v != nil {
 		most = max(v.Size, v.bytes)
@@ -123,7 +126,7 @@ func (w *world) checkCharges(s *engine.Stats) {
 		require(!slices.ContainsFunc(g.values, func(v *value) bool { return !v.ready }), "6: a grant's values are loaded")
 		if want.Used += g.bytes; g.Partition != nil {
 			want.Partitions, want.PartitionBytes = want.Partitions+1, want.PartitionBytes+g.bytes
-			mostExcess += g.job.excess()
+			mostExcess += g.job.c.excess(g.size)
 		}
 		if g.slot {
 			want.Synthesizing++
@@ -137,6 +140,10 @@ func (w *world) checkCharges(s *engine.Stats) {
 		want.Used += b.Bytes
 	}
 	for _, v := range w.values {
+		if v.Owner == nil {
+			require(v.Charged() == 0, "1: no key costs nothing")
+			continue
+		}
 		require(v.Charged() == v.bytes || v.underWay() && v.Charged() > v.bytes, "1: a value is charged before it allocates, and until it is freed")
 		require(v.underWay() || !v.loading && v.ready == (v.State() != ledger.Absent), "6: the ledger knows what is loaded")
 		if want.Used += v.Charged(); v.c != nil {
@@ -155,7 +162,7 @@ func (w *world) checkCharges(s *engine.Stats) {
 		require(false, err.Error())
 	}
 	for _, c := range w.circuits {
-		if least := c.WorkingSet + c.files.SRSBytes; c.Priority == ledger.Critical && w.settings.Reserve == engine.AutoReserve {
+		if least := c.size + c.files.SRSBytes; c.Priority == ledger.Critical && c.files.HasSRS && !c.removed && w.settings.Reserve == engine.AutoReserve {
 			require(s.Reserve >= least || s.Reserve+least > w.total, "4: the reserve covers a critical circuit")
 		}
 	}
@@ -171,10 +178,10 @@ func (w *world) unusedReserve(rank ledger.Priority) (least, most int64) {
 	}
 	for _, g := range w.grants {
 		if j := g.job; j.rank == ledger.Reserved {
-			least, most = least-g.bytes-j.excess(), most-g.bytes
+			least, most = least-g.bytes-j.c.excess(g.size), most-g.bytes
 		} else if j.rank == ledger.Critical && !auto {
 			if least -= g.bytes; j.c != nil {
-				least -= j.excess()
+				least -= j.c.excess(g.size)
 			}
 		}
 	}
@@ -211,8 +218,9 @@ func (w *world) checkAdmissions(older, admitted []*grant) {
 			continue // a pin costs nothing, and may skip the queue
 		}
 		w.checkRoom(j.rank, limit)
+		require(j.c == nil || !w.awaitsGPUQueue(j), "GPU: ordinary synthesis waits while the queue is deep")
 		for _, other := range w.waiting() {
-			if other.rank < j.rank || other.rank == j.rank && other.index >= j.index || w.awaitsLoad(other) || j.c == nil && (w.awaitsSlot(other) || w.pads(other) > 0) {
+			if other.rank < j.rank || other.rank == j.rank && other.index >= j.index || w.awaitsLoad(other) || j.c == nil && (w.awaitsSlot(other) || w.padsFrom(other.rank)) {
 				continue
 			}
 			require(other.rank == j.rank, "4: a higher priority goes first")
@@ -233,6 +241,8 @@ func (w *world) awaitsLoad(j *job) bool {
 	switch key := j.key(); {
 	case j.c == nil:
 		return key != nil && key.State() != ledger.Absent
+	case j.c.fetching[engine.SRS] || j.c.files.Fetch[engine.SRS]:
+		return true
 	case key.State() == ledger.Ready:
 		pce, patience := j.c.values[engine.PCE], time.Minute
 		if j.rank >= ledger.Critical {
@@ -256,7 +266,7 @@ func (w *world) kept(j *job) (bytes int64, slots int) {
 	for _, other := range w.jobs {
 		if c := other.c; !other.ended && c != nil && other.rank > j.rank &&
 			(c.values[engine.SRS].loadsForUnder(time.Minute) || c.values[engine.PCE].loadsForUnder(time.Minute)) {
-			bytes, slots = bytes+c.WorkingSet+other.excess(), slots+1
+			bytes, slots = bytes+other.size()+c.excess(other.size()), slots+1
 		}
 	}
 	return bytes, slots
@@ -264,7 +274,7 @@ func (w *world) kept(j *job) (bytes int64, slots int) {
 
 func (w *world) awaitsSlot(j *job) bool {
 	_, kept := w.kept(j)
-	return j.c != nil && j.rank < ledger.Critical && w.last.Synthesizing+kept >= w.settings.Slots
+	return j.c != nil && (j.rank < ledger.Critical && w.last.Synthesizing+kept >= w.settings.Slots || w.quietensFor(j.rank) || w.awaitsGPUQueue(j))
 }
 
 // pads bounds what j must leave free, for itself, for running partitions and for those whose room is kept.
@@ -274,19 +284,24 @@ func (w *world) pads(j *job) (n int64) {
 	}
 	for _, g := range w.grants {
 		if g.Partition != nil {
-			n += g.job.excess() + g.job.pad() // a higher charge is a pad to what runs already
+			n += g.job.c.excess(g.size) + g.job.c.pad(g.size) // a higher charge is a pad to what runs already
 		}
 	}
 	beside := w.last.Partitions > 0
 	for _, other := range w.waiting() {
 		if other.c != nil && other.rank > j.rank && other.c.loads() {
-			n, beside = n+other.pad(), true
+			n, beside = n+other.c.pad(other.size()), true
 		}
 	}
 	if beside {
-		n += j.pad()
+		n += j.c.pad(j.size())
 	}
 	return n
+}
+
+// padsFrom reports whether a job of at least the given rank may be waiting for pads, and others behind it.
+func (w *world) padsFrom(rank ledger.Priority) bool {
+	return slices.ContainsFunc(w.waiting(), func(j *job) bool { return j.rank >= rank && w.pads(j) > 0 })
 }
 
 // need bounds what j's next grant costs, if the values for which gone is true must be loaded.
@@ -299,7 +314,7 @@ func (w *world) need(j *job, gone func(*value) bool) int64 {
 		return j.request.Bytes
 	}
 	n, _ := w.kept(j)
-	if n += c.WorkingSet + j.excess(); gone(j.key()) {
+	if n += j.size() + c.excess(j.size()); gone(j.key()) {
 		n += max(c.files.SRSBytes, j.key().bytes)
 	}
 	if pce := c.values[engine.PCE]; gone(pce) && c.files.PCE != engine.Nowhere {
@@ -361,6 +376,9 @@ func (w *world) checkProgress() {
 	if head == nil || w.unstarted > 0 {
 		return
 	}
+	if w.quietensFor(head.rank) {
+		return
+	}
 	rivals := slices.DeleteFunc(w.waiting(), func(j *job) bool { return j.rank < head.rank || j.key() != nil && j.key().underWay() })
 	var pads int64
 	for _, j := range rivals {
@@ -387,7 +405,7 @@ func (w *world) checkEvictions() {
 	young := false
 	for _, v := range w.values {
 		// Within the reserve, a value may make less room than its size.
-		if v.State() != ledger.Leaving || v.Stuck() || v.Doomed() || w.shut || v.inReserve() {
+		if v.State() != ledger.Leaving || v.Stuck() || v.Doomed() || v.Owner == nil || w.shut || v.inReserve() {
 			continue
 		}
 		if leaving += v.bytes; v.was != ledger.Leaving {
@@ -400,7 +418,11 @@ func (w *world) checkEvictions() {
 	waiting, urgent := w.waiting(), false
 	over := w.shortfall([]*job{{}}, w.last.Used, notReady)
 	worst := max(w.shortfall(waiting, w.last.Used, notReady), over)
-	require(leaving-largest < worst, "5: only the shortfall is evicted")
+	// Neither sum has a pad in it.
+	require(leaving-largest < worst, "5, 8: only the shortfall is evicted, and nothing for a pad")
+	if w.padsFrom(ledger.Low) {
+		w.note("eviction beside a pad")
+	}
 	for _, g := range w.grants {
 		if g.Partition != nil && g.job.rank < ledger.Critical {
 			running += g.bytes
@@ -408,7 +430,7 @@ func (w *world) checkEvictions() {
 	}
 	for _, j := range waiting {
 		if urgent = urgent || j.rank >= ledger.High; j.c != nil && len(waiting) > 1 {
-			rest = max(rest, int64(j.Partitions-1)*j.c.WorkingSet)
+			rest = max(rest, int64(j.Partitions-1)*j.size())
 		}
 	}
 	require(!young || over > 0 || urgent || w.last.Loading > 0 || worst+rest > running, "5: a recently used entry is spared if running work frees enough")

@@ -50,6 +50,7 @@ type world struct {
 	woken    []*job
 	grants   []*grant
 	pooled   []*buffers
+	turns    []*turn
 	last     engine.Stats
 }
 
@@ -57,15 +58,6 @@ type event struct {
 	at   time.Duration
 	what string
 	used int64
-}
-
-type circuit struct {
-	*engine.Circuit
-	w          *world
-	files      engine.Files
-	values     [2]*value // the newest, by Kind
-	correction engine.Correction
-	urgency    ledger.Priority // of the jobs that have waited during its present loads
 }
 
 // A job has no circuit if it is the daemon's own request, for bytes or for a lease.
@@ -83,14 +75,6 @@ type job struct {
 
 func (j *job) Wake() { j.w.woken = append(j.w.woken, j) }
 
-// excess is the most that one of j's partitions is charged beyond its working set.
-func (j *job) excess() int64 { return j.scaled(j.c.correction.Charged) }
-
-// pad is what one must leave free beyond that.
-func (j *job) pad() int64 { return j.scaled(j.c.correction.Pad) }
-
-func (j *job) scaled(by float64) int64 { return int64(math.Round(float64(j.c.WorkingSet) * by)) }
-
 // key is the value that j cannot do without, if there is one.
 func (j *job) key() *value {
 	if j.c != nil {
@@ -102,7 +86,7 @@ func (j *job) key() *value {
 type grant struct {
 	*engine.Partition // nil for a request
 	job               *job
-	bytes             int64
+	size, bytes       int64 // its working set as granted, and what it holds now
 	slot              bool
 	values            []*value
 	buffers           [2]*buffers
@@ -115,6 +99,7 @@ func newWorld(seed uint64, seen map[string]int, logf func(string, ...any)) *worl
 		Total: w.total, Reserve: pick(w, engine.AutoReserve, engine.AutoReserve, 0, w.between(1, 20)),
 		Mode: pick(w, engine.Auto, engine.Always, engine.Never), Slots: 1 + w.rng.IntN(8), Loads: w.rng.IntN(3),
 		MinIdle: pick(w, 0, 20*time.Second, 5*time.Minute), MaxBypass: pick(w, 0, 30*time.Second, 10*time.Minute),
+		GPUs:    engine.GPUSettings{Devices: w.rng.IntN(4), Memory: pick[int64](w, 0, 10), QueueDepth: pick(w, 0, 0, 1, 3)},
 		Runtime: w, Reclaim: pick(w, nil, func(int64, int64) { w.note("collection") }),
 	}
 	return w
@@ -207,8 +192,8 @@ func (w *world) live() {
 	for range 2 {
 		w.own(nil, engine.SRS, &ledger.Entry{Ledger: w.e.Ledger, Label: "cached", Size: w.between(1, 40)})
 	}
-	for i := range 1 + w.rng.IntN(4) {
-		w.addCircuit("c" + strconv.Itoa(i))
+	for range 1 + w.rng.IntN(4) {
+		w.addCircuit()
 	}
 	arrivals := pick(w, time.Second, time.Minute, faultsEnd)
 	for range 3 + w.rng.IntN(14) {
@@ -228,7 +213,7 @@ func (w *world) live() {
 	require(len(w.waiting()) == 0, "2: every request ends once the faults do")
 	w.At(w.Now(), w.close)
 	w.drain()
-	require(w.last.Used == 0 && !w.last.InFlux && len(w.pooled) == 0, "everything drains to zero")
+	require(w.last.Used == 0 && !w.last.InFlux && len(w.pooled) == 0 && len(w.turns) == 0, "everything drains to zero")
 }
 
 func (w *world) drain() {
@@ -267,30 +252,6 @@ func (w *world) own(c *circuit, kind engine.Kind, e *ledger.Entry) *value {
 	return v
 }
 
-func (w *world) addCircuit(id string) {
-	spec := engine.Spec{
-		ID: id, WorkingSet: w.between(2, 20), ExtractionSet: w.between(1, 20),
-		Priority: pick(w, ledger.Low, ledger.Normal, ledger.Normal, ledger.Normal, ledger.High, ledger.Critical),
-	}
-	c := &circuit{w: w, files: engine.Files{
-		HasSRS: true, SRSBytes: w.between(1, 60), PCEBytes: w.between(1, 30), PCE: pick(w, engine.Nowhere, engine.File, engine.Extractor),
-	}}
-	if spec.Priority == ledger.Critical {
-		spec.WorkingSet, c.files.SRSBytes, c.files.PCEBytes = w.between(2, 4), w.between(1, 4), w.between(1, 4)
-	}
-	spec.EarlyRelease = w.between(0, spec.WorkingSet)
-	c.Circuit = w.e.Add(spec, c.files, c)
-	w.circuits = append(w.circuits, c)
-}
-
-// look tells the engine of c's files, which may just have changed.
-func (w *world) look(c *circuit) {
-	if size := pick(w, &c.files.SRSBytes, &c.files.PCEBytes); w.fault("changed file") {
-		*size = max(*size+w.between(-5, 20), 1)
-	}
-	w.e.UpdateFiles(c.Circuit, func(f *engine.Files) { *f = c.files })
-}
-
 func (w *world) squeeze(ceiling, hostLimit int64) {
 	w.ceiling, w.hostLimit = ceiling, hostLimit
 	w.e.Squeeze(ceiling, hostLimit)
@@ -298,7 +259,7 @@ func (w *world) squeeze(ceiling, hostLimit int64) {
 
 // disturb is the operator, the host or the monitor.
 func (w *world) disturb() {
-	switch c := pick(w, w.circuits...); w.rng.IntN(8) {
+	switch c := pick(w, w.circuits...); w.rng.IntN(10) {
 	case 0:
 		if total := w.between(20, 250); w.e.Resize(total) == nil {
 			w.note("resize")
@@ -314,15 +275,22 @@ func (w *world) disturb() {
 		c.correction = engine.Correction{Measured: charged * 0.9, Charged: charged, Pad: pick(w, 0, 1, w.rng.Float64())}
 		w.e.Correct(c.Circuit, c.correction)
 	case 3:
-		c.files.PCE = pick(w, engine.File, engine.Extractor)
-		w.look(c)
+		if !c.files.Fetch[engine.PCE] {
+			c.files.PCE = pick(w, engine.File, engine.Extractor)
+			w.look(c)
+		}
+	case 5:
+		w.note("added circuit")
+		w.addCircuit()
+	case 6:
+		w.removeCircuit(c)
 	default:
 		// Evict would wait in real time for a value that is idle.
-		if slices.ContainsFunc(w.values, func(v *value) bool { return v.c == c && v.ready && !v.used() }) {
+		if slices.ContainsFunc(w.values, func(v *value) bool { return v.c == c && v.ready && !v.used() && v.Owner != nil }) {
 			return
 		}
 		for _, v := range c.values {
-			if v.State() != ledger.Absent && v.outdatedFor == 0 {
+			if v.State() != ledger.Absent && v.outdatedFor == 0 && v.Owner != nil {
 				w.note("replaced value")
 				v.outdatedFor = len(w.jobs)
 			}
@@ -335,6 +303,11 @@ func (w *world) disturb() {
 func (w *world) submit() {
 	j := &job{w: w, index: len(w.jobs)}
 	j.ID, j.Waker, j.Priority, j.Partitions = strconv.Itoa(j.index), j, ledger.Priority(w.between(-1, 2)), 1
+	c := pick(w, w.circuits...)
+	if c.files.Fetch != [2]bool{} {
+		w.look(c) // which is what has a failed fetch tried again
+		w.check()
+	}
 	w.jobs = append(w.jobs, j)
 	w.note("job")
 	var err error
@@ -350,7 +323,10 @@ func (w *world) submit() {
 		err = tx.Submit(r)
 		tx.Unlock()
 	} else {
-		j.c = pick(w, w.circuits...)
+		if j.c = c; w.rng.IntN(5) == 0 {
+			w.note("job's own size")
+			j.WorkingSet = w.between(1, pick[int64](w, 30, 200))
+		}
 		j.Circuit, j.Partitions, j.Priority = j.c.Circuit, w.rng.IntN(6), pick(w, j.Priority, j.c.Priority, j.c.Priority)
 		if j.rank = j.Priority; min(j.Priority, j.c.Priority) == ledger.Critical {
 			j.rank = ledger.Reserved
@@ -404,7 +380,7 @@ func (w *world) collect(j *job) {
 		}
 		require(!j.ended && p.Index == j.taken, "4: partitions start in order, and none after their job has ended")
 		j.taken++
-		w.start(&grant{Partition: p, job: j, bytes: j.c.WorkingSet, slot: j.rank < ledger.Critical})
+		w.start(&grant{Partition: p, job: j, size: j.size(), bytes: j.size(), slot: j.rank < ledger.Critical})
 	}
 }
 
@@ -422,7 +398,7 @@ func (w *world) start(g *grant) {
 		return
 	}
 	for _, kind := range []engine.Kind{engine.SRS, engine.PCE} {
-		if v, ok := g.Owner(kind).(*value); ok || kind == engine.SRS {
+		if v, ok := g.Owner(kind).(*value); ok || kind == engine.SRS && !c.Keyless {
 			require(ok && v.c == c && (v.outdatedFor == 0 || j.index < v.outdatedFor), "6: a job gets its own values, and none replaced before it came")
 			g.values = append(g.values, v)
 		}
@@ -442,7 +418,14 @@ func (w *world) start(g *grant) {
 			g.buffers[i], uncovered = b, uncovered-b.Bytes
 		}
 	}
-	w.soon(30*time.Second, func() { w.synthesized(g, lasts) })
+	require(g.Alone == g.unsized(), "8: a partition is measured if, and only if, its size is not known")
+	w.soon(30*time.Second, func() {
+		if w.rng.IntN(2) == 0 {
+			w.takeTurn(g, func() { w.synthesized(g, lasts) })
+		} else {
+			w.synthesized(g, lasts)
+		}
+	})
 }
 
 func (w *world) synthesized(g *grant, lasts time.Duration) {
@@ -454,7 +437,7 @@ func (w *world) synthesized(g *grant, lasts time.Duration) {
 	}
 	if n, used := w.between(1, 5), w.last.Used; w.fault("growth") && g.TryGrow(n) {
 		g.bytes += n
-		if w.check(); w.last.Used > used { // else its pad paid
+		if w.check(); w.last.Used > used { // else its excess paid
 			w.checkRoom(g.job.rank, w.ceiling)
 		}
 	}
@@ -463,13 +446,18 @@ func (w *world) synthesized(g *grant, lasts time.Duration) {
 		staying = b.Bytes
 	}
 	early := w.pool(g, engine.Early)
-	g.bytes, g.slot = max(min(g.bytes, before-g.job.c.EarlyRelease), staying), false
+	part := scale(g.job.c.EarlyRelease, float64(g.size)/float64(max(g.job.c.size, 1)))
+	g.bytes, g.slot = max(min(g.bytes, before-part), staying), false
 	g.ProveStarted(early, staying)
 	w.soon(lasts, func() { w.release(g) })
 }
 
 func (w *world) release(g *grant) {
+	if g.unsized() {
+		w.measured(g.job.c)
+	}
 	remove(&w.grants, g)
+	w.turns = slices.DeleteFunc(w.turns, func(t *turn) bool { return t.g == g })
 	for _, v := range g.values {
 		v.lastBusy = w.Now()
 	}
