@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -49,24 +50,38 @@ func (cc *served) capacity(ctx context.Context) (_ Capacity, answered bool, _ er
 func (c *Controller) WaitCapacity(ctx context.Context, circuit string) (Capacity, error) {
 	cc, err := c.served(circuit)
 	for err == nil {
-		changed := c.engine.Changed() // first, so that no change is missed
 		var capacity Capacity
 		var answered bool
 		if capacity, answered, err = cc.capacity(ctx); err != nil || capacity.Jobs > 0 && ctx.Err() == nil {
 			return capacity, err
 		}
+		err = cc.awaitVacancy(ctx, answered)
+	}
+	return Capacity{}, err
+}
+
+// awaitVacancy waits until the engine has room for a partition, or never will. It looks at no file.
+// If the files have not answered, it only waits a moment.
+func (cc *served) awaitVacancy(ctx context.Context, answered bool) error {
+	e := cc.c.engine
+	for ctx.Err() == nil && !cc.c.closed() {
+		var changed <-chan struct{}
 		var askAgain <-chan time.Time
-		if !answered {
+		if answered {
+			changed = e.Changed() // first, so that no change is missed
+			if n, _ := e.Vacancies(cc.Circuit, cc.Priority, 1); n > 0 || e.Fits(cc.Circuit, 0, cc.Priority) != nil {
+				return nil
+			}
+		} else {
 			askAgain = time.After(inquiryPatience)
 		}
 		select {
-		case <-changed:
 		case <-askAgain:
+			return nil
+		case <-changed:
 		case <-ctx.Done():
-			err = ctx.Err()
-		case <-c.engine.Context().Done():
-			err = budget.ErrClosed
+		case <-e.Context().Done():
 		}
 	}
-	return Capacity{}, err
+	return cmp.Or(ctx.Err(), budget.ErrClosed)
 }

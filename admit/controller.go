@@ -11,8 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/headroom-go/headroom/budget"
 	"github.com/headroom-go/headroom/budget/host"
 	"github.com/headroom-go/headroom/internal/engine"
@@ -34,7 +32,7 @@ type Controller struct {
 	logs     logqueue.Queue
 	engine   *engine.Engine
 	circuits registry
-	fetches  *semaphore.Weighted
+	fetches  *fetches
 	guess    guess
 	allocate Allocator // nil for anonymous mappings
 	heap     *goheap.Collector
@@ -67,7 +65,7 @@ func Open(cfg Config, opts ...Option) (*Controller, error) {
 	for _, opt := range opts {
 		opt(&o)
 	}
-	c := &Controller{cfg: cfg, fetches: semaphore.NewWeighted(mostFetches), allocate: o.allocate, heap: goheap.NewCollector()}
+	c := &Controller{cfg: cfg, fetches: newFetches(), allocate: o.allocate, heap: goheap.NewCollector()}
 	c.log = c.logs.Logger(cmp.Or(o.log, slog.Default()))
 	defer c.logs.Flush()
 
@@ -180,7 +178,7 @@ func (c *Controller) logStart(mem host.Memory, hostErr error) {
 
 const porepID = "porep-32g"
 
-// maxPartitions is cuzk's figure: the budget over one PoRep working set.
+// maxPartitions is cuzk's figure: the budget over one PoRep working set. It is 0 without that circuit.
 func (c *Controller) maxPartitions(total int64) int64 {
 	c.circuits.mu.RLock()
 	cc := c.circuits.byID[porepID]
@@ -188,7 +186,7 @@ func (c *Controller) maxPartitions(total int64) int64 {
 	if cc != nil && cc.workingSet() > 0 {
 		return total / cc.workingSet()
 	}
-	return total / builtinCircuits()[porepID].WorkingSet
+	return 0
 }
 
 // resized runs under the ledger's lock.

@@ -12,3 +12,14 @@ func OnEmptyHost(limit func() int64) Option {
 		}
 	}
 }
+
+// OnHost is OnEmptyHost with a resident size, of which heap is the Go runtime's.
+func OnHost(limit int64, resident, heap func() int64) Option {
+	return func(o *options) {
+		o.probes = probes{
+			resident: func() (int64, error) { return resident(), nil },
+			heap:     heap,
+			host:     func() (host.Memory, error) { return host.Memory{Limit: limit, Room: max(limit-resident(), 0)}, nil },
+		}
+	}
+}

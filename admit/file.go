@@ -31,7 +31,6 @@ type file struct {
 	mu       sync.Mutex
 	checked  fs.FileInfo // the file as it was when its content was last judged
 	damage   error       // what was wrong with it then
-	remains  fs.FileInfo // what a failed fetch left
 	measured recovery.Key
 	problem  error // why it could not be loaded when last looked at
 }
@@ -90,14 +89,11 @@ func (f *file) examine(s *sighting) (err error) {
 	if s.info, err = os.Stat(f.path); err != nil {
 		return named(errors.Unwrap(err))
 	}
-	f.mu.Lock()
-	incomplete := sameFile(s.info, f.remains)
-	f.mu.Unlock()
 	s.File = File{Circuit: f.cc.ID, Path: f.path, Size: s.info.Size()}
 	switch {
-	case incomplete:
+	case f.cc.c.fetches.incomplete(f.path, s.info):
 		s.info = nil
-		return named(fmt.Errorf("only the remains of a failed fetch: %w", fs.ErrNotExist))
+		return named(fmt.Errorf("only part of it has been fetched: %w", fs.ErrNotExist))
 	case s.info.IsDir():
 		if s.Size, err = folderSize(f.path); err != nil {
 			return named(err)
@@ -108,7 +104,9 @@ func (f *file) examine(s *sighting) (err error) {
 	if err := f.check(s.info); err != nil {
 		return err
 	}
-	f.diskBytes.Store(s.Size)
+	if f.diskBytes.Swap(s.Size) != s.Size && f.measuresLoads() {
+		f.cc.c.monitor.keyChanged(f.cc)
+	}
 	s.footprint, s.measure = f.footprint(s.File)
 	if s.peak < 0 || s.peak > maxSize {
 		return named(fmt.Errorf("its loader gives an impossible size, %d bytes", s.peak))

@@ -53,12 +53,15 @@ func (s turnSignal) Wake() {
 // It implies Synthesized. A turn has its device to itself, unless the circuit's GPUMemory and the
 // config's say that several fit. A grant may take several turns, one after another.
 func (g *Grant) GPU(ctx context.Context) (Turn, error) {
-	g.Synthesized()
 	if err := ctx.Err(); err != nil {
+		g.Synthesized()
 		return Turn{}, err
 	}
 	c, signal := g.h.cc.c, make(turnSignal, 1)
-	g.mu.Lock()
+	// The request frees the slot itself. Were that done first, another partition would start before this one counted toward the queue's depth.
+	if !g.enter(synthesized, nil) {
+		g.mu.Lock()
+	}
 	err, asked := errReleased, c.engine.Now()
 	if g.phase < released {
 		err = g.partition.RequestTurn(signal)

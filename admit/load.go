@@ -34,7 +34,7 @@ var traceKinds = [...]trace.Kind{engine.SRS: trace.SRS, engine.PCE: trace.PCE}
 func (cc *served) Bind(kind engine.Kind, e *ledger.Entry) {
 	f := &cc.files[kind]
 	r := &resident{file: f, entry: e}
-	r.value = evict.Bind(e, &evict.Loader[*file, closer]{Load: r.load, Measure: r.measure, TryClose: r.tryClose}, f)
+	r.value = evict.Bind(e, &evict.Loader[*file, closer]{Load: r.load, Measure: r.charge, TryClose: r.tryClose}, f)
 	r.Owner, e.Owner = e.Owner, r
 	f.current.Store(r)
 }
@@ -54,6 +54,7 @@ func (r *resident) load(ctx context.Context, f *file) (value closer, err error) 
 		return err
 	}, func(failure error) {
 		c.filesChanged()
+		c.monitor.afterLoad()
 		if err = f.report(ctx, &a, failure); err != nil {
 			err = fmt.Errorf("loading the %s: %w", f.kind, err)
 		}
@@ -85,21 +86,33 @@ func (r *resident) read(ctx context.Context, a *attempt) (closer, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := f.measure(value, &a.sighting); err != nil {
+		return nil, err
+	}
 	r.from = a.sighting
 	r.loaded.Store(true)
 	return value, nil
 }
 
-// measure is the charge for the value that load has just made.
-func (r *resident) measure(value closer) int64 {
-	if r.file.loader.measures() {
-		n := min(value.measure(), maxSize)
-		if n < 0 {
-			return n // which package evict refuses
-		}
-		r.file.remember(&r.from, footprint{n, r.from.peak})
+// charge is that of the value that load has just made.
+func (r *resident) charge(closer) int64 { return r.from.kept }
+
+// measure asks the loader what a new value takes, if it can say. If that fails or panics, it closes the value.
+func (f *file) measure(value closer, s *sighting) error {
+	if !f.loader.measures() {
+		return nil
 	}
-	return r.from.kept
+	n := int64(-1)
+	defer func() {
+		for n < 0 && !value.tryClose() {
+			time.Sleep(10 * time.Millisecond)
+		}
+	}()
+	if n = value.measure(); n < 0 {
+		return fmt.Errorf("its loader's Measure gives a negative size, %d bytes", n)
+	}
+	f.remember(s, footprint{min(n, maxSize), s.peak})
+	return nil
 }
 
 func (f *file) extract(ctx context.Context) error {

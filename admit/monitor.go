@@ -102,8 +102,21 @@ func (m *monitor) watch(cc *served) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	cc.estimate, m.circuits[cc.Circuit] = m.adapter.Watch(cc.Circuit, m.c.keeper.Circuit(cc.ID).Memory), cc
-	if n := cc.estimate.WorkingSet(); n > 0 && cc.WorkingSet == Auto {
+	m.watchFrom(cc, m.c.keeper.Circuit(cc.ID).Memory)
+}
+
+// keyChanged has an Auto circuit measured again if its key is not the one that it was measured with.
+func (m *monitor) keyChanged(cc *served) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.circuits[cc.Circuit] != nil && cc.estimate.WorkingSet() > 0 && cc.estimate.KeyBytes != cc.files[engine.SRS].diskBytes.Load() {
+		m.watchFrom(cc, adapt.Memory{})
+	}
+}
+
+func (m *monitor) watchFrom(cc *served, remembered adapt.Memory) {
+	cc.estimate, m.circuits[cc.Circuit] = m.adapter.Watch(cc.Circuit, remembered), cc
+	if n := cc.estimate.WorkingSet(); cc.WorkingSet == Auto && n != cc.workingSet() {
 		cc.setWorkingSet(n)
 	}
 	m.c.engine.Correct(cc.Circuit, cc.estimate.Correction())
@@ -119,6 +132,7 @@ func (m *monitor) forget(cc *served) {
 	defer m.mu.Unlock()
 	m.adapter.Forget(cc.Circuit)
 	delete(m.circuits, cc.Circuit)
+	delete(m.unadvised, cc.ID)
 }
 
 // tick takes a sample, and returns how soon the next is due.
@@ -193,12 +207,25 @@ func (m *monitor) beforeStart(cc *served) {
 	}
 }
 
+// afterLoad takes a sample. The last may have seen the load's own peak as unexplained, and the job would evict for that.
+func (m *monitor) afterLoad() {
+	if m == nil {
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.unexplained > 0 {
+		m.sample()
+	}
+}
+
 // beforeCredit takes a last look at a partition of unknown size that is about to give memory back.
 // If it has ended well, that gives its circuit a working set.
 func (m *monitor) beforeCredit(cc *served, endedWell bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.sample(); endedWell && cc.estimate.WorkingSet() == 0 && cc.estimate.Size() > 0 {
+	if m.sample(); endedWell && m.circuits[cc.Circuit] != nil && cc.estimate.WorkingSet() == 0 && cc.estimate.Size() > 0 {
+		cc.estimate.KeyBytes = cc.files[engine.SRS].diskBytes.Load()
 		m.c.engine.Correct(cc.Circuit, cc.estimate.Correction())
 		cc.setWorkingSet(cc.estimate.WorkingSet())
 		m.learned(cc)

@@ -18,6 +18,10 @@ import (
 // maxCircuits bounds what AddCircuit adds, and with it the status, the metrics and a trace.
 const maxCircuits = 10_000
 
+// mostCompared is how many IDs an unknown name is compared with, for a hint. A server
+// that adds each circuit when a job of it fails would otherwise take quadratic time.
+const mostCompared = 100
+
 // A registry is the circuits that a controller serves.
 type registry struct {
 	srs, pce   choices[loader]
@@ -36,9 +40,13 @@ func (c *Controller) served(name string) (*served, error) {
 	if cc == nil {
 		cc = r.byFold[text.Fold(name)]
 	}
+	known := len(r.byID)
 	r.mu.RUnlock()
 	if cc != nil {
 		return cc, nil
+	}
+	if known > mostCompared {
+		return nil, fmt.Errorf("%w %q: it is none of the %d known ones", ErrUnknownCircuit, name, known)
 	}
 	var ids []string
 	for _, cc := range r.sorted() {

@@ -60,6 +60,25 @@ func idleKeys(b *testing.B, c *admit.Controller, n int, each int64, tryClose fun
 	}
 }
 
+// Each operation adds the circuits as a server does that learns of one from a job's failure, and then removes them.
+func BenchmarkCircuitsComeAndGo(b *testing.B) {
+	atSizes(b, 1000, 10_000, func(b *testing.B, n int, adaptive bool) {
+		c := openScaled(b, b.TempDir(), 0, 10, adaptive)
+		defer c.Close()
+		for b.Loop() {
+			for i := range n {
+				job := admit.Job{Circuit: fmt.Sprint("circuit-", i)}
+				lt.Is(b, c.Run(b.Context(), job, nothing), admit.ErrUnknownCircuit)
+				lt.Is(b, c.AddCircuit(job.Circuit, admit.Circuit{SRSFile: "key", WorkingSet: gib}), nil)
+				lt.Is(b, c.Run(b.Context(), job, nothing), nil)
+			}
+			for i := range n {
+				lt.Is(b, c.RemoveCircuit(fmt.Sprint("circuit-", i)), nil)
+			}
+		}
+	})
+}
+
 func nothing(context.Context, *admit.Grant) error { return nil }
 
 // The deadline is 100 ms of each operation.

@@ -113,7 +113,9 @@ func (cc *served) workingSet() int64 { return max(cc.WorkingSet, cc.measuredSet.
 func (cc *served) setWorkingSet(n int64) {
 	cc.measuredSet.Store(n)
 	cc.c.engine.SetWorkingSet(cc.Circuit, n)
-	cc.recordNow()
+	if cc.recordNow(); n == 0 {
+		return
+	}
 	key := &cc.files[engine.SRS]
 	key.mu.Lock()
 	measured := key.measured

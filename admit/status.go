@@ -46,7 +46,7 @@ type MemoryStatus struct {
 	OtherBytes      int64 `json:"other_bytes"` // taken through Controller.Budget
 
 	UnexplainedBytes int64 `json:"unexplained_bytes"` // resident, but charged to no one
-	// MaxPartitionsInBudget is cuzk's figure, the total over one PoRep working set.
+	// MaxPartitionsInBudget is cuzk's figure, the total over one PoRep working set, or 0 without that circuit.
 	// CircuitStatus has how many really fit.
 	MaxPartitionsInBudget int64 `json:"max_partitions_in_budget"`
 }

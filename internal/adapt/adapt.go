@@ -115,7 +115,7 @@ func (a *Adapter) Step(s *Sample) Corrections {
 
 // learn shows each circuit how the partitions' use compares with their estimates.
 func (a *Adapter) learn(s *Sample, use int64, clear bool, out *Corrections) {
-	v := view{at: s.At, clear: clear, use: use, over: use}
+	v := view{at: s.At, clear: clear, blurred: s.Blurred, over: use}
 	for _, u := range s.Uses {
 		v.weight, v.partitions, v.over = v.weight+u.Estimate, v.partitions+u.Partitions, v.over-u.Held
 		if e := a.estimates[u.Circuit]; e != nil {
@@ -134,7 +134,8 @@ func (a *Adapter) learn(s *Sample, use int64, clear bool, out *Corrections) {
 				a.mixed = append(a.mixed, e)
 			}
 		}
-		if u.Partitions > 0 && !e.Settled() {
+		// An unsized circuit whose jobs all give their own sizes is never Settled, and needs no close watch for that.
+		if u.Partitions > 0 && (e.state < Trusted || u.Estimate == 0) {
 			out.Next = min(out.Next, max((s.At-u.Youngest)/8, Fastest))
 			out.Reclaim = s.Garbage > noise(s.Total)
 		}

@@ -42,6 +42,7 @@ const (
 // An Estimate is what is known of one circuit.
 type Estimate struct {
 	Circuit    *engine.Circuit
+	KeyBytes   int64 // as in a Memory; the caller sets it
 	workingSet int64 // 0 until an unsized one has been measured
 	state      State
 	excess     float64 // as a fraction of the working set
@@ -64,12 +65,12 @@ type window struct {
 
 // A view is what one sample shows of all partitions.
 type view struct {
-	at         time.Duration
-	clear      bool
-	partitions int
-	weight     int64   // their estimates
-	use, over  int64   // what they use, and how far that is above what they hold of their estimates
-	known      float64 // the part of over that was known already
+	at             time.Duration
+	clear, blurred bool
+	partitions     int
+	weight         int64   // their estimates
+	over           int64   // how far their use is above what they hold of their estimates
+	known          float64 // the part of over that was known already
 }
 
 // Memory is what is worth remembering about a circuit.
@@ -77,7 +78,8 @@ type Memory struct {
 	WorkingSet int64 `json:"working_set_bytes"` // the estimate that it was measured against
 	Measured   int64 `json:"measured_bytes"`
 	Settled    bool  `json:"settled"`
-	Auto       bool  `json:"auto,omitempty"` // the estimate is itself a measurement
+	Auto       bool  `json:"auto,omitempty"`           // the estimate is itself a measurement
+	KeyBytes   int64 `json:"key_file_bytes,omitempty"` // that was taken with a key file of this size
 }
 
 // Watch starts measuring a circuit, from what was remembered if that was for the same working set.
@@ -85,6 +87,7 @@ func (a *Adapter) Watch(c *engine.Circuit, m Memory) *Estimate {
 	e := &Estimate{Circuit: c, workingSet: max(c.WorkingSet, 0), firstSeen: -1}
 	a.estimates[c] = e
 	if auto := c.WorkingSet == engine.Unsized; auto && m.Auto || m.WorkingSet == c.WorkingSet {
+		e.KeyBytes = m.KeyBytes
 		e.workingSet, e.excess = m.WorkingSet, float64(m.Measured-m.WorkingSet)/float64(m.WorkingSet)
 		switch {
 		case m.Settled && e.excess > 0:
@@ -111,7 +114,7 @@ func (e *Estimate) Exact() bool { return e.exact }
 func (e *Estimate) Memory() Memory {
 	return Memory{
 		WorkingSet: e.workingSet, Measured: e.workingSet + int64(math.Round(e.excess*float64(e.workingSet))),
-		Settled: e.Settled() && !e.mixed, Auto: e.Circuit.WorkingSet == engine.Unsized,
+		Settled: e.Settled() && !e.mixed, Auto: e.Circuit.WorkingSet == engine.Unsized, KeyBytes: e.KeyBytes,
 	}
 }
 
@@ -129,11 +132,11 @@ func (e *Estimate) Correction() engine.Correction {
 }
 
 // Size ends the measuring of an unsized circuit, whose partition has ended well. It returns
-// the working set, or 0 if the partition was never seen by itself.
+// the working set, or 0 if the partition was never seen.
 func (e *Estimate) Size() int64 {
 	if e.workingSet == 0 && e.peak > 0 {
 		e.workingSet = int64(float64(e.peak) * (1 + shortfall))
-		if e.state == Unmeasured {
+		if e.state == Unmeasured && !e.mixed {
 			e.state = Trusted
 		}
 	}
@@ -144,8 +147,9 @@ func (e *Estimate) observe(u engine.Use, v *view) {
 	switch {
 	case u.Partitions == 0:
 	case u.Estimate == 0:
-		if v.partitions == 1 {
-			e.peak = max(e.peak, v.use, size.MiB)
+		// Critical work may run beside it, and is taken to use its estimate.
+		if e.mixed = e.mixed || v.partitions > 1; !v.blurred {
+			e.peak = max(e.peak, v.over+u.Held, size.MiB)
 		}
 	default:
 		e.compare(u, v)

@@ -36,7 +36,11 @@ func (e *Engine) vacancies(c *Circuit, rank ledger.Priority, most int) int {
 		return 0
 	}
 	e.waiveCaution(&p)
-	if spared, _ := e.spares(&p); spared || e.heldForPads(&p) || e.tx.Shortfall(&p.Need, ledger.Recent) > 0 {
+	spared, recheck := e.spares(&p)
+	if spared && recheck > 0 && e.changes != nil {
+		e.serveAgain(later(e.Now(), recheck)) // only time will change the answer
+	}
+	if spared || e.heldForPads(&p) || e.tx.Shortfall(&p.Need, ledger.Recent) > 0 {
 		return 0
 	}
 	if most = min(most, e.freeSlots(rank)); p.alone() {

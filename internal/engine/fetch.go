@@ -14,12 +14,13 @@ func (e *Engine) fetchMissing(c *Circuit) {
 }
 
 // Fetched ends a fetch. If the SRS's failed, so do all the jobs that wait for it.
-// No file is fetched again until the driver has found it missing again.
+// Its next job has it fetched again. A PCE, whose jobs stay, is not until the driver has found it missing again.
 func (e *Engine) Fetched(c *Circuit, kind Kind, failure error) {
 	defer e.Lock().Unlock()
-	c.files.Fetch[kind] = false
 	if failure != nil && kind == SRS {
 		e.refuseCircuit(c, failure)
+	} else {
+		c.files.Fetch[kind] = false
 	}
 	c.fetching[kind] = false
 	e.refile(c)
