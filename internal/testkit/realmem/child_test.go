@@ -3,6 +3,7 @@
 package realmem
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,6 +14,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -33,14 +35,19 @@ const (
 	workingSet = 16 * size.MiB
 	partitions = 4
 	childEnv   = "HEADROOM_REALMEM_CHILD"
+	proverEnv  = "HEADROOM_REALMEM_PROVER"
 )
 
 // A workload is what a child does: all its jobs, of four partitions each, are submitted at once.
 type workload struct {
-	Dir, StateFile string
-	Jobs           int
-	Factors        []float64 // real use over the estimate, for each circuit
-	Memory         memory
+	Dir, StateFile     string
+	Jobs               int
+	Budget, WorkingSet int64     // 0 for the usual
+	Key                int64     // the charge for a key that takes nothing; 0 for a real one of 16 MiB
+	QuietStart         int       // this many partitions run one at a time first
+	Reclaim            bool      // with malloc_trim
+	Factors            []float64 // real use over the estimate, for each circuit
+	Memory             memory
 	shape
 	Fixed   bool // adaptive = false
 	Handles bool // use Submit, not Run
@@ -54,9 +61,19 @@ const (
 	heap  memory = "heap"
 	pages memory = "pages" // a mapping, as a C allocator would make
 	huge  memory = "huge"  // one of huge pages, which is several times as quick to touch
+
+	stacks   memory = "stacks" // of goroutines, as in gnark
+	malloced memory = "malloc"
+	process  memory = "process" // a child's, started with plain os/exec
 )
 
-var memories = []memory{heap, pages, huge}
+// These are set if there is cgo.
+var (
+	useMalloc  func(n int, work func() error) error
+	trimMalloc func()
+)
+
+var memories = []memory{heap, pages}
 
 // A shape is a partition's life: it waits, touches its memory, keeps it, and frees it.
 type shape struct {
@@ -76,10 +93,18 @@ func (s shape) times(pace float64) shape {
 type outcome struct {
 	Idle, Peak, Total int64 // RSS after Open, peak RSS, and the budget
 	Took, CPU         time.Duration
-	Charged           []int64 // for a partition of each circuit, at the end
+	Measured          int64 // of the first circuit, at the end
+	Unexplained       int64 // when the most ran at once
+	LateAtOnce        int   // the most that did, among the later half of the partitions
+	Log               string
 }
 
-func (o outcome) ratio() float64 { return float64(o.Peak-o.Idle) / budget }
+func (o outcome) ratio() float64 { return float64(o.Peak-o.Idle) / float64(o.Total) }
+
+func (o outcome) String() string {
+	return fmt.Sprintf("peak RSS is %.2f times the budget, %d ran at once, %s measured, %s unexplained",
+		o.ratio(), o.LateAtOnce, size.Format(o.Measured), size.Format(o.Unexplained))
+}
 
 func (o *outcome) add(p outcome) { o.CPU, o.Took = o.CPU+p.CPU, o.Took+p.Took }
 
@@ -89,6 +114,12 @@ func TestMain(m *testing.M) {
 	if spec := os.Getenv(childEnv); spec != "" {
 		if err := child(spec); err != nil {
 			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+		return
+	}
+	if n, err := strconv.Atoi(os.Getenv(proverEnv)); err == nil {
+		if huge.use(n, 0, func() error { time.Sleep(2 * life); return nil }) != nil {
 			os.Exit(1)
 		}
 		return
@@ -121,30 +152,69 @@ func child(spec string) error {
 	if err := json.Unmarshal([]byte(spec), &w); err != nil {
 		return err
 	}
-	cfg := admit.DefaultConfig()
-	cfg.TotalBudget, cfg.ParamCache, cfg.Adaptive, cfg.StateFile = budget, w.Dir, !w.Fixed, w.StateFile
+	cfg := admit.EmptyConfig()
+	w.WorkingSet = cmp.Or(w.WorkingSet, workingSet)
+	cfg.TotalBudget, cfg.ParamCache, cfg.Adaptive, cfg.StateFile = cmp.Or(w.Budget, budget), w.Dir, !w.Fixed, w.StateFile
 	for i := range w.Factors {
-		cfg.Circuits[fmt.Sprint(i)] = admit.Circuit{SRSFile: "srs.params", WorkingSet: workingSet, EarlyRelease: workingSet * 3 / 4, Partitions: partitions}
+		cfg.Circuits[fmt.Sprint(i)] = admit.Circuit{SRSFile: "srs.params", WorkingSet: w.WorkingSet, EarlyRelease: w.WorkingSet * 3 / 4, Partitions: partitions}
 	}
-	c, err := admit.Open(cfg, admit.WithLogger(slog.New(slog.DiscardHandler)))
+	var log strings.Builder
+	options := []admit.Option{admit.WithLogger(slog.New(slog.NewTextHandler(&log, nil)))}
+	if w.Reclaim {
+		options = append(options, admit.WithReclaim(trimMalloc))
+	}
+	if w.Key > 0 {
+		options = append(options, admit.WithSRSLoader(&admit.Loader[int]{
+			Size: func(admit.File) int64 { return w.Key },
+			Load: func(context.Context, admit.File) (int, error) { return 0, nil },
+		}))
+	}
+	c, err := admit.Open(cfg, options...)
 	if err != nil {
 		return err
 	}
 	o := outcome{Idle: procStatus("VmRSS"), Total: c.Budget().Stats().Total}
-	start := time.Now()
+	for range w.QuietStart {
+		if err := c.Run(context.Background(), admit.Job{Circuit: "0", Partitions: 1}, func(_ context.Context, g *admit.Grant) error {
+			return w.partition(g, int(w.Factors[0]*float64(w.WorkingSet)), w.shape)
+		}); err != nil {
+			return err
+		}
+	}
+	start, seen := time.Now(), &census{early: w.Jobs * partitions / 2}
 	errs := make([]error, w.Jobs)
 	var wg sync.WaitGroup
 	for i := range w.Jobs {
-		wg.Go(func() { errs[i] = w.job(c, i) })
+		wg.Go(func() { errs[i] = w.job(c, i, seen) })
 	}
 	wg.Wait()
 	o.Took, o.CPU, o.Peak = time.Since(start), cpuTime()-loadedCPU(), procStatus("VmHWM")
-	for _, s := range c.Status().Circuits {
-		if s.Jobs.Done > 0 {
-			o.Charged = append(o.Charged, s.ChargedBytes)
-		}
+	if w.Jobs > 0 {
+		o.Measured = c.Status().Circuits[0].MeasuredBytes
 	}
-	return errors.Join(append(errs, c.Close(), json.NewEncoder(os.Stdout).Encode(o))...)
+	errs = append(errs, c.Close())
+	o.LateAtOnce, o.Unexplained, o.Log = seen.most, seen.unexplained, log.String()
+	return errors.Join(append(errs, json.NewEncoder(os.Stdout).Encode(o))...)
+}
+
+// A census is what the later half of the partitions saw, by when the circuit should have been measured.
+type census struct {
+	mu                   sync.Mutex
+	early, running, most int
+	unexplained          int64
+}
+
+func (s *census) enter(c *admit.Controller) (leave func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.running, s.early = s.running+1, s.early-1; s.early < 0 && s.running > s.most {
+		s.most, s.unexplained = s.running, c.Status().Memory.UnexplainedBytes
+	}
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.running--
+	}
 }
 
 func cpuTime() time.Duration { return trace.Busy() * time.Duration(runtime.GOMAXPROCS(0)) }
@@ -152,16 +222,17 @@ func cpuTime() time.Duration { return trace.Busy() * time.Duration(runtime.GOMAX
 // loadedCPU is the CPU time when the first partition started, and so after its SRS was loaded.
 var loadedCPU = sync.OnceValue(cpuTime)
 
-func (w workload) job(c *admit.Controller, i int) error {
+func (w workload) job(c *admit.Controller, i int, seen *census) error {
 	circuit := i % len(w.Factors)
 	job := admit.Job{Circuit: fmt.Sprint(circuit)}
 	prove := func(_ context.Context, g *admit.Grant) error {
 		loadedCPU()
+		defer seen.enter(c)()
 		s := w.shape
 		if s.Uneven {
 			s = s.times(0.5 + rand.New(rand.NewPCG(uint64(i), uint64(g.Partition()))).Float64())
 		}
-		return w.partition(g, int(w.Factors[circuit]*workingSet), s)
+		return w.partition(g, int(w.Factors[circuit]*float64(w.WorkingSet)), s)
 	}
 	if !w.Handles {
 		return c.Run(context.Background(), job, prove)
@@ -208,6 +279,16 @@ func (w workload) partition(g *admit.Grant, n int, s shape) error {
 
 // use touches n bytes evenly over the ramp, and frees them after the work.
 func (m memory) use(n int, ramp time.Duration, work func() error) error {
+	switch m {
+	case stacks:
+		return useStacks(n, work)
+	case malloced:
+		return useMalloc(n, work)
+	case process:
+		cmd := exec.Command(os.Args[0])
+		cmd.Env = []string{proverEnv + "=" + strconv.Itoa(n)}
+		return cmd.Run()
+	}
 	bytes, free, err := m.take(n)
 	if err != nil {
 		return err
@@ -222,6 +303,28 @@ func (m memory) use(n int, ramp time.Duration, work func() error) error {
 	err = work()
 	runtime.KeepAlive(bytes)
 	return errors.Join(err, free())
+}
+
+func useStacks(n int, work func() error) error {
+	const stack = 64 * size.KiB
+	var filled, ended sync.WaitGroup
+	done := make(chan struct{})
+	for range n / stack {
+		filled.Add(1)
+		ended.Go(func() {
+			var frame [stack - 4*size.KiB]byte
+			for i := 0; i < len(frame); i += 4096 {
+				frame[i] = 1
+			}
+			filled.Done()
+			<-done
+			runtime.KeepAlive(&frame)
+		})
+	}
+	filled.Wait()
+	defer ended.Wait()
+	defer close(done)
+	return work()
 }
 
 func (m memory) take(n int) (bytes []byte, free func() error, err error) {

@@ -58,6 +58,35 @@ func TestCreditedHeapIsCollectedBeforeItIsGrantedAgain(t *testing.T) {
 	}
 }
 
+func TestGoroutineStacksWithinTheWorkingSetAreCountedOnce(t *testing.T) {
+	o := workload{Jobs: 8, Key: 1, WorkingSet: 40 * size.MiB, Factors: []float64{0.8}, Memory: stacks, shape: shape{Hold: 2 * life}}.run(t)
+	if t.Log(o); o.LateAtOnce != 6 || o.Measured > 0 || o.Unexplained > 16*size.MiB || o.ratio() > 1.05 {
+		t.Errorf("%v\n%s", o, o.Log)
+	}
+}
+
+func TestAKeyThatIsNotSeenAsResidentHidesNoExcess(t *testing.T) {
+	const key = 256 * size.MiB
+	o := workload{Budget: 384 * size.MiB, Key: key, QuietStart: 4, Jobs: 5, Factors: []float64{2}, Memory: huge, shape: held}.run(t)
+	o.Peak += key // as the kernel would count a mapped file's pages
+	if t.Log(o); o.ratio() > 1.05 {
+		t.Error(o)
+	}
+}
+
+func TestPlainChildrenAreMeasuredAndCountedOnce(t *testing.T) {
+	w := workload{Budget: 200*size.MiB + 1, Key: 1, WorkingSet: 25 * size.MiB, Jobs: 3, Factors: []float64{4}, Memory: process}
+	o := w.run(t)
+	if t.Log(o); o.Measured < 50*size.MiB || o.LateAtOnce > 3 {
+		t.Errorf("children of four times the estimate: %v", o)
+	}
+	w.Jobs, w.Factors = 8, []float64{0.8} // a child's runtime takes the rest
+	o = w.run(t)
+	if t.Log(o); o.Measured > 0 || o.LateAtOnce != 8 {
+		t.Errorf("right estimates: %v", o)
+	}
+}
+
 func TestAKilledDaemonComesBackWithATenthLess(t *testing.T) {
 	w := workload{Jobs: 1, Factors: []float64{1}, StateFile: filepath.Join(t.TempDir(), "state"), Die: true}
 	if _, err := w.start(t); err == nil {
@@ -71,13 +100,13 @@ func TestAKilledDaemonComesBackWithATenthLess(t *testing.T) {
 
 // BenchmarkOveruse reports peak RSS, less the idle process, over the budget.
 func BenchmarkOveruse(b *testing.B) {
-	for _, factors := range [][]float64{{1}, {1.3}, {2}, {2, 1}, {2, 0.5, 1.5}, {1.5, 0.5}} {
+	for _, factors := range [][]float64{{1.3}, {2}, {2, 1}, {2, 0.5, 1.5}, {1.5, 0.5}} {
 		for _, m := range memories {
 			for _, s := range shapes {
 				b.Run(fmt.Sprintf("factors=%v/memory=%s/shape=%s", factors, m, s.name), func(b *testing.B) {
 					var worst float64
 					for b.Loop() {
-						worst = max(worst, workload{Jobs: 36, Factors: factors, Memory: m, shape: s.shape}.run(b).ratio())
+						worst = max(worst, workload{Jobs: 24, Factors: factors, Memory: m, shape: s.shape}.run(b).ratio())
 					}
 					b.ReportMetric(worst, "rss/budget")
 				})
@@ -99,28 +128,27 @@ func BenchmarkOveruseWithHandles(b *testing.B) {
 
 // BenchmarkRightEstimates reports the throughput with adaptive over that without.
 func BenchmarkRightEstimates(b *testing.B) {
+	steady, growing := shape{Hold: 2 * life}, shape{Ramp: life, Hold: life, Uneven: true}
 	for _, c := range []struct {
 		name string
-		jobs int
-		shape
+		workload
 	}{
-		{"held", 160, shape{Hold: 2 * life}},
-		{"growing", 160, shape{Ramp: life, Hold: life, Uneven: true}},
+		{"held/circuits=1/memory=heap", workload{Factors: []float64{1}, Memory: heap, shape: steady}},
+		{"held/circuits=2/memory=pages", workload{Factors: []float64{1, 1}, Memory: pages, shape: steady}},
+		{"growing/circuits=1/memory=pages", workload{Factors: []float64{1}, Memory: pages, shape: growing}},
+		{"growing/circuits=2/memory=heap", workload{Factors: []float64{1, 1}, Memory: heap, shape: growing}},
 	} {
-		for _, factors := range [][]float64{{1}, {1, 1}} {
-			for _, m := range []memory{heap, pages} {
-				b.Run(fmt.Sprintf("shape=%s/circuits=%d/memory=%s", c.name, len(factors), m), func(b *testing.B) {
-					var adaptive, fixed time.Duration
-					for b.Loop() {
-						w := workload{Jobs: c.jobs, Factors: factors, Memory: m, shape: c.shape}
-						adaptive += w.run(b).Took
-						w.Fixed = true
-						fixed += w.run(b).Took
-					}
-					b.ReportMetric(float64(fixed)/float64(adaptive), "throughput")
-				})
+		b.Run("shape="+c.name, func(b *testing.B) {
+			var adaptive, fixed time.Duration
+			for b.Loop() {
+				w := c.workload
+				w.Jobs = 160
+				adaptive += w.run(b).Took
+				w.Fixed = true
+				fixed += w.run(b).Took
 			}
-		}
+			b.ReportMetric(float64(fixed)/float64(adaptive), "throughput")
+		})
 	}
 }
 
@@ -131,8 +159,8 @@ func BenchmarkMonitor(b *testing.B) {
 		jobs int
 		hold time.Duration
 	}{
-		{"one-job", 1, 20 * time.Second},
-		{"queue", 17, 5 * time.Second},
+		{"one-job", 1, 10 * time.Second},
+		{"queue", 17, 2 * time.Second},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			var with, without outcome
