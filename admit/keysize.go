@@ -80,9 +80,11 @@ func (m *monitor) measureLoad(load func()) (grown footprint, ok bool) {
 	return footprint{max(kept-base, 0), peak - base}, alone && err == nil
 }
 
-// A guess is how much to make room for before a circuit has been measured: what others needed, for the size of their keys.
+// A guess is how much to make room for before a circuit has been measured: what the one with the largest key
+// needed, in proportion. A tiny circuit's need is mostly overhead, and scaled up it would evict every other key.
 type guess struct {
 	mu         sync.Mutex
+	largestKey int64
 	perKeyByte float64
 	workingSet int64 // the largest of a circuit with no key
 }
@@ -90,10 +92,10 @@ type guess struct {
 func (g *guess) note(keyFileBytes, needed int64) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if keyFileBytes > 0 {
-		g.perKeyByte = max(g.perKeyByte, float64(needed)/float64(keyFileBytes))
-	} else {
+	if keyFileBytes == 0 {
 		g.workingSet = max(g.workingSet, needed)
+	} else if keyFileBytes >= g.largestKey {
+		g.largestKey, g.perKeyByte = keyFileBytes, float64(needed)/float64(keyFileBytes)
 	}
 }
 

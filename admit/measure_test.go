@@ -151,6 +151,24 @@ func TestAMeasuredLoadsPeakIsChargedWhenTheKeyIsLoadedAgain(t *testing.T) {
 	})
 }
 
+func TestANewCircuitIsGivenRoomByItsKeysSizeAndEvictsNoMore(t *testing.T) {
+	measured(t, 256, func(t *testing.T, p *process) {
+		p.open()
+		add := func(id string, key, workingSet int64) {
+			p.keys[id] = key
+			p.add(id, admit.Circuit{SRSFile: p.file(id, key), WorkingSet: admit.Auto})
+			p.work(id, 1, workingSet)
+		}
+		add("a", 40, 40)
+		add("tiny", 1, 10)
+		add("b", 40, 40)
+		p.saw(0, "-")
+		add("large", 100, 100)
+		p.saw(1, "-a")
+		p.staysWithinTheBudget()
+	})
+}
+
 func TestAutoTakesALoadersWordForTheKeysSize(t *testing.T) {
 	measured(t, 256, func(t *testing.T, p *process) {
 		p.keys["a"], p.srs.Size = 40, func(admit.File) int64 { return 60 * mib }
