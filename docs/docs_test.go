@@ -80,7 +80,7 @@ func check(t *testing.T, name, page string) (faults []error) {
 		return os.Open(exports[path])
 	})
 	typeCheck := func(strict bool, files ...*ast.File) {
-		cfg := types.Config{Importer: lib, Error: func(err error) {
+		cfg := types.Config{Importer: lib, FakeImportC: true, Error: func(err error) {
 			if strict || !strings.Contains(err.Error(), "and not used") {
 				faults = append(faults, err)
 			}
