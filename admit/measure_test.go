@@ -251,6 +251,21 @@ func TestAPadEvictsNoKey(t *testing.T) {
 	})
 }
 
+func TestWithRightEstimatesALongRunKeeps95PercentOfItsThroughput(t *testing.T) {
+	took := map[bool]time.Duration{}
+	for _, adaptive := range []bool{false, true} {
+		measured(t, 240, func(t *testing.T, p *process) {
+			p.cfg.Adaptive = adaptive
+			p.open()
+			p.add("a", admit.Circuit{WorkingSet: 16 * mib})
+			took[adaptive], _ = p.work("a", 640, 16)
+		})
+	}
+	if t.Log(took); float64(took[false]) < 0.95*float64(took[true]) {
+		t.Errorf("it took %v, and %v without adaptive", took[true], took[false])
+	}
+}
+
 func TestOneSpikeElsewhereSlowsLittleAndNothingAfterARestart(t *testing.T) {
 	for _, at := range []time.Duration{0, 100 * time.Millisecond, 3 * time.Second} {
 		measured(t, 256, func(t *testing.T, p *process) {

@@ -115,7 +115,7 @@ func (a *Adapter) Step(s *Sample) Corrections {
 
 // learn shows each circuit how the partitions' use compares with their estimates.
 func (a *Adapter) learn(s *Sample, use int64, clear bool, out *Corrections) {
-	v := view{at: s.At, clear: clear, blurred: s.Blurred, over: use}
+	v := view{at: s.At, clear: clear, blurred: s.Blurred, lowerBound: !s.Blurred && s.Loading == 0, over: use}
 	for _, u := range s.Uses {
 		v.weight, v.partitions, v.over = v.weight+u.Estimate, v.partitions+u.Partitions, v.over-u.Held
 		if e := a.estimates[u.Circuit]; e != nil {

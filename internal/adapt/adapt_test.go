@@ -113,7 +113,7 @@ func TestASampleThatMayMisleadTeachesNothing(t *testing.T) {
 	for name, spoil := range map[string]func(*Sample){
 		"blurred": func(m *Sample) { m.Blurred = true },
 		"loading": func(m *Sample) { m.Loading = 1 },
-		"garbage": func(m *Sample) { m.Garbage = 100 * mib },
+		"garbage": func(m *Sample) { m.Garbage = 200 * mib },
 	} {
 		s := newScript()
 		e := s.watch(100*mib, Memory{})
@@ -126,6 +126,19 @@ func TestASampleThatMayMisleadTeachesNothing(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestUseBeyondAllThatMayBeGarbageIsAnExcessOfAPaddedCircuit(t *testing.T) {
+	s := newScript()
+	padded, trusted := s.watch(100*mib, Memory{}), s.watch(100*mib, Memory{WorkingSet: 100 * mib, Measured: 100 * mib, Settled: true})
+	for _, e := range []*Estimate{padded, trusted} {
+		m := s.sample(running{e, 1, 190})
+		m.Garbage = 50 * mib
+		s.Step(m)
+	}
+	lt.Equal(t, "measured", padded.Memory().Measured, 140*mib)
+	lt.Equal(t, "exact", padded.Exact(), false)
+	wants(t, trusted, Trusted, 1)
 }
 
 func TestUseIsComparedWithTheProcessAtRest(t *testing.T) {

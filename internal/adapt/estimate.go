@@ -67,6 +67,7 @@ type window struct {
 type view struct {
 	at             time.Duration
 	clear, blurred bool
+	lowerBound     bool // only garbage keeps it from being clear, and the most that there may be has been taken off
 	partitions     int
 	weight         int64   // their estimates
 	over           int64   // how far their use is above what they hold of their estimates
@@ -163,10 +164,12 @@ func (e *Estimate) observe(u engine.Use, v *view) {
 func (e *Estimate) compare(u engine.Use, v *view) {
 	r, floor := &e.round, noise(v.weight)
 	mixed := u.Estimate < v.weight-v.weight/10
-	if r.crowd = max(r.crowd, u.Partitions); !v.clear {
+	if r.crowd = max(r.crowd, u.Partitions); v.clear {
+		r.samples++
+	} else if !v.lowerBound || e.state >= Trusted { // a settled circuit's garbage may be more than was credited
 		return
 	}
-	if r.samples, r.mixed = r.samples+1, r.mixed || mixed; v.over <= floor {
+	if r.mixed = r.mixed || mixed; v.over <= floor {
 		return
 	}
 	fresh := float64(v.over) - v.known
@@ -176,7 +179,7 @@ func (e *Estimate) compare(u engine.Use, v *view) {
 	}
 	r.excess = max(r.excess, excess)
 	if !mixed && excess > e.excess || fresh > float64(floor) {
-		e.excess, e.mixed, e.exact = excess, mixed, v.partitions == 1
+		e.excess, e.mixed, e.exact = excess, mixed, v.partitions == 1 && v.clear
 		if e.state != Believed {
 			e.state = Suspected
 		}
