@@ -58,7 +58,7 @@ func TestOneFetchServesAllItsJobsWhichHoldNothingMeanwhile(t *testing.T) {
 }
 
 func TestCircuitsThatShareAFileShareItsFetchAndNeverLoadHalfOfIt(t *testing.T) {
-	plain(t, 100, func(t *testing.T, r *rig) {
+	plain(t, 100, func(_ *testing.T, r *rig) {
 		r.fetchWith(downloads)
 		r.open()
 		shared := admit.Circuit{SRSFile: "key", WorkingSet: mib}
@@ -232,7 +232,7 @@ func (r *rig) measuring(l *admit.Loader[string], measure func(string) int64) {
 func TestMeasureLowersOrRaisesTheChargeOfAnSRSOrAPCE(t *testing.T) {
 	for _, kept := range []int64{0, 5, 60} {
 		for _, kind := range []string{"SRS", "PCE"} {
-			plain(t, 100, func(t *testing.T, r *rig) {
+			plain(t, 100, func(_ *testing.T, r *rig) {
 				r.measuring(map[string]*admit.Loader[string]{"SRS": r.srs, "PCE": r.pce}[kind], func(string) int64 { return kept * mib })
 				r.job("a").Value()
 				r.uses((20 + kept) * mib)
@@ -286,7 +286,7 @@ func TestAMeasureThatEndsBadlyClosesItsValueAndFailsOnlyJobsThatNeedIt(t *testin
 }
 
 func TestAHungMeasureBlocksOnlyItsOwnCircuit(t *testing.T) {
-	plain(t, 100, func(t *testing.T, r *rig) {
+	plain(t, 100, func(_ *testing.T, r *rig) {
 		r.measuring(r.srs, func(string) int64 { time.Sleep(time.Hour); return mib })
 		r.add("b", admit.Circuit{WorkingSet: 10 * mib})
 		job := r.job("a")

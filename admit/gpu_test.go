@@ -115,7 +115,7 @@ func TestAWaitForATurnEndsWithItsContextOrItsGrant(t *testing.T) {
 }
 
 func TestADeepGPUQueueHoldsBackOrdinarySynthesisOnly(t *testing.T) {
-	plain(t, 100, func(t *testing.T, r *rig) {
+	plain(t, 100, func(_ *testing.T, r *rig) {
 		r.cfg.MaxGPUQueueDepth, r.cfg.SynthesisSlots = 1, 1
 		r.open()
 		r.add("a", admit.Circuit{WorkingSet: mib})

@@ -121,7 +121,7 @@ func TestAutoMeasuresTheKeyAndTheFirstPartitionAloneAndOnlyOnce(t *testing.T) {
 		p.saw(0, "+")
 		other.Release()
 		lt.Pass(399 * time.Millisecond)
-		lt.Equal(t, "partitions so far", p.mostRunning, 1)
+		lt.Equal(t, "partitions so far", p.Status().Queue.Running, 1)
 		p.finish(job)
 		lt.Equal(t, "partitions at once", p.mostRunning, 6)
 		p.staysWithinTheBudget()
@@ -152,7 +152,7 @@ func TestAMeasuredLoadsPeakIsChargedWhenTheKeyIsLoadedAgain(t *testing.T) {
 }
 
 func TestANewCircuitIsGivenRoomByItsKeysSizeAndEvictsNoMore(t *testing.T) {
-	measured(t, 256, func(t *testing.T, p *process) {
+	measured(t, 256, func(_ *testing.T, p *process) {
 		p.open()
 		add := func(id string, key, workingSet int64) {
 			p.keys[id] = key
@@ -237,7 +237,7 @@ func TestAMeasuredCorrectionScalesWithAJobsOwnWorkingSet(t *testing.T) {
 }
 
 func TestAPadEvictsNoKey(t *testing.T) {
-	measured(t, 100, func(t *testing.T, p *process) {
+	measured(t, 100, func(_ *testing.T, p *process) {
 		p.keys["a"], p.keys["b"] = 25, 25
 		p.open()
 		for id := range p.keys {
@@ -254,7 +254,7 @@ func TestAPadEvictsNoKey(t *testing.T) {
 func TestWithRightEstimatesALongRunKeeps95PercentOfItsThroughput(t *testing.T) {
 	took := map[bool]time.Duration{}
 	for _, adaptive := range []bool{false, true} {
-		measured(t, 240, func(t *testing.T, p *process) {
+		measured(t, 240, func(_ *testing.T, p *process) {
 			p.cfg.Adaptive = adaptive
 			p.open()
 			p.add("a", admit.Circuit{WorkingSet: 16 * mib})
@@ -293,7 +293,7 @@ func TestOneSpikeElsewhereSlowsLittleAndNothingAfterARestart(t *testing.T) {
 }
 
 func TestAKeyThatIsNotSeenAsResidentHidesNoExcess(t *testing.T) {
-	measured(t, 384, func(t *testing.T, p *process) {
+	measured(t, 384, func(_ *testing.T, p *process) {
 		p.open()
 		p.add("a", admit.Circuit{SRSFile: p.file("a.key", 256), WorkingSet: 16 * mib})
 		for range 10 {
@@ -327,7 +327,7 @@ func TestWithReclaimWhatMallocKeepsIsGivenBackAndWithoutItTheLogSaysSo(t *testin
 }
 
 func TestWithReclaimAnExcessIsStillFound(t *testing.T) {
-	measured(t, 512, func(t *testing.T, p *process) {
+	measured(t, 512, func(_ *testing.T, p *process) {
 		p.open(admit.WithReclaim(p.trim))
 		p.add("a", admit.Circuit{WorkingSet: 16 * mib})
 		p.add("b", admit.Circuit{WorkingSet: 32 * mib})
@@ -340,7 +340,7 @@ func TestWithReclaimAnExcessIsStillFound(t *testing.T) {
 
 func TestReclaimIsCalledOnlyWhenMemoryIsWantedAndMayCallBackIn(t *testing.T) {
 	for _, adaptive := range []bool{false, true} {
-		measured(t, 256, func(t *testing.T, p *process) {
+		measured(t, 256, func(_ *testing.T, p *process) {
 			p.cfg.Adaptive = adaptive
 			p.open(admit.WithReclaim(func() { p.Status(); p.trim() }))
 			p.add("a", admit.Circuit{WorkingSet: 16 * mib})

@@ -84,14 +84,14 @@ func (a *Adapter) Step(s *Sample) Corrections {
 	a.idle = min(a.idle, s.Resident)
 	others := s.Used - s.PartitionBytes + s.Adopted
 	// A load is charged before it is resident, and garbage is not known exactly. Either would mislead.
-	clear := !s.Blurred && s.Loading == 0 && s.Garbage <= noise(s.Total)
+	isClear := !s.Blurred && s.Loading == 0 && s.Garbage <= noise(s.Total)
 	own := s.Resident - s.Garbage - others
-	if clear && (s.Started == 0 || own < a.rest) {
+	if isClear && (s.Started == 0 || own < a.rest) {
 		a.rest = own
 	}
 
 	out := Corrections{Next: Busy}
-	a.learn(s, own-a.rest, clear, &out)
+	a.learn(s, own-a.rest, isClear, &out)
 	if s.Partitions == 0 && s.Waiting == 0 && !s.InFlux {
 		out.Next, out.Reclaim = Idle, s.Unreclaimed > 0
 		a.doubtMixed(&out)
@@ -114,8 +114,8 @@ func (a *Adapter) Step(s *Sample) Corrections {
 }
 
 // learn shows each circuit how the partitions' use compares with their estimates.
-func (a *Adapter) learn(s *Sample, use int64, clear bool, out *Corrections) {
-	v := view{at: s.At, clear: clear, blurred: s.Blurred, lowerBound: !s.Blurred && s.Loading == 0, over: use}
+func (a *Adapter) learn(s *Sample, use int64, isClear bool, out *Corrections) {
+	v := view{at: s.At, clear: isClear, blurred: s.Blurred, lowerBound: !s.Blurred && s.Loading == 0, over: use}
 	for _, u := range s.Uses {
 		v.weight, v.partitions, v.over = v.weight+u.Estimate, v.partitions+u.Partitions, v.over-u.Held
 		if e := a.estimates[u.Circuit]; e != nil {
