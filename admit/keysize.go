@@ -47,9 +47,8 @@ func (f *file) remember(s *sighting, m footprint) {
 // measureLoad runs load, and returns how far the process grew. It returns false if other work ran meanwhile.
 func (m *monitor) measureLoad(load func()) (grown footprint, ok bool) {
 	c := m.c
-	c.reclaimAll() // what a fetch left would be freed during the load, and hide its growth
+	c.reclaimAll() // or the load would reuse the garbage of a fetch or of earlier work, and seem to take nothing
 	before := c.engine.Stats()
-	c.reclaimAll() // or the load would reuse earlier work's garbage, and seem to take nothing
 	base, err := m.resident()
 	peak := base
 	read := func() int64 {
