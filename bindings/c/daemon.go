@@ -1,0 +1,141 @@
+package main
+
+// #include "shim.h"
+import "C"
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/headroom-go/headroom/admit"
+	"github.com/headroom-go/headroom/budget"
+	"github.com/headroom-go/headroom/internal/text"
+)
+
+// A daemon is the callbacks that a controller was opened with. They can outlast it: a load may hang,
+// and a grant may pin its SRS. So their uses are counted, and the end of the last one calls done.
+type daemon struct {
+	options *C.headroom_options // in C's memory
+
+	mu   sync.Mutex
+	uses int // the open controller, callbacks under way, and loaded copies
+}
+
+func newDaemon(options *C.const_options) *daemon {
+	return &daemon{options: C.headroom_copy_options(options), uses: 1}
+}
+
+// enter begins a use, unless the last has ended.
+func (d *daemon) enter() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.uses == 0 {
+		return false
+	}
+	d.uses++
+	return true
+}
+
+func (d *daemon) leave() {
+	d.mu.Lock()
+	d.uses--
+	last := d.uses == 0
+	d.mu.Unlock()
+	if !last {
+		return
+	}
+	if d.options.done != nil {
+		C.call(d.options, d.options.done)
+	}
+	C.free(unsafe.Pointer(d.options))
+}
+
+// A fileCopy is an SRS or PCE that the daemon has loaded.
+type fileCopy struct {
+	admit.File
+	id    C.uint64_t
+	isPCE bool
+}
+
+var lastCopy atomic.Uint64
+
+// passTo lends the copy's description to a callback.
+func (f fileCopy) passTo(callback func(*C.headroom_file) C.bool) bool {
+	file := C.headroom_file{id: f.id, circuit: C.CString(f.Circuit), path: C.CString(f.Path), is_pce: C.bool(f.isPCE)}
+	defer C.free(unsafe.Pointer(file.circuit))
+	defer C.free(unsafe.Pointer(file.path))
+	return bool(callback(&file))
+}
+
+func (d *daemon) loader(isPCE bool) *admit.Loader[fileCopy] {
+	return &admit.Loader[fileCopy]{
+		Load: func(_ context.Context, file admit.File) (fileCopy, error) {
+			f := fileCopy{file, C.uint64_t(lastCopy.Add(1)), isPCE}
+			return f, d.load(f)
+		},
+		TryClose: d.evict,
+	}
+}
+
+func (d *daemon) load(f fileCopy) error {
+	if !d.enter() {
+		return budget.ErrClosed
+	}
+	why := make([]byte, C.message_size)
+	if f.passTo(func(file *C.headroom_file) C.bool {
+		return C.call_load(d.options, file, (*C.char)(unsafe.Pointer(&why[0])))
+	}) {
+		return nil // the use lasts until the copy is evicted
+	}
+	d.leave()
+	why, _, _ = bytes.Cut(why, []byte{0})
+	return errors.New(cmp.Or(text.Show(string(why)), "the load callback failed"))
+}
+
+func (d *daemon) evict(f fileCopy) bool {
+	freed := f.passTo(func(file *C.headroom_file) C.bool { return C.call_evict(d.options, file) })
+	if freed {
+		d.leave()
+	}
+	return freed
+}
+
+func (d *daemon) reclaim() {
+	if d.enter() {
+		defer d.leave()
+		C.call(d.options, d.options.reclaim)
+	}
+}
+
+// logger leaves the time to the daemon's own log.
+func (d *daemon) logger() *slog.Logger {
+	return slog.New(slog.NewTextHandler(d, &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+		if a.Key == slog.TimeKey {
+			return slog.Attr{}
+		}
+		return a
+	}}))
+}
+
+// Write takes one record of logger's: "level=WARN msg=...\n".
+func (d *daemon) Write(record []byte) (int, error) {
+	name, rest, _ := strings.Cut(strings.TrimPrefix(string(record), slog.LevelKey+"="), " ")
+	var level slog.Level
+	if err := level.UnmarshalText([]byte(name)); err != nil {
+		return 0, err
+	}
+	if d.enter() {
+		defer d.leave()
+		line := C.CString(strings.TrimSuffix(rest, "\n"))
+		defer C.free(unsafe.Pointer(line))
+		C.call_log(d.options, C.int32_t(level), line)
+	}
+	return len(record), nil
+}

@@ -1,0 +1,111 @@
+package main
+
+// #include "shim.h"
+import "C"
+
+import (
+	"fmt"
+	"sync"
+	"unsafe"
+
+	"github.com/headroom-go/headroom/admit"
+	"github.com/headroom-go/headroom/budget"
+)
+
+// An object is what a handle stands for. Its kind needs no value.
+type object interface {
+	kind() string
+	release() error
+}
+
+// handles stands in for cgo.Handle, which panics on a stale one and cannot be deleted by just one of two threads.
+var handles = struct {
+	sync.Mutex
+	last    C.headroom_handle
+	objects map[C.headroom_handle]object
+}{objects: map[C.headroom_handle]object{}}
+
+func register(o object) C.headroom_handle {
+	handles.Lock()
+	defer handles.Unlock()
+	handles.last++
+	handles.objects[handles.last] = o
+	return handles.last
+}
+
+func lookUp[T object](h C.headroom_handle) (T, error) {
+	handles.Lock()
+	o := handles.objects[h]
+	handles.Unlock()
+	wanted, ok := o.(T)
+	switch {
+	case o == nil:
+		return wanted, stale(h)
+	case !ok:
+		return wanted, fmt.Errorf("%w: %d is a %s, not a %s", errBadHandle, h, o.kind(), wanted.kind())
+	}
+	return wanted, nil
+}
+
+func unregister(h C.headroom_handle) (object, error) {
+	handles.Lock()
+	defer handles.Unlock()
+	o := handles.objects[h]
+	if o == nil {
+		return nil, stale(h)
+	}
+	delete(handles.objects, h)
+	return o, nil
+}
+
+func stale(h C.headroom_handle) error {
+	return fmt.Errorf("%w: %d has been released, or was never given out", errBadHandle, h)
+}
+
+// An item is an object that a source yields.
+type item interface {
+	object
+	describe() C.headroom_item
+}
+
+// handOver gives an item that has been taken its handle.
+func handOver(it item, err error) (C.headroom_item, error) {
+	if err != nil {
+		return C.headroom_item{}, err
+	}
+	described := it.describe()
+	described.handle = register(it)
+	return described, nil
+}
+
+type grant struct {
+	*admit.Grant
+	from *controller
+}
+
+func (grant) kind() string     { return "grant" }
+func (g grant) release() error { g.Release(); return nil }
+
+func (g grant) describe() C.headroom_item {
+	described := C.headroom_item{partition: C.uint32_t(g.Partition())}
+	srs, _ := g.from.srs.From(g.Grant)
+	pce, _ := g.from.pce.From(g.Grant)
+	described.srs_id, described.pce_id = srs.id, pce.id
+	if s := g.SRS(); s != nil {
+		data := s.Bytes() // off the Go heap, so C may keep it
+		described.srs_data, described.srs_size = (*C.uint8_t)(unsafe.SliceData(data)), C.size_t(len(data))
+	}
+	return described
+}
+
+type turn struct{ admit.Turn }
+
+func (turn) kind() string                { return "turn" }
+func (t turn) release() error            { t.Release(); return nil }
+func (t turn) describe() C.headroom_item { return C.headroom_item{device: C.uint32_t(t.Device())} }
+
+type reservation struct{ budget.Reservation }
+
+func (reservation) kind() string              { return "reservation" }
+func (r reservation) release() error          { r.Release(); return nil }
+func (reservation) describe() C.headroom_item { return C.headroom_item{} }
