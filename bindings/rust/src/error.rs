@@ -1,0 +1,74 @@
+use crate::sys;
+use std::ffi::{CStr, CString};
+use std::fmt;
+
+/// The result of anything that can fail.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// A failure. Its text names the cause.
+#[derive(Clone, Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+/// What a daemon may want to tell apart.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Text that has a NUL, or a path that is not UTF-8.
+    Invalid,
+    /// The circuit is not in the config.
+    UnknownCircuit,
+    /// It can never fit, so no wait would help.
+    TooLarge,
+    /// `max_queued_jobs` are waiting.
+    QueueFull,
+    /// A wait's time ran out.
+    TimedOut,
+    /// The controller is closed.
+    Closed,
+    /// Any other cause, such as a bad config or a failed load.
+    Failed,
+}
+
+impl Error {
+    /// What kind of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self { kind, message }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Turns the code that this thread has just been given into a result.
+pub(crate) fn check(code: i32) -> Result<()> {
+    let kind = match code {
+        sys::OK => return Ok(()),
+        sys::NOT_YET => return Err(Error::new(ErrorKind::TimedOut, "timed out")),
+        sys::INVALID => ErrorKind::Invalid,
+        sys::UNKNOWN_CIRCUIT => ErrorKind::UnknownCircuit,
+        sys::TOO_LARGE => ErrorKind::TooLarge,
+        sys::QUEUE_FULL => ErrorKind::QueueFull,
+        sys::CLOSED => ErrorKind::Closed,
+        _ => ErrorKind::Failed,
+    };
+    // SAFETY: the message is this thread's own, and always terminated.
+    let message = unsafe { CStr::from_ptr(sys::headroom_message()) };
+    Err(Error::new(kind, message.to_string_lossy()))
+}
+
+pub(crate) fn c_text(what: &str, text: impl Into<Vec<u8>>) -> Result<CString> {
+    CString::new(text).map_err(|e| Error::new(ErrorKind::Invalid, format!("{what}: {e}")))
+}
