@@ -22,6 +22,7 @@ type controller struct {
 
 func open(configPath *C.const_char, d *daemon) (_ *controller, err error) {
 	c := &controller{daemon: d, srs: d.loader(false), pce: d.loader(true)}
+	d.enter() // until finish
 	defer func() {
 		if err != nil {
 			_ = c.finish() // err says more

@@ -28,6 +28,7 @@ type daemon struct {
 	uses int // the open controller, callbacks under way, and loaded copies
 }
 
+// newDaemon begins its caller's use.
 func newDaemon(options *C.const_options) *daemon {
 	return &daemon{options: C.headroom_copy_options(options), uses: 1}
 }

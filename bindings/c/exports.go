@@ -22,8 +22,10 @@ func main() {}
 
 //export headroom_open
 func headroom_open(configPath *C.const_char, options *C.const_options, out *C.headroom_handle) C.headroom_code {
+	d := newDaemon(options)
+	defer d.leave()
 	return answer(out, func() (C.headroom_handle, error) {
-		c, err := open(configPath, newDaemon(options))
+		c, err := open(configPath, d)
 		if err != nil {
 			return 0, err
 		}
