@@ -22,7 +22,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>
 type Memory = Vec<Vec<u8>>;
 const CHUNK: usize = 64 << 10;
 
-const VERIFY_TIME: Duration = Duration::from_millis(300);
+const VERIFY_TIME: Duration = Duration::from_millis(40);
 
 /// It keeps no queue and counts no bytes: the controller does both.
 struct Engine {
@@ -75,12 +75,10 @@ impl Engine {
         self.gpu.send(work).map_err(|_| "the GPU worker has stopped")?;
         let grant = proof.await?;
 
-        if circuit.verify_after == Some(grant.partition()) {
-            // The verifier reads the SRS under the cache's lock, with no grant to pin it, so evictions miss.
-            let _cache = self.cache.lock().await;
-            drop(grant);
-            tokio::time::sleep(VERIFY_TIME).await;
-        }
+        // The verifier reads the SRS under the cache's lock, with no grant to pin it, so evictions miss.
+        let _cache = self.cache.lock().await;
+        drop(grant);
+        tokio::time::sleep(VERIFY_TIME).await;
         Ok(())
     }
 }

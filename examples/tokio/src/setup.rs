@@ -18,8 +18,6 @@ pub struct Circuit {
     pub early_release: u64,
     pub synthesis_time: Duration,
     pub gpu_time: Duration,
-    /// The partition after which the proof is verified, if it is.
-    pub verify_after: Option<usize>,
 }
 
 const GIB: u64 = (1 << 30) / 256;
@@ -32,7 +30,6 @@ static POREP: Circuit = Circuit {
     early_release: 13 * GIB,
     synthesis_time: Duration::from_millis(290),
     gpu_time: Duration::from_millis(36),
-    verify_after: Some(9),
 };
 
 static SNAP: Circuit = Circuit {
@@ -43,7 +40,6 @@ static SNAP: Circuit = Circuit {
     early_release: 8 * GIB,
     synthesis_time: Duration::from_millis(180),
     gpu_time: Duration::from_millis(22),
-    verify_after: None,
 };
 
 static WINNING: Circuit = Circuit {
@@ -54,7 +50,6 @@ static WINNING: Circuit = Circuit {
     early_release: GIB / 4,
     synthesis_time: Duration::from_micros(500),
     gpu_time: Duration::from_millis(7),
-    verify_after: None,
 };
 
 /// The order in which jobs are submitted.
