@@ -86,7 +86,8 @@ func (a *Adapter) Step(s *Sample) Corrections {
 	// A load is charged before it is resident, and garbage is not known exactly. Either would mislead.
 	isClear := !s.Blurred && s.Loading == 0 && s.Garbage <= noise(s.Total)
 	own := s.Resident - s.Garbage - others
-	if isClear && (s.Started == 0 || own < a.rest) {
+	// An eviction frees its bytes before they are credited. Taken for the size at rest, that dip would count against every later partition.
+	if isClear && !s.InFlux && (s.Started == 0 || own < a.rest) {
 		a.rest = own
 	}
 
