@@ -4,25 +4,27 @@
 use headroom::{Controller, Job, Options};
 use std::future::Future;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{env, fs, process};
 use tokio::runtime::Builder;
 use tokio::sync::Semaphore;
 
 const ROUNDS: usize = 21;
-const BATCHES: usize = 100;
+/// Both run for the same time, so that a busy machine interrupts them alike.
+const ROUND_TIME: Duration = Duration::from_millis(100);
 const BATCH: usize = 100;
 const CONFIG: &str =
     "[memory]\ntotal_budget = '1GiB'\n[scheduler]\nbuiltin_circuits = false\n[circuits.a]\nworking_set = '1MiB'\npartitions = 1";
 
 async fn nanoseconds_each<F: Future<Output = ()> + Send + 'static>(task: impl Fn() -> F) -> f64 {
-    let start = Instant::now();
-    for _ in 0..BATCHES {
+    let (start, mut tasks) = (Instant::now(), 0);
+    while start.elapsed() < ROUND_TIME {
+        tasks += BATCH;
         for task in Vec::from_iter((0..BATCH).map(|_| tokio::spawn(task()))) {
             task.await.unwrap();
         }
     }
-    start.elapsed().as_nanos() as f64 / (BATCHES * BATCH) as f64
+    start.elapsed().as_nanos() as f64 / tasks as f64
 }
 
 async fn with_semaphore(semaphore: Arc<Semaphore>) {
