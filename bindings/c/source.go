@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -42,6 +43,26 @@ type watchedContext struct {
 func (c watchedContext) Done() <-chan struct{} {
 	c.aboutToWait()
 	return c.Context.Done()
+}
+
+// An impatientContext ends as soon as a call is about to wait.
+type impatientContext struct {
+	context.Context
+	ended atomic.Bool
+}
+
+var closed = func() chan struct{} { c := make(chan struct{}); close(c); return c }()
+
+func (c *impatientContext) Done() <-chan struct{} {
+	c.ended.Store(true)
+	return closed
+}
+
+func (c *impatientContext) Err() error {
+	if c.ended.Load() {
+		return context.Canceled
+	}
+	return nil
 }
 
 // newRequest returns a source of one item. It returns once the request is queued or answered, so
@@ -82,9 +103,8 @@ func (s *source) try() (item, error) {
 	}
 	if s.call == nil {
 		// A grant that is ready needs no goroutine.
-		ctx, cancel := context.WithCancel(context.Background())
-		defer cancel()
-		if it, err := s.next(watchedContext{ctx, cancel}); err == nil || ctx.Err() == nil {
+		ctx := &impatientContext{Context: context.Background()}
+		if it, err := s.next(ctx); err == nil || ctx.Err() == nil {
 			return s.taken(it, err)
 		}
 		s.start(func() {})
