@@ -47,12 +47,12 @@ func guard(body func() error) (code C.headroom_code) {
 }
 
 func report(err error) C.headroom_code {
-	switch err { //nolint:errorlint // a load's error may wrap io.EOF
-	case nil:
+	switch {
+	case err == nil:
 		return C.HEADROOM_OK
-	case errNotYet:
+	case errors.Is(err, errNotYet):
 		return C.HEADROOM_NOT_YET
-	case io.EOF:
+	case err == io.EOF: //nolint:errorlint // a failed load's error may wrap io.EOF
 		return C.HEADROOM_DONE
 	}
 	// An export runs on its caller's thread, so this is the caller's message.
