@@ -119,6 +119,7 @@ func (m *monitor) watchFrom(cc *served, remembered adapt.Memory) {
 	if n := cc.estimate.WorkingSet(); cc.WorkingSet == Auto && n != cc.workingSet() {
 		cc.setWorkingSet(n)
 	}
+	cc.noteUse(cc.estimate.Memory())
 	m.c.engine.Correct(cc.Circuit, cc.estimate.Correction())
 	cc.unsettled.Store(!cc.estimate.Settled())
 	m.unadvised[cc.ID] = cc
@@ -190,6 +191,9 @@ func (m *monitor) learned(cc *served) {
 	cc.unsettled.Store(!cc.estimate.Settled())
 	m.unadvised[cc.ID] = cc
 	m.c.keeper.RememberUse(cc.ID, cc.estimate.Memory())
+	if cc.noteUse(cc.estimate.Memory()) {
+		cc.recordNow()
+	}
 }
 
 // beforeStart takes a sample of the process at rest, if a partition of cc is about to end the rest and needs one.

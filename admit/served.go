@@ -33,6 +33,7 @@ type served struct {
 	unsettled atomic.Bool
 
 	measuredSet atomic.Int64 // its working set, if that was Auto
+	recordedUse atomic.Int64 // the measured use beyond that, as its trace has it
 
 	recording sync.Mutex // keeps its trace records in order
 }
@@ -80,13 +81,24 @@ func (cc *served) update(change func(*engine.Files)) {
 }
 
 func (cc *served) record(files engine.Files) {
+	var measured int64
+	if excess := cc.recordedUse.Load(); excess > 0 {
+		measured = cc.workingSet() + excess
+	}
 	cc.c.trace.Load().Circuit(trace.Circuit{
 		ID: cc.ID, SRSBytes: files.SRSBytes, PCEBytes: files.PCEBytes,
 		WorkingSet: max(cc.workingSet(), 1), Auto: cc.WorkingSet == Auto, GPUMemory: cc.GPUMemory,
 		EarlyRelease: min(cc.EarlyRelease, cc.workingSet()), ExtractionSet: cmp.Or(cc.ExtractionSet, cc.workingSet()),
 		Partitions: cc.spec.Partitions, Priority: cc.spec.Priority,
 		PCEFile: files.PCE == engine.File, Extractor: cc.extract != nil && cc.spec.PCEFile != "",
+		Measured: measured, Settled: cc.c.monitor != nil && !cc.unsettled.Load(),
 	})
+}
+
+// noteUse keeps what was measured for the trace, and reports whether it has moved enough to be worth a record.
+func (cc *served) noteUse(use adapt.Memory) bool {
+	excess, before := use.Measured-use.WorkingSet, cc.recordedUse.Load()
+	return max(excess-before, before-excess) > use.WorkingSet/50 && cc.recordedUse.CompareAndSwap(before, excess)
 }
 
 func (c *Controller) startTrace(w io.Writer) {

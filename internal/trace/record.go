@@ -90,7 +90,7 @@ func (h *Header) Fields(c Codec) {
 	c.Word("pce", &h.PCEMode, Optional, "auto", "always", "never")
 	c.Millis("min_idle_ms", &h.MinIdle, Usual)
 	c.Millis("max_bypass_ms", &h.MaxBypass, Usual)
-	c.Flag("adaptive", &h.Adaptive, Optional)
+	c.Flag("adaptive", &h.Adaptive, Usual)
 	c.Count("gpus", &h.GPUs, Optional)
 	c.Number("gpu_memory_bytes", &h.GPUMemory, Optional)
 	c.Count("gpu_queue_depth", &h.GPUQueueDepth, Optional)
@@ -110,6 +110,8 @@ type Circuit struct {
 	Extractor     bool // the daemon can extract the PCE
 	Auto          bool // WorkingSet is a measurement, or 1 until there has been one
 	GPUMemory     int64
+	Measured      int64 // what a partition was seen to use, if that is more than WorkingSet
+	Settled       bool  // it has been measured, and is not padded
 }
 
 // Type implements [Record].
@@ -129,6 +131,8 @@ func (k *Circuit) Fields(c Codec) {
 	c.Flag("extractor", &k.Extractor, Usual)
 	c.Flag("auto", &k.Auto, Optional)
 	c.Number("gpu_memory_bytes", &k.GPUMemory, Optional)
+	c.Number("measured_bytes", &k.Measured, Optional)
+	c.Flag("settled", &k.Settled, Optional)
 }
 
 // Job is a job's arrival.
