@@ -71,11 +71,13 @@ func (d *demo) prove(ctx context.Context, g *admit.Grant) error {
 	if err := await(ctx, synthesized); err != nil {
 		return err
 	}
-	g.Synthesized() // another partition may have the synthesis slot
 
-	d.gpu.Lock()
+	turn, err := g.GPU(ctx) // another partition may have the synthesis slot meanwhile
+	if err != nil {
+		return err
+	}
 	err = await(ctx, time.After(pace.gpu)) // the kernels read the early buffer until they end
-	d.gpu.Unlock()
+	turn.Release()
 	g.ProveStarted() // only now may another partition have its bytes
 	if err == nil && g.Job().Circuit == guardedCircuit {
 		d.guarded.verifyLater(g.SRS())

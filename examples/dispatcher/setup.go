@@ -44,7 +44,6 @@ type demo struct {
 	options []admit.Option
 	jobs    []admit.Job
 	factor  float64
-	gpu     sync.Mutex
 	guarded guardedSRS
 }
 
