@@ -1,16 +1,21 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
+	"maps"
 	"path/filepath"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
 	"github.com/headroom-go/headroom/admit"
+	"github.com/headroom-go/headroom/budget"
 	"github.com/headroom-go/headroom/budget/host"
+	"github.com/headroom-go/headroom/internal/sim"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/sys/binfile"
 	"github.com/headroom-go/headroom/internal/text"
@@ -29,7 +34,8 @@ type diagnosis struct {
 	Warnings              []string           `json:"warnings"`
 
 	memory host.Memory
-	config admit.Config
+	config *sim.ConfigFile
+	sizes  map[string]sim.Sizes
 }
 
 type cgroupDiagnosis struct {
@@ -45,7 +51,8 @@ type circuitDiagnosis struct {
 	ID              string        `json:"circuit_id"`
 	SRS             fileDiagnosis `json:"srs"`
 	PCE             fileDiagnosis `json:"pce"`
-	WorkingSetBytes int64         `json:"working_set_bytes"`
+	WorkingSetBytes int64         `json:"working_set_bytes"` // 0 if it is "auto", and has not been measured
+	Measured        bool          `json:"measured"`          // that is the state file's
 	WithPCE         int64         `json:"partitions_with_pce"`
 	WithoutPCE      int64         `json:"partitions_without_pce"`
 	UsesPCE         bool          `json:"uses_pce"`
@@ -79,10 +86,10 @@ func newDoctorCommand() *cobra.Command {
 }
 
 func diagnose(configPath, root string) (*diagnosis, error) {
-	d := &diagnosis{config: admit.DefaultConfig(), Cgroups: []cgroupDiagnosis{}, Warnings: []string{}}
+	d := &diagnosis{config: sim.DefaultConfig(), Circuits: []circuitDiagnosis{}, Cgroups: []cgroupDiagnosis{}, Warnings: []string{}}
 	var err error
 	if configPath != "" {
-		if d.config, err = admit.LoadConfig(configPath); err != nil {
+		if d.config, err = sim.LoadConfig(configPath); err != nil {
 			return nil, err
 		}
 	}
@@ -105,21 +112,47 @@ func diagnose(configPath, root string) (*diagnosis, error) {
 		d.warn("only %s of the budget is free now, and with adaptive = false a daemon would not wait for the rest", size.Format(d.RoomBytes))
 	}
 
-	// A controller works out the rest as the daemon's would. It loads nothing, and must not touch the daemon's state.
-	cfg := d.config
-	cfg.TotalBudget, cfg.Adaptive, cfg.GoMemoryLimit, cfg.StateFile = d.BudgetBytes, false, false, ""
-	c, err := admit.Open(cfg, admit.WithLogger(slog.New(slog.DiscardHandler)), admit.WithSRSLoader(anyFormat), admit.WithPCELoader(anyFormat))
+	c, err := d.open()
 	if err != nil {
 		return nil, err
 	}
 	status := c.Status()
 	d.ReserveBytes, d.MaxPartitionsInBudget = status.Memory.ReserveBytes, status.Memory.MaxPartitionsInBudget
-	builtins := admit.DefaultConfig().Circuits
 	for _, cs := range status.Circuits {
-		_, builtin := builtins[cs.Circuit]
-		d.addCircuit(cs, builtin)
+		d.addCircuit(cs, isBuiltin(d.config.Config, cs.Circuit))
 	}
 	return d, c.Close()
+}
+
+// open returns a controller that works out what fits as the daemon's would, from the sizes that simulate
+// takes. It loads nothing, and must not touch the daemon's state.
+func (d *diagnosis) open() (*admit.Controller, error) {
+	cfg := d.config.Config
+	cfg.TotalBudget, cfg.Adaptive, cfg.GoMemoryLimit, cfg.StateFile = d.BudgetBytes, false, false, ""
+	cfg.Circuits, d.sizes = maps.Clone(cfg.Circuits), map[string]sim.Sizes{}
+	options := []admit.Option{admit.WithLogger(slog.New(slog.DiscardHandler)), admit.WithSRSLoader(anyFormat), admit.WithPCELoader(anyFormat)}
+	for id, spec := range cfg.Circuits {
+		known := d.config.Sizes(id)
+		spec.SRSMemory, spec.WorkingSet = known.SRS, max(spec.WorkingSet, known.Use.Measured, 1)
+		spec.EarlyRelease = min(spec.EarlyRelease, spec.WorkingSet)
+		if cfg.Circuits[id], d.sizes[id] = spec, known; !known.HasSRS && known.PCE > 0 {
+			// Its files are yet to come, so say what it will do once they have.
+			options = append(options, admit.WithExtractor(func(context.Context, string, io.Writer) error { return errors.ErrUnsupported }, id))
+		}
+	}
+	return admit.Open(cfg, options...)
+}
+
+// isBuiltin is false for a circuit that only has a built-in one's name, as with builtin_circuits = false.
+func isBuiltin(cfg admit.Config, id string) bool {
+	builtins := admit.DefaultConfig().Circuits
+	for name := range builtins {
+		if _, ok := cfg.Circuits[name]; !ok {
+			return false
+		}
+	}
+	_, ok := builtins[id]
+	return ok
 }
 
 func (d *diagnosis) addCircuit(cs admit.CircuitStatus, builtin bool) {
@@ -127,10 +160,25 @@ func (d *diagnosis) addCircuit(cs admit.CircuitStatus, builtin bool) {
 		ID: cs.Circuit, SRS: diagnoseFile(cs.SRS, binfile.Groth16, builtin), PCE: diagnoseFile(cs.PCE, binfile.PCE, builtin),
 		WorkingSetBytes: cs.WorkingSetBytes, WithPCE: cs.PartitionsWithPCE, WithoutPCE: cs.PartitionsWithoutPCE, UsesPCE: cs.UsesPCE,
 	}
-	if c.SRS.State == stateDamaged {
+	spec, known := d.config.Circuits[c.ID], d.sizes[c.ID]
+	if c.Measured = known.Use.Measured > 0; !c.Measured && spec.WorkingSet == admit.Auto {
+		// Its first partition runs alone, to be measured.
+		c.WorkingSetBytes, c.WithPCE, c.WithoutPCE, c.UsesPCE = 0, 0, min(c.WithoutPCE, 1), false
+	}
+	room := d.BudgetBytes
+	if spec.Priority != budget.Critical {
+		room -= d.ReserveBytes
+	}
+	if known.SRSPeak > room {
+		c.WithPCE, c.WithoutPCE, c.UsesPCE = 0, 0, false
+	}
+	if most := d.config.GPUMemory; most > 0 && spec.GPUMemory > most {
+		c.WithPCE, c.WithoutPCE, c.UsesPCE = 0, 0, false
+		d.warn("circuit %q needs %s of a GPU that has %s: its jobs will be refused", c.ID, size.Format(spec.GPUMemory), size.Format(most))
+	} else if c.SRS.State == stateDamaged {
 		c.WithPCE, c.WithoutPCE, c.UsesPCE = 0, 0, false
 		d.warn("circuit %q cannot run, because its SRS is damaged: %s", c.ID, c.SRS.Detail)
-	} else if c.SRS.Present && c.WithoutPCE == 0 {
+	} else if known.HasSRS && c.WithoutPCE == 0 {
 		d.warn("circuit %q has its SRS, but not one partition fits: its jobs will be refused", c.ID)
 	}
 	if c.PCE.State == stateDamaged {
@@ -170,10 +218,22 @@ func (d *diagnosis) print(out io.Writer) error {
 	}
 	fmt.Fprintf(w, "budget\t%s\t%s\n", size.Format(d.BudgetBytes), why)
 	fmt.Fprintf(w, "reserve\t%s\tof the budget, for critical work\n", size.Format(d.ReserveBytes))
-	fmt.Fprintf(w, "\nmax_partitions_in_budget = %d: the budget over one PoRep working set, with no SRS or PCE\n\n", d.MaxPartitionsInBudget)
+	if isBuiltin(d.config.Config, "porep-32g") {
+		fmt.Fprintf(w, "\nmax_partitions_in_budget = %d: the budget over one PoRep working set, with no SRS or PCE\n", d.MaxPartitionsInBudget)
+	}
+	if len(d.Circuits) == 0 {
+		fmt.Fprintln(w, "\nThe config has no circuits.")
+		return w.Flush()
+	}
 
-	fmt.Fprintln(w, "circuit\tSRS\tPCE\tworking set\tfit with PCE\twithout\tuses PCE")
+	fmt.Fprintln(w, "\ncircuit\tSRS\tPCE\tworking set\tfit with PCE\twithout\tuses PCE")
 	for _, c := range d.Circuits {
+		workingSet := size.Format(c.WorkingSetBytes)
+		if c.Measured {
+			workingSet += " measured"
+		} else if c.WorkingSetBytes == 0 {
+			workingSet = "auto"
+		}
 		with, uses := fmt.Sprint(c.WithPCE), "no"
 		if c.PCE.Path == "" {
 			with = "-"
@@ -181,7 +241,7 @@ func (d *diagnosis) print(out io.Writer) error {
 		if c.UsesPCE {
 			uses = "yes"
 		}
-		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%d\t%s\n", text.Show(c.ID), c.SRS, c.PCE, size.Format(c.WorkingSetBytes), with, c.WithoutPCE, uses)
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%d\t%s\n", text.Show(c.ID), c.SRS, c.PCE, workingSet, with, c.WithoutPCE, uses)
 	}
 	fmt.Fprintf(w, "\nFiles were looked for in %s. The sizes of missing ones are estimates; --json gives their names.\n",
 		text.Show(filepath.Clean(d.config.ParamCache)))

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/headroom-go/headroom/admit"
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/sys/binfile"
 	"github.com/headroom-go/headroom/internal/sys/timeout"
@@ -52,6 +54,11 @@ var anyFormat = &admit.Loader[struct{}]{
 	Load: func(context.Context, admit.File) (struct{}, error) { return struct{}{}, errors.ErrUnsupported },
 }
 
+// fileKinds is what each [engine.Kind] should be.
+var fileKinds = [...]*binfile.Kind{engine.SRS: binfile.Groth16, engine.PCE: binfile.PCE}
+
+var errFolder = errors.New("a folder")
+
 // diagnoseFile checks the structure of a file that should be of the kind want if its circuit is built in.
 func diagnoseFile(status admit.FileStatus, want *binfile.Kind, builtin bool) fileDiagnosis {
 	f := fileDiagnosis{Path: status.Path, Present: status.Loadable, Bytes: status.Bytes, State: stateNone}
@@ -59,6 +66,9 @@ func diagnoseFile(status admit.FileStatus, want *binfile.Kind, builtin bool) fil
 		return f
 	}
 	keyOnly, err := timeout.File(f.Path, inspectTimeout, func() (bool, error) {
+		if info, err := os.Stat(f.Path); err == nil && info.IsDir() && !builtin {
+			return false, errFolder
+		}
 		if want == binfile.PCE {
 			_, err := pce.Inspect(f.Path)
 			return false, err
@@ -72,6 +82,8 @@ func diagnoseFile(status admit.FileStatus, want *binfile.Kind, builtin bool) fil
 		f.State, f.Detail = stateDamaged, text.Show(f.Path)+": only a verifying key: give the circuit's .params file as its srs_file"
 	case keyOnly:
 		f.leaveUnchecked("is only a verifying key")
+	case errors.Is(err, errFolder):
+		f.leaveUnchecked("is a folder")
 	case err == nil:
 		f.State = statePresent
 	case errors.Is(err, fs.ErrNotExist):

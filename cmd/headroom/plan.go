@@ -28,14 +28,20 @@ func newPlanCommand() *cobra.Command {
 		Short: "Find the budget that a workload needs",
 		Long: `Find the budget that a workload needs, by simulating it at many.
 
-It names the budget past which more memory buys nothing or, with --target, the
-smallest that meets the target. The exit status is 1 if there is none. TRACE and
-the other settings are as for simulate.`,
+It names the budget past which more memory buys neither speed nor latency or,
+with --target, the smallest that meets the target. It never names one that rejects
+a job or misses a deadline, and the exit status is 1 if there is none.
+
+With --fill it keeps to one budget, and finds how many proofs a day the machine can
+take beside the workload. TRACE and the other settings are as for simulate.`,
 		Example: `  headroom plan --workload porep-32g:20 --target 45s
+  headroom plan --workload wpost-32g:6/h --for 24h --budget 251GiB --fill porep-32g
   headroom plan cuzk.log --budget 512GiB --html plan.html`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			flags.Sweep = true
+			if flags.Sweep = flags.Fill == ""; !flags.Sweep {
+				return planFill(cmd, args, &flags, target)
+			}
 			in, err := flags.load(cmd, args)
 			if err != nil {
 				return err
@@ -63,11 +69,10 @@ the other settings are as for simulate.`,
 			return err
 		},
 	}
-	cmd.Flags().Func("target", "find the smallest budget that takes at most this `DURATION` a proof", func(s string) (err error) {
-		if target, err = size.ParseDuration(s); err == nil && target <= 0 {
-			return errors.New("it must be more than 0")
-		}
-		return err
+	cmd.Flags().Func("target", "find the smallest budget that takes at most this `DURATION` a proof", positiveTime(&target))
+	cmd.Flags().Func("fill", "find how many more jobs of `CIRCUIT` a day fit the budget, with no deadline missed", func(s string) error {
+		flags.Fill = s
+		return notEmpty(s)
 	})
 	flags.register(cmd, "the largest `SIZE` to try (default: as far as memory is of use)")
 	return cmd
@@ -81,13 +86,14 @@ type budgetPlan struct {
 }
 
 type planJSON struct {
-	Budget   int64       `json:"budget_bytes"` // 0 if none will do
-	PerProof float64     `json:"s_per_proof"`
-	Target   float64     `json:"target_s,omitempty"`
-	Found    bool        `json:"found"`
-	Verdict  string      `json:"verdict"`
-	Config   string      `json:"config,omitempty"`
-	Sweep    []pointJSON `json:"sweep"`
+	Budget   int64                  `json:"budget_bytes"` // 0 if none will do
+	PerProof float64                `json:"s_per_proof"`
+	Target   float64                `json:"target_s,omitempty"`
+	Found    bool                   `json:"found"`
+	Verdict  string                 `json:"verdict"`
+	Config   string                 `json:"config,omitempty"`
+	Circuits map[string]circuitJSON `json:"circuits,omitempty"` // at that budget
+	Sweep    []pointJSON            `json:"sweep"`
 }
 
 type pointJSON struct {
@@ -95,6 +101,10 @@ type pointJSON struct {
 	PerProof  float64 `json:"s_per_proof"`
 	Makespan  float64 `json:"makespan_s"`
 	MaxWait   float64 `json:"max_wait_s"`
+	Mean      float64 `json:"mean_latency_s"`
+	Median    float64 `json:"p50_latency_s"`
+	P99       float64 `json:"p99_latency_s"`
+	Missed    int     `json:"missed"`
 	Completed int     `json:"completed"`
 	Rejected  int     `json:"rejected"`
 	Peak      int64   `json:"peak_bytes"`
@@ -109,10 +119,12 @@ func (p budgetPlan) json() planJSON {
 	out := planJSON{Target: seconds(p.target), Verdict: p.verdict(), Config: p.config()}
 	if p.Chosen != nil {
 		out.Budget, out.PerProof, out.Found = p.Chosen.Budget, seconds(p.Chosen.PerProof()), true
+		out.Circuits = p.in.circuitsJSON(p.Chosen)
 	}
 	for _, r := range p.Points {
 		out.Sweep = append(out.Sweep, pointJSON{
 			Budget: r.Budget, PerProof: seconds(r.PerProof()), Makespan: seconds(r.Makespan), MaxWait: seconds(maxWait(r)),
+			Mean: seconds(r.Latency.Mean()), Median: seconds(r.Median), P99: seconds(r.P99), Missed: r.Missed,
 			Completed: r.Completed, Rejected: r.Rejected, Peak: r.Peak, GPUBusy: fraction(r.GPUBusy),
 			SRSLoads: r.SRSLoads, PCELoads: r.PCELoads, Evictions: r.Evictions, Limit: r.Limit.String(),
 		})
@@ -131,27 +143,32 @@ func (p budgetPlan) top() *sim.Result { return p.Points[len(p.Points)-1] }
 
 func (p budgetPlan) settings() [][]string { return p.in.settingsTable(p.top()).Rows[1:] }
 
+// table has a row for each point.
+func (p budgetPlan) table() report.Table {
+	t := timeTable{Table: report.Table{Head: []string{
+		"Budget", "Per proof", "Mean latency", "99%", "Max wait", "Missed", "Rejected", "GPU busy", "Loads", "Evictions", "Limited by",
+	}}}
+	for _, r := range p.Points {
+		t.row(size.Format(r.Budget))
+		t.addTimes(r.Completed > 0, r.PerProof(), r.Latency.Mean(), r.P99, maxWait(r))
+		t.add(strconv.Itoa(r.Missed), strconv.Itoa(r.Rejected), percent(r.GPUBusy), strconv.Itoa(r.SRSLoads+r.PCELoads), strconv.Itoa(r.Evictions), r.Limit.String())
+	}
+	return t.table()
+}
+
 func (p budgetPlan) print(w io.Writer) error {
 	var out sheet
 	out.line("Simulated %s", p.in.describe())
 	out.pairs(p.settings())
-	t := report.Table{Head: []string{"Budget", "Per proof", "Max wait", "GPU busy", "Loads", "Evictions", "Limited by", ""}}
-	for _, r := range p.Points {
-		perProof, mark := "-", ""
-		if r.Completed > 0 {
-			perProof = duration(r.PerProof())
-		}
-		if r == p.Chosen {
-			mark = "<-"
-		} else if r.Rejected > 0 {
-			mark = fmt.Sprintf("%d rejected", r.Rejected)
-		}
-		t.Rows = append(t.Rows, []string{
-			size.Format(r.Budget), perProof, duration(maxWait(r)), percent(r.GPUBusy),
-			strconv.Itoa(r.SRSLoads + r.PCELoads), strconv.Itoa(r.Evictions), r.Limit.String(), mark,
-		})
+	t := p.table()
+	if t.Head = append(t.Head, ""); p.Chosen != nil {
+		i := slices.Index(p.Points, p.Chosen)
+		t.Rows[i] = append(t.Rows[i], "<-")
 	}
-	out.table(t)
+	if out.table(t); p.Chosen != nil {
+		out.paragraph("At " + size.Format(p.Chosen.Budget) + ":")
+		out.table(simulation{in: p.in, Result: p.Chosen}.circuitTable())
+	}
 	out.paragraph(p.verdict())
 	if config := p.config(); config != "" {
 		out.paragraph(strings.TrimSuffix(config, "\n"))
@@ -160,21 +177,26 @@ func (p budgetPlan) print(w io.Writer) error {
 }
 
 func (p budgetPlan) page() report.Plan {
+	table := p.table()
 	page := report.Plan{
 		Summary: report.Summary{Subject: p.in.subject, Verdict: p.verdict(), Warnings: p.in.warnings},
-		Target:  p.target, Config: p.config(),
+		Target:  p.target, Config: p.config(), Head: table.Head,
 	}
 	if r := p.Chosen; r != nil {
 		page.Chosen = r.Budget
-		page.Figures = []report.Figure{{Label: "Budget", Value: size.Format(r.Budget)}, {Label: "Time per proof", Value: duration(r.PerProof())}}
+		page.Figures = []report.Figure{
+			{Label: "Budget", Value: size.Format(r.Budget)}, {Label: "Time per proof", Value: duration(r.PerProof())},
+			{Label: "Mean latency", Value: duration(r.Latency.Mean()), Note: "99% within " + duration(r.P99)},
+		}
+		page.Circuits = simulation{in: p.in, Result: r}.circuitTable()
+		page.Circuits.Title = "Latency and deadlines at " + size.Format(r.Budget)
 	}
 	for _, row := range p.settings()[:3] {
 		page.Figures = append(page.Figures, report.Figure{Label: row[0], Value: row[1], Note: row[2]})
 	}
-	for _, r := range p.Points {
+	for i, r := range p.Points {
 		page.Points = append(page.Points, report.Point{
-			Budget: r.Budget, PerProof: r.PerProof(), Rejected: r.Rejected, Peak: r.Peak, GPUBusy: r.GPUBusy,
-			Loads: r.SRSLoads + r.PCELoads, Evictions: r.Evictions, Limit: r.Limit.String(),
+			Budget: r.Budget, PerProof: r.PerProof(), Latency: r.Latency.Mean(), P99: r.P99, Rejected: r.Rejected, Missed: r.Missed, Cells: table.Rows[i],
 		})
 	}
 	return page
@@ -182,11 +204,16 @@ func (p budgetPlan) page() report.Plan {
 
 // shortfall says why no budget was chosen.
 func (p budgetPlan) shortfall() string {
-	if p.Fastest == nil && p.top().Rejected == 0 {
+	switch top := p.top(); {
+	case p.Fastest != nil:
+	case top.Rejected > 0:
+		return "no budget up to " + size.Format(top.Budget) + " runs every job"
+	case top.Missed > 0 && p.Capped:
+		return "no budget up to " + size.Format(top.Budget) + " meets every deadline"
+	case top.Missed > 0:
+		return "no budget meets every deadline"
+	default:
 		return "no budget can be chosen: every job in the trace failed or was cancelled"
-	}
-	if p.Fastest == nil {
-		return "no budget up to " + size.Format(p.top().Budget) + " runs every job"
 	}
 	if p.Capped {
 		return "no budget up to " + size.Format(p.top().Budget) + " meets the target of " + duration(p.target) + " a proof"
@@ -195,26 +222,39 @@ func (p budgetPlan) shortfall() string {
 }
 
 func (p budgetPlan) verdict() string {
-	top := simulation{p.in, p.top(), p.Top}
-	if p.Chosen == nil {
-		sentences := []string{"N" + p.shortfall()[1:] + "."}
-		if r := p.Fastest; r != nil {
-			sentences = append(sentences, fmt.Sprintf("The fastest is %s at %s.", duration(r.PerProof()), size.Format(r.Budget)), top.verdict())
-		}
-		return strings.Join(append(sentences, top.refusals()...), " ")
+	sentences := p.in.doubts()
+	if p.Chosen != nil {
+		return strings.Join(slices.Concat(sentences, []string{p.choice()}, simulation{in: p.in, Result: p.Chosen}.overrun()), " ")
 	}
-	budget, perProof := size.Format(p.Chosen.Budget), duration(p.Chosen.PerProof())
+	top := simulation{p.in, p.top(), p.Top}
+	sentences = append(append(sentences, "N"+p.shortfall()[1:]+"."), top.misses()...)
+	if r := p.Fastest; r != nil {
+		sentences = append(sentences, fmt.Sprintf("The fastest is %s at %s.", duration(r.PerProof()), size.Format(r.Budget)))
+	}
+	if p.Fastest != nil || top.Missed > top.Rejected {
+		sentences = append(sentences, top.advice())
+	}
+	return strings.Join(append(sentences, top.refusals()...), " ")
+}
+
+// choice says why the chosen budget is the one.
+func (p budgetPlan) choice() string {
+	r := p.Chosen
+	budget, perProof, latency := size.Format(r.Budget), duration(r.PerProof()), duration(r.Latency.Mean())
 	switch {
+	case p.target > 0 && p.Promptest != nil:
+		return fmt.Sprintf("%s is the smallest budget that meets the target of %s: a proof takes %s. A job takes %s on average, against %s in %s.",
+			budget, duration(p.target), perProof, latency, duration(p.Promptest.Latency.Mean()), size.Format(p.Promptest.Budget))
 	case p.target > 0:
 		return fmt.Sprintf("%s is the smallest budget that meets the target of %s: a proof takes %s.", budget, duration(p.target), perProof)
 	case p.Capped:
-		return fmt.Sprintf("Up to %s the budget to take is %s, at %s a proof. A larger --budget would be faster.", size.Format(top.Budget), budget, perProof)
+		return fmt.Sprintf("Up to %s the budget to take is %s, at %s a proof and %s a job. A larger --budget would be faster.",
+			size.Format(p.top().Budget), budget, perProof, latency)
+	case p.Promptest != nil:
+		return fmt.Sprintf("Past %s more memory buys nothing: a job takes %s on average and 99%% take %s or less, within %s of the best, and no deadline is missed.",
+			budget, latency, duration(r.P99), percent(sim.LatencyTolerance))
 	}
-	verdict := fmt.Sprintf("Past %s more memory buys nothing: a proof takes %s, within %s of the fastest.", budget, perProof, percent(sim.Tolerance))
-	if p.Top.Limit == sim.Arrivals && maxWait(p.Chosen) > maxWait(top.Result) {
-		verdict += " That is as fast as the jobs arrive; more memory would only shorten their waits."
-	}
-	return verdict
+	return fmt.Sprintf("Past %s more memory buys nothing: a proof takes %s, within %s of the fastest.", budget, perProof, percent(sim.Tolerance))
 }
 
 // config is the TOML for the chosen budget, with the simulated settings that are not the defaults.

@@ -3,14 +3,15 @@ package main
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/sim"
 	"github.com/headroom-go/headroom/internal/sim/report"
-	"github.com/headroom-go/headroom/internal/sim/workload"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/text"
 )
@@ -26,6 +27,7 @@ TRACE is a Headroom trace, a file of job lines or a cuzk daemon log, plain or in
 gzip; "-" is standard input. Each setting comes from its flag, or else from
 --config, or else from the trace, or else is the daemon's default.`,
 		Example: `  headroom simulate --workload porep-32g:20,snap-32g:5 --budget 128GiB
+  headroom simulate --workload porep-32g:8/h,wpost-32g:6/h --for 24h --deadline porep-32g=10m
   headroom simulate cuzk.log --budget 256GiB --gpus 2 --html run.html`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -82,6 +84,11 @@ type simulationJSON struct {
 	Budget      int64                  `json:"budget_bytes"`
 	Reserve     int64                  `json:"reserve_bytes"`
 	Peak        int64                  `json:"peak_bytes"`
+	RealPeak    int64                  `json:"real_peak_bytes"`
+	Overrun     int64                  `json:"overrun_bytes"`
+	Adaptive    bool                   `json:"adaptive"`
+	Missed      int                    `json:"missed"`
+	Disagrees   bool                   `json:"disagrees_with_recording,omitempty"`
 	Slots       int                    `json:"slots"`
 	GPUs        int                    `json:"gpus"`
 	Mode        engine.Mode            `json:"pce"`
@@ -105,18 +112,27 @@ type circuitJSON struct {
 	MaxWait     float64 `json:"max_wait_s"`
 	MeanLatency float64 `json:"mean_latency_s"`
 	MaxLatency  float64 `json:"max_latency_s"`
+	Median      float64 `json:"p50_latency_s"`
+	P99         float64 `json:"p99_latency_s"`
+	Deadline    float64 `json:"deadline_s,omitempty"`
+	Missed      int     `json:"missed"`
 }
 
 func (s simulation) json() simulationJSON {
-	out := simulationJSON{
+	return simulationJSON{
 		Jobs: len(s.in.Jobs), Completed: s.Completed, Rejected: s.Rejected, Abandoned: s.Abandoned, Partitions: s.Partitions,
 		Makespan: seconds(s.Makespan), Recorded: seconds(s.in.trace.Duration), PerProof: seconds(s.PerProof()),
-		Budget: s.Budget, Reserve: s.Reserve, Peak: s.Peak,
+		Budget: s.Budget, Reserve: s.Reserve, Peak: s.Peak, RealPeak: s.RealPeak, Overrun: s.Overrun,
+		Adaptive: s.in.Adaptive, Missed: s.Missed, Disagrees: s.in.disagreement != "",
 		Slots: s.in.Slots, GPUs: s.in.GPUs, Mode: s.in.Mode, Contention: s.in.Contention, GPUBusy: fraction(s.GPUBusy),
 		SRSLoads: s.SRSLoads, PCELoads: s.PCELoads, Extractions: s.Extractions, Evictions: s.Evictions,
-		Limit: s.diagnosis.Limit.String(), Verdict: s.verdict(), Circuits: map[string]circuitJSON{},
+		Limit: s.diagnosis.Limit.String(), Verdict: s.verdict(), Circuits: s.in.circuitsJSON(s.Result),
 	}
-	for i, c := range s.Circuits {
+}
+
+func (in simInput) circuitsJSON(r *sim.Result) map[string]circuitJSON {
+	out := map[string]circuitJSON{}
+	for i, c := range r.Circuits {
 		if c.Jobs == 0 {
 			continue
 		}
@@ -124,11 +140,12 @@ func (s simulation) json() simulationJSON {
 			Jobs: c.Jobs, Rejected: c.Rejected, UsesPCE: c.Fit.UsesPCE,
 			MeanWait: seconds(c.Wait.Mean()), MaxWait: seconds(c.Wait.Max),
 			MeanLatency: seconds(c.Latency.Mean()), MaxLatency: seconds(c.Latency.Max),
+			Median: seconds(c.Median), P99: seconds(c.P99), Deadline: seconds(in.Circuits[i].Deadline), Missed: c.Missed,
 		}
 		if c.Refusal != nil {
 			circuit.Refusal = c.Refusal.Error()
 		}
-		out.Circuits[s.in.Circuits[i].ID] = circuit
+		out[in.Circuits[i].ID] = circuit
 	}
 	return out
 }
@@ -160,7 +177,7 @@ func (s simulation) figures() []report.Figure {
 	evictions := report.Figure{Label: "Evictions", Value: strconv.Itoa(s.Evictions)}
 	if t := s.in.trace; t.Duration > 0 {
 		total.Note = duration(t.Duration) + " in the trace"
-		loads.Note += fmt.Sprintf("; %d in the trace", recordedLoads(t))
+		loads.Note += fmt.Sprintf("; %d in the trace", sim.RecordedLoads(t))
 		evictions.Note = fmt.Sprintf("%d in the trace", len(t.Evictions))
 	}
 	completed := report.Figure{Label: "Completed", Value: fmt.Sprintf("%d of %d", s.Completed, len(s.in.Jobs)), Note: plural(s.Partitions, "partition")}
@@ -170,40 +187,31 @@ func (s simulation) figures() []report.Figure {
 	if s.Abandoned > 0 {
 		completed.Note += fmt.Sprintf("; %d failed or cancelled in the trace", s.Abandoned)
 	}
-	return []report.Figure{
-		perProof, total, completed,
-		{Label: "Peak memory", Value: size.Format(s.Peak), Note: "of " + size.Format(s.Budget)},
-		{Label: "GPU busy", Value: percent(s.GPUBusy)},
-		loads, evictions,
+	peak := report.Figure{Label: "Peak memory", Value: size.Format(s.Peak), Note: "of " + size.Format(s.Budget)}
+	if s.RealPeak > s.Peak {
+		peak.Note += "; " + size.Format(s.RealPeak) + " really used"
 	}
-}
-
-func recordedLoads(t *workload.Trace) (n int) {
-	for _, l := range t.Loads {
-		if !l.Extraction && l.Err == "" {
-			n++
-		}
-	}
-	return n
+	return []report.Figure{perProof, total, completed, peak, {Label: "GPU busy", Value: percent(s.GPUBusy)}, loads, evictions}
 }
 
 func (s simulation) circuitTable() report.Table {
-	t := report.Table{Title: "Circuits", Head: []string{"Circuit", "Jobs", "PCE", "Room for", "Mean wait", "Max wait", "Mean latency", "Max latency"}}
+	t := timeTable{Table: report.Table{
+		Title: "Circuits", Head: []string{"Circuit", "Jobs", "PCE", "Room for", "Mean wait", "Max wait", "Median latency", "99%", "Max", "Deadline", "Missed"},
+	}}
 	for i, c := range s.Circuits {
 		if c.Jobs == 0 {
 			continue
 		}
-		pce, room := "no", c.Fit.Without
+		pce, room, deadline := "no", c.Fit.Without, s.in.Circuits[i].Deadline
 		if c.Fit.UsesPCE {
 			pce, room = "yes", c.Fit.With
 		}
-		row := []string{text.Show(s.in.Circuits[i].ID), strconv.Itoa(c.Jobs), pce, plural(int(room), "partition"), "-", "-", "-", "-"}
-		if c.Rejected < c.Jobs {
-			copy(row[4:], []string{duration(c.Wait.Mean()), duration(c.Wait.Max), duration(c.Latency.Mean()), duration(c.Latency.Max)})
-		}
-		t.Rows = append(t.Rows, row)
+		t.row(text.Show(s.in.Circuits[i].ID), strconv.Itoa(c.Jobs), pce, plural(int(room), "partition"))
+		t.addTimes(c.Rejected < c.Jobs, c.Wait.Mean(), c.Wait.Max, c.Median, c.P99, c.Latency.Max)
+		t.addTimes(deadline > 0, deadline)
+		t.add(strconv.Itoa(c.Missed))
 	}
-	return t
+	return t.table()
 }
 
 func (s simulation) refusals() (lines []string) {
@@ -215,18 +223,69 @@ func (s simulation) refusals() (lines []string) {
 	return lines
 }
 
-// verdict says what limits the run and what to change.
+// misses names the circuits whose jobs were late.
+func (s simulation) misses() (lines []string) {
+	for i, c := range s.Circuits {
+		if circuit := s.in.Circuits[i]; c.Missed > c.Rejected {
+			lines = append(lines, fmt.Sprintf("%d of %s of %s missed the deadline of %s; the slowest took %s.",
+				c.Missed, plural(c.Jobs, "job"), text.Show(circuit.ID), duration(circuit.Deadline), duration(c.Latency.Max)))
+		}
+	}
+	return lines
+}
+
+// doubts says why the result should not be taken at its word.
+func (in simInput) doubts() (lines []string) {
+	if in.disagreement != "" {
+		lines = append(lines, in.disagreement)
+	}
+	if in.Untrusted(in.Slots) {
+		lines = append(lines, fmt.Sprintf("%d slots are %s.", in.Slots, outOfRange))
+	}
+	return lines
+}
+
+var outOfRange = fmt.Sprintf("outside the model's range: it was checked up to %d, and with 30 a real machine ran out of cores and got slower", sim.TrustedSlots)
+
+// overrun says by how much real use passes the budget, if it does.
+func (s simulation) overrun() []string {
+	if s.Overrun == 0 {
+		return nil
+	}
+	remedy := "That lasts until adaptive has measured it; state working_set to prevent it."
+	if !s.in.Adaptive {
+		remedy = "Turn adaptive on, or raise working_set."
+	}
+	return []string{fmt.Sprintf("Real use would pass the budget by %s, as partitions use more than they are charged. %s", size.Format(s.Overrun), remedy)}
+}
+
+// verdict says what went wrong, what limits the run and what to change.
 func (s simulation) verdict() string {
+	sentences := slices.Concat(s.in.doubts(), s.misses(), s.overrun())
+	if s.in.disagreement == "" || s.diagnosis.Limit != sim.Arrivals {
+		sentences = append(sentences, s.advice())
+	}
+	return strings.Join(sentences, " ")
+}
+
+func (s simulation) advice() string {
 	d := s.diagnosis
 	gain := func(with string) string {
+		if d.Untrusted {
+			return ". Twice the slots would be " + outOfRange + "; measure it on yours."
+		}
 		if d.Lifted == 0 {
 			return "."
 		}
 		return fmt.Sprintf("; with %s a proof would take %s.", with, duration(d.Lifted))
 	}
 	switch {
-	case s.Partitions == 0 && s.Rejected > 0:
+	case s.TooLarge > 0 && d.Limit == sim.GPU:
+		return "The GPU's memory limits this run: " + plural(s.TooLarge, "job") + " can never fit."
+	case s.TooLarge == len(s.in.Jobs):
 		return "Memory limits this run: no job fits, so raise the budget."
+	case s.TooLarge > 0:
+		return fmt.Sprintf("Memory limits this run: %d of %d jobs can never fit, so raise the budget.", s.TooLarge, len(s.in.Jobs))
 	case d.Both:
 		return "Memory and synthesis slots both limit this run: raise the budget and max_parallel_synthesis" + gain("ample memory and twice the slots")
 	case d.Limit == sim.Memory:
@@ -239,6 +298,11 @@ func (s simulation) verdict() string {
 		return "The CPU limits this run: more syntheses at once only slow each other down, so add cores, not memory."
 	case d.Limit == sim.GPU:
 		return "The GPU limits this run: add a GPU, since more memory or slots would buy little."
+	case d.Latency > 0:
+		return fmt.Sprintf("The workload sets the pace, but jobs wait for memory: they take %s on average, and would take %s with ample (headroom plan says how much).",
+			duration(s.Latency.Mean()), duration(d.Latency))
+	case s.Missed+s.Rejected > 0:
+		return "The workload sets the pace, but too many jobs arrive at once."
 	}
 	return "The workload limits this run: the machine keeps up with the jobs as they arrive, and could take more."
 }

@@ -1,13 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -17,23 +18,25 @@ import (
 	"github.com/headroom-go/headroom/internal/sim/workload"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/text"
-	"github.com/headroom-go/headroom/internal/trace"
 )
 
 // simFlags are the flags that simulate and plan share.
 type simFlags struct {
 	sim.Flags
 	workload, config, html string
+	lasting                time.Duration
 	asJSON                 bool
 }
 
 func (f *simFlags) register(cmd *cobra.Command, budgetUsage string) {
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.Func("workload", "in place of a trace, `JOBS` that all arrive at 0, such as porep-32g:20,snap-32g:5", func(s string) error {
+	flags.Func("workload", "`JOBS` that arrive at 0 (porep-32g:20,snap-32g:5) or at a rate (porep-32g:8/h); rates may be added to a trace", func(s string) error {
 		f.workload = strings.TrimPrefix(f.workload+","+s, ",")
 		return notEmpty(s)
 	})
+	flags.Func("for", "the `DURATION` for which jobs arrive at a rate (default: as long as the trace's do)", positiveTime(&f.lasting))
+	flags.Func("deadline", "`CIRCUIT=DURATION` that its jobs may take, or 0 for any; repeatable (default 30m for WindowPoSt, 30s for WinningPoSt)", f.addDeadline)
 	flags.Func("budget", budgetUsage, func(s string) (err error) {
 		f.Budget, err = size.ParseBudget(s)
 		return err
@@ -43,20 +46,39 @@ func (f *simFlags) register(cmd *cobra.Command, budgetUsage string) {
 		return notEmpty(s)
 	})
 	flags.Func("slots", "`N` partitions may be in synthesis at once (default 18)", positive(&f.Slots))
-	flags.Func("gpus", "`N` GPUs, each serving one partition at a time (default 1)", positive(&f.GPUs))
+	flags.Func("gpus", "`N` GPUs (default 1)", positive(&f.GPUs))
 	flags.Func("pce", "when to use PCEs: `MODE` is auto, always or never (default auto)", func(s string) error {
 		var mode admit.PCEMode
 		err := mode.UnmarshalText([]byte(s))
 		f.Mode = engine.Mode(mode)
 		return err
 	})
-	flags.BoolVar(&f.Warm, "warm", false, "start with the SRS and PCE loaded")
+	flags.BoolVar(&f.Warm, "warm", false, "start with the SRS and PCE loaded, and the circuits measured")
 	flags.BoolVar(&f.Extract, "extract", false, "start with no PCE files, so that they must be extracted")
 	flags.Func("html", "also write a page with charts to `FILE`", func(s string) error {
 		f.html = s
 		return notEmpty(s)
 	})
 	flags.BoolVar(&f.asJSON, "json", false, "print the result as JSON")
+}
+
+func (f *simFlags) addDeadline(s string) error {
+	equals := strings.LastIndexByte(s, '=')
+	if equals < 1 {
+		return errors.New("give a circuit and a time, such as wpost-32g=20m")
+	}
+	within, err := size.ParseDuration(s[equals+1:])
+	f.Deadlines = append(f.Deadlines, sim.Deadline{Circuit: s[:equals], Within: within})
+	return err
+}
+
+func positiveTime(d *time.Duration) func(string) error {
+	return func(s string) (err error) {
+		if *d, err = size.ParseDuration(s); err == nil && *d <= 0 {
+			return errors.New("it must be more than 0")
+		}
+		return err
+	}
 }
 
 func notEmpty(s string) error {
@@ -78,25 +100,19 @@ func positive(n *int) func(string) error {
 // A simInput is a scenario and what it was made from.
 type simInput struct {
 	*sim.Scenario
-	trace    *workload.Trace
-	subject  string
-	warnings []string
+	trace        *workload.Trace
+	span         time.Duration // for which jobs arrive
+	disagreement string        // if the trace is a recording that does not replay
+	subject      string
+	warnings     []string
 }
 
 // load reads what the command line names, and prints the warnings.
 func (f *simFlags) load(cmd *cobra.Command, args []string) (in simInput, err error) {
-	switch {
-	case f.Warm && f.Extract:
+	if f.Warm && f.Extract {
 		return in, usageErrorf("--warm starts with the PCE loaded and --extract with none: give one of them")
-	case f.workload != "" && len(args) > 0:
-		return in, usageErrorf("give a trace or --workload, not both")
-	case f.workload != "":
-		in.subject = f.workload
-		in.trace, err = parseWorkload(f.workload)
-	default:
-		in.trace, in.subject, err = readTrace(cmd.InOrStdin(), args)
 	}
-	if err != nil {
+	if err := f.readJobs(&in, cmd.InOrStdin(), args); err != nil {
 		return in, err
 	}
 	for _, input := range append([]string{f.config}, args...) {
@@ -104,12 +120,17 @@ func (f *simFlags) load(cmd *cobra.Command, args []string) (in simInput, err err
 			return in, usageErrorf("--html would overwrite %s", text.Show(input))
 		}
 	}
-	in.warnings = in.trace.Warnings
 
 	var cfg *sim.ConfigFile
 	if f.config != "" {
 		if cfg, err = sim.LoadConfig(f.config); err != nil {
 			return in, err
+		}
+		cfg.Damage = func(id, path string, kind engine.Kind) string {
+			if file := diagnoseFile(admit.FileStatus{Path: path, Bytes: 1}, fileKinds[kind], isBuiltin(cfg.Config, id)); file.State == stateDamaged {
+				return file.Detail
+			}
+			return ""
 		}
 		for _, w := range cfg.Warnings {
 			in.warnings = append(in.warnings, text.Show(f.config)+": "+w)
@@ -117,8 +138,8 @@ func (f *simFlags) load(cmd *cobra.Command, args []string) (in simInput, err err
 	}
 	in.Scenario, err = sim.Build(in.trace, cfg, f.Flags)
 	switch {
-	case f.workload != "" && errors.Is(err, admit.ErrUnknownCircuit):
-		return in, usageErrorf("--workload: %w", err)
+	case errors.As(err, new(*sim.FlagError)):
+		return in, usageError{err}
 	case err != nil:
 		return in, fmt.Errorf("%s: %w", text.Show(in.subject), err)
 	}
@@ -127,6 +148,50 @@ func (f *simFlags) load(cmd *cobra.Command, args []string) (in simInput, err err
 		fmt.Fprintln(cmd.ErrOrStderr(), "headroom: warning:", text.Show(w))
 	}
 	return in, nil
+}
+
+// readJobs reads the trace, and adds the jobs of --workload.
+func (f *simFlags) readJobs(in *simInput, stdin io.Reader, args []string) (err error) {
+	var list workload.List
+	if f.workload != "" {
+		if list, err = workload.ParseList(f.workload); err != nil {
+			return usageErrorf("--workload: %w", err)
+		}
+	}
+	switch rates := list.Rates(); {
+	case len(args) > 0 && rates < len(list):
+		return usageErrorf("give a trace or counts of jobs, not both; only rates, such as porep-32g:8/h, can be added to a trace")
+	case f.lasting > 0 && rates == 0 && f.Fill == "":
+		return usageErrorf("--for needs a rate, such as --workload porep-32g:8/h")
+	case len(args) == 0 && list != nil:
+		in.trace = workload.Empty()
+	default:
+		if in.trace, in.subject, err = readTrace(stdin, args); err != nil {
+			return err
+		}
+	}
+	if in.span = cmp.Or(f.lasting, in.trace.Span()); in.span == 0 && (list.Rates() > 0 || f.Fill != "") {
+		return usageErrorf("say for how long jobs arrive, as in --for 24h")
+	}
+	in.warnings = in.trace.Warnings
+	if d := sim.Check(in.trace); d != nil {
+		in.disagreement = fmt.Sprintf("The replay disagrees with its recording, so do not rely on it: with the recorded settings it takes %s and %s, where the daemon took %s and %s.",
+			duration(d.Replayed), plural(d.ReplayedLoads, "load"), duration(d.Recorded), plural(d.RecordedLoads, "load"))
+		in.warnings = append(in.warnings, in.disagreement)
+	}
+	if list == nil {
+		return nil
+	}
+	if in.trace, err = in.trace.With(list, in.span); err != nil {
+		return usageErrorf("--workload: %w", err)
+	}
+	if in.subject != "" {
+		in.subject += " and "
+	}
+	if in.subject += f.workload; list.Rates() > 0 {
+		in.subject += " for " + duration(in.span)
+	}
+	return nil
 }
 
 func sameFile(a, b string) bool {
@@ -160,27 +225,4 @@ func isPiped(stdin io.Reader) bool {
 	}
 	info, err := f.Stat()
 	return err == nil && info.Mode()&os.ModeCharDevice == 0
-}
-
-// parseWorkload reads "porep-32g:20,snap-32g:5". The jobs arrive in the order written.
-func parseWorkload(list string) (*workload.Trace, error) {
-	t := &workload.Trace{
-		Source:   workload.JobLines,
-		Settings: trace.Header{Reserve: workload.Unknown, MinIdle: workload.Unknown, MaxBypass: workload.Unknown},
-	}
-	for item := range strings.SplitSeq(list, ",") {
-		colon := strings.LastIndexByte(item, ':')
-		var count int
-		if colon < 1 || positive(&count)(item[colon+1:]) != nil {
-			return nil, usageErrorf("--workload: %q is not a circuit and a count of at least 1, such as porep-32g:20", item)
-		}
-		if count > workload.MaxJobs-len(t.Jobs) {
-			return nil, usageErrorf("--workload: more than %d jobs, the limit for a simulation", workload.MaxJobs)
-		}
-		t.Jobs = slices.Grow(t.Jobs, count)
-		for range count {
-			t.Jobs = append(t.Jobs, workload.Arrival{ID: "job-" + strconv.Itoa(len(t.Jobs)+1), Circuit: item[:colon], Ended: workload.Unknown})
-		}
-	}
-	return t, nil
 }

@@ -41,6 +41,7 @@ func (in simInput) settingsTable(r *sim.Result) report.Table {
 		{"Slots", fmt.Sprint(in.Slots), string(in.From.Slots)},
 		{"GPUs", fmt.Sprint(in.GPUs), string(in.From.GPUs)},
 		{"PCE", string(in.Mode), string(in.From.Mode)},
+		{"Adaptive", map[bool]string{true: "on", false: "off"}[in.Adaptive], string(in.From.Adaptive)},
 		{"Contention", fmt.Sprint(in.Contention), string(in.From.Contention)},
 	}}
 	if r.Reserve > 0 {
@@ -54,6 +55,9 @@ func (in simInput) settingsTable(r *sim.Result) report.Table {
 			continue
 		}
 		times := duration(c.Typical.Synthesis) + " synthesis, " + duration(c.Typical.Proving) + " GPU"
+		if c.Uses > c.WorkingSet {
+			times += ", uses " + size.Format(c.Uses) + " for its " + size.Format(c.WorkingSet)
+		}
 		if c.Warm {
 			times += ", warm"
 		}
@@ -142,6 +146,65 @@ func duration(d time.Duration) string {
 		return fmt.Sprintf("%.1f min", d.Minutes())
 	}
 	return fmt.Sprintf("%.1f h", d.Hours())
+}
+
+// A timeTable is a table in which each column of times keeps one unit, so that its rows can be compared at a glance.
+type timeTable struct {
+	report.Table
+	times map[int][]timeCell // by column
+}
+
+type timeCell struct {
+	row int
+	d   time.Duration
+}
+
+// add extends the last row.
+func (t *timeTable) add(cells ...string) {
+	last := len(t.Rows) - 1
+	t.Rows[last] = append(t.Rows[last], cells...)
+}
+
+func (t *timeTable) row(cells ...string) { t.Rows = append(t.Rows, cells) }
+
+// addTimes extends the last row with the times, or with dashes if they are not known.
+func (t *timeTable) addTimes(known bool, times ...time.Duration) {
+	if t.times == nil {
+		t.times = map[int][]timeCell{}
+	}
+	for _, d := range times {
+		if last := len(t.Rows) - 1; known {
+			column := len(t.Rows[last])
+			t.times[column] = append(t.times[column], timeCell{last, d})
+		}
+		t.add("-")
+	}
+}
+
+// table writes each column in a unit that suits its shortest time.
+func (t *timeTable) table() report.Table {
+	for column, cells := range t.times {
+		least, most := time.Duration(math.MaxInt64), time.Duration(0)
+		for _, c := range cells {
+			if most = max(most, c.d); c.d > 0 {
+				least = min(least, c.d)
+			}
+		}
+		format, unit := "%.1f s", time.Second
+		switch {
+		case most == 0:
+		case most < time.Second:
+			format, unit = "%.1f ms", time.Millisecond
+		case least < time.Second:
+			format = "%.2f s"
+		case least >= 1000*time.Second:
+			format, unit = "%.1f min", time.Minute
+		}
+		for _, c := range cells {
+			t.Rows[c.row][column] = fmt.Sprintf(format, float64(c.d)/float64(unit))
+		}
+	}
+	return t.Table
 }
 
 func plural(n int, noun string) string {

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/sim/workload"
 	"github.com/headroom-go/headroom/internal/size"
+	"github.com/headroom-go/headroom/internal/text"
 	"github.com/headroom-go/headroom/internal/trace"
 )
 
@@ -18,15 +20,38 @@ import (
 // command gives the same result everywhere.
 const DefaultBudget = 256 * size.GiB
 
+// TrustedSlots is the most for which the default contention agrees with published times.
+const TrustedSlots = 20
+
+// mostGPUs is the daemon's limit.
+const mostGPUs = 1024
+
 // Flags are the settings that win over the config's and the trace's. Zero means not given.
 type Flags struct {
 	Budget      int64
 	Slots, GPUs int
 	Mode        engine.Mode
-	Warm        bool // caches start loaded
+	Warm        bool // caches start loaded, and circuits measured
 	Extract     bool // no PCE file exists yet
 	Sweep       bool // the scenario is for Plan, and needs no budget
+	Deadlines   []Deadline
+	Fill        string // a circuit that Capacity will add jobs of
 }
+
+// A Deadline is how long a circuit's jobs may take. Zero means any time.
+type Deadline struct {
+	Circuit string
+	Within  time.Duration
+}
+
+// A FlagError is a mistake on the command line, and not in a file.
+type FlagError struct {
+	Flag string
+	Err  error
+}
+
+func (e *FlagError) Error() string { return e.Flag + ": " + e.Err.Error() }
+func (e *FlagError) Unwrap() error { return e.Err }
 
 // Build makes the scenario that replays t. Each setting comes from the flags, or else from
 // cfg, which may be nil, or else from the trace, or else is the daemon's default.
@@ -39,8 +64,16 @@ func Build(t *workload.Trace, cfg *ConfigFile, flags Flags) (*Scenario, error) {
 	if err := b.addJobs(); err != nil {
 		return nil, err
 	}
+	if flags.Fill != "" {
+		if _, err := b.circuit(flags.Fill); err != nil {
+			return nil, &FlagError{"--fill", err}
+		}
+	}
 	gpus := b.measure()
 	b.addReserved()
+	if err := b.setDeadlines(); err != nil {
+		return nil, err
+	}
 	if err := b.settle(gpus); err != nil {
 		return nil, err
 	}
@@ -53,10 +86,13 @@ type builder struct {
 	cfg   *ConfigFile
 	flags Flags
 
+	tookTurns bool // the recorded daemon called Grant.GPU
+
 	// Circuits by folded name.
 	index      map[string]int    // in Circuits
 	configured map[string]string // the ID in cfg
 	recorded   map[string]*trace.Circuit
+	loaded     map[string]bool // the trace has a load of its SRS
 }
 
 func (b *builder) warn(format string, args ...any) {
@@ -104,6 +140,16 @@ func (b *builder) settle(recordedGPUs int) error {
 	b.MinIdle = noFlag(key(cfg, cfg.EvictionMinIdle, "memory", "eviction_min_idle"), ifKnown(rec.MinIdle))
 	b.MaxBypass = noFlag(key(cfg, cfg.MaxBypass, "memory", "max_bypass"), ifKnown(rec.MaxBypass))
 	b.Loads = noFlag(key(cfg, cfg.MaxConcurrentLoads, "srs", "max_concurrent_loads"), ifSet(rec.ConcurrentLoads))
+	b.Adaptive, from.Adaptive = choose(choice[bool]{}, key(cfg, cfg.Adaptive, "memory", "adaptive"), choice[bool]{rec.Adaptive, !rec.Adaptive})
+	b.GPUMemory = noFlag(key(cfg, cfg.GPUMemory, "gpus", "memory"), ifSet(rec.GPUMemory))
+	b.GPUQueueDepth = noFlag(key(cfg, cfg.MaxGPUQueueDepth, "pipeline", "max_gpu_queue_depth"), ifSet(rec.GPUQueueDepth))
+	if b.GPUs > mostGPUs {
+		return fmt.Errorf("%d GPUs are more than the limit of %d", b.GPUs, mostGPUs)
+	}
+	for i := range b.Circuits {
+		// With nothing to measure it, an operator would state what was measured.
+		b.Circuits[i].Auto = b.Circuits[i].Auto && b.Adaptive
+	}
 	b.MaxJobs, b.Restarts = cfg.MaxQueuedJobs, b.trace.Restarts
 	if b.flags.Sweep {
 		return nil
@@ -133,6 +179,18 @@ func (b *builder) settle(recordedGPUs int) error {
 	return nil
 }
 
+func (b *builder) setDeadlines() error {
+	for _, d := range b.flags.Deadlines {
+		name := text.Fold(d.Circuit)
+		if i, ok := b.index[name]; ok {
+			b.Circuits[i].Deadline = d.Within
+		} else if b.configured[name] == "" && b.recorded[name] == nil {
+			return &FlagError{"--deadline", b.unknownCircuit(d.Circuit)}
+		}
+	}
+	return nil
+}
+
 func (b *builder) addJobs() error {
 	b.Jobs = make([]Job, len(b.trace.Jobs))
 	partitions := 0
@@ -141,11 +199,13 @@ func (b *builder) addJobs() error {
 		index, err := b.circuit(a.Circuit)
 		if err != nil && a.Line > 0 {
 			return fmt.Errorf("line %d: %w", a.Line, err)
+		} else if errors.Is(err, admit.ErrUnknownCircuit) {
+			return &FlagError{"--workload", err}
 		} else if err != nil {
 			return err
 		}
 		c := &b.Circuits[index]
-		j := Job{ID: a.ID, Circuit: index, At: a.At, Partitions: cmp.Or(a.Partitions, c.Partitions), Priority: c.Priority}
+		j := Job{ID: a.ID, Circuit: index, At: a.At, Partitions: cmp.Or(a.Partitions, c.Partitions), WorkingSet: a.WorkingSet, Priority: c.Priority}
 		if a.HasPriority {
 			j.Priority = ledger.Priority(a.Priority)
 		}

@@ -1,15 +1,15 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/budget"
+	"github.com/headroom-go/headroom/internal/adapt"
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/sim/workload"
@@ -28,16 +28,31 @@ const (
 // largest keeps all that a partition needs within a budget of unlimited.
 const largest = unlimited / 8
 
+// A builtin is what is known of one of Filecoin's circuits beyond the daemon's estimates.
+type builtin struct {
+	Work
+	uses     int64 // if that is more than cuzk charges
+	deadline time.Duration
+}
+
+// cuzkWork frees the early part when the GPU's kernels end, as they read it until then.
+func cuzkWork(synthesis, proving time.Duration) Work {
+	return Work{Synthesis: synthesis, Proving: proving, Shape: Shape{Frees: AtTurnEnd}}
+}
+
 var (
 	porepWork = Work{Synthesis: 29 * time.Second, Proving: 3600 * time.Millisecond}
-	snapWork  = Work{Synthesis: 18 * time.Second, Proving: 2200 * time.Millisecond}
+	// Its 130 million constraints and as many variables take 15.5 GiB.
+	builtinPoRep = builtin{Work: cuzkWork(porepWork.Synthesis, porepWork.Proving), uses: 31 * size.GiB / 2}
+	builtinSnap  = builtin{Work: cuzkWork(18*time.Second, 2200*time.Millisecond)}
 
-	builtinWork = map[string]Work{
-		"porep-32g": porepWork, "porep-64g": porepWork,
-		"snap-32g": snapWork, "snap-64g": snapWork,
-		"wpost-32g":   {Synthesis: 28 * time.Second, Proving: 3500 * time.Millisecond},
-		"winning-32g": {Synthesis: 50 * time.Millisecond, Proving: 670 * time.Millisecond},
+	builtins = map[string]builtin{
+		"porep-32g": builtinPoRep, "porep-64g": builtinPoRep,
+		"snap-32g": builtinSnap, "snap-64g": builtinSnap,
+		"wpost-32g":   {Work: cuzkWork(28*time.Second, 3500*time.Millisecond), deadline: 30 * time.Minute},
+		"winning-32g": {Work: cuzkWork(50*time.Millisecond, 670*time.Millisecond), deadline: 30 * time.Second},
 	}
+	estimates = admit.DefaultConfig().Circuits
 )
 
 func scale(d time.Duration, n, per int64) time.Duration {
@@ -45,7 +60,7 @@ func scale(d time.Duration, n, per int64) time.Duration {
 }
 
 func (w Work) scaled(n, per int64) Work {
-	return Work{scale(w.Synthesis, n, per), scale(w.Proving, n, per), w.Shape}
+	return Work{scale(w.Synthesis, n, per), scale(w.Proving, n, per), scale(w.Tail, n, per), w.Shape}
 }
 
 // indexCircuits folds every name once, so that no lookup walks them.
@@ -56,6 +71,12 @@ func (b *builder) indexCircuits() {
 		b.configured[text.Fold(id)] = id
 	}
 	b.recorded = make(map[string]*trace.Circuit, len(b.trace.Circuits))
+	b.loaded = map[string]bool{}
+	for _, l := range b.trace.Loads {
+		if l.Kind == trace.SRS {
+			b.loaded[text.Fold(l.Circuit)] = true
+		}
+	}
 	// Backward, so that the first wins among names that differ only in letter case.
 	for i, c := range slices.Backward(b.trace.Circuits) {
 		b.recorded[text.Fold(c.ID)] = &b.trace.Circuits[i]
@@ -77,26 +98,38 @@ func (b *builder) circuit(name string) (int, error) {
 	case recorded:
 		c = b.recordedCircuit(*rec)
 	case configured:
-		c = b.configuredCircuit(id)
+		if c = b.configuredCircuit(id); c.WorkingSet < 1 {
+			return 0, fmt.Errorf(`circuit %q: its working_set is "auto" and no state_file has measured it: replay a recording, or give a size`, id)
+		}
 	default:
 		return 0, b.unknownCircuit(name)
 	}
-	if c.WorkingSet < 1 || max(c.WorkingSet, c.SRSBytes, c.PCEBytes, c.ExtractionSet) > largest {
+	if c.WorkingSet < 1 || max(c.WorkingSet, c.SRSBytes, c.PCEBytes, c.ExtractionSet, c.Uses) > largest {
 		return 0, fmt.Errorf("circuit %q: its working set must be at least 1 byte, and no size more than %s", c.ID, size.Format(largest))
 	}
 
 	c.HasSRS, c.Warm, c.Speedup = true, b.flags.Warm, engine.Speedup
+	if c.Uses = max(c.Uses, c.WorkingSet); c.Warm || recorded && rec.Settled {
+		c.Known = c.settled()
+	}
+	c.Deadline = builtins[folded].deadline
+	override(&c.Deadline, key(b.cfg, b.cfg.Circuits[id].Deadline, "circuits", id, "deadline"))
 	if b.flags.Extract && c.PCE == engine.File {
 		c.PCE = engine.Extractor
 	}
 	c.Extraction = scale(porepExtraction, c.PCEBytes, porepPCE)
-	c.Typical, c.TimesFrom = builtinWork[folded], Default
+	c.Typical, c.TimesFrom = builtins[folded].Work, Default
 	// A recording may use a built-in name for a scale model.
-	if c.Typical == (Work{}) || recorded && c.WorkingSet < admit.DefaultConfig().Circuits[folded].WorkingSet/2 {
+	if c.Typical == (Work{}) || recorded && c.WorkingSet < estimates[folded].WorkingSet/2 {
 		c.Typical, c.TimesFrom = porepWork.scaled(c.WorkingSet, porepWorkingSet), Scaled
 	}
 	b.index[folded], b.Circuits = len(b.Circuits), append(b.Circuits, c)
 	return b.index[folded], nil
+}
+
+// settled is what a daemon knows once it has measured c.
+func (c *Circuit) settled() adapt.Memory {
+	return adapt.Memory{WorkingSet: c.WorkingSet, Measured: c.Uses, Settled: true, Auto: c.Auto}
 }
 
 func (b *builder) unknownCircuit(name string) error {
@@ -112,44 +145,43 @@ func (b *builder) unknownCircuit(name string) error {
 }
 
 func (b *builder) configuredCircuit(id string) Circuit {
-	spec := b.cfg.Circuits[id]
+	spec, known := b.cfg.Circuits[id], b.cfg.Sizes(id)
 	c := Circuit{
 		Spec: engine.Spec{
-			ID: id, WorkingSet: spec.WorkingSet, EarlyRelease: spec.EarlyRelease,
-			ExtractionSet: spec.ExtractionSet, Priority: ledger.Priority(spec.Priority),
+			ID: id, WorkingSet: spec.WorkingSet, EarlyRelease: spec.EarlyRelease, ExtractionSet: spec.ExtractionSet,
+			Priority: ledger.Priority(spec.Priority), GPUMemory: spec.GPUMemory, Keyless: spec.SRSFile == "",
 		},
-		Files:      engine.Files{SRSBytes: spec.SRSSize, PCEBytes: spec.PCESize},
-		Partitions: spec.Partitions,
+		Files:      engine.Files{SRSBytes: known.SRS, PCEBytes: known.PCE, Scratch: [2]int64{engine.SRS: known.SRSPeak - known.SRS}},
+		Partitions: spec.Partitions, Auto: spec.WorkingSet == admit.Auto, Known: known.Use,
 	}
-	if n, ok := b.fileSize(spec.SRSFile); ok {
-		c.SRSBytes = n
-	} else if c.SRSBytes == 0 {
+	switch {
+	case known.Use.WorkingSet > 0:
+		c.WorkingSet, c.Uses, c.Measured = known.Use.WorkingSet, known.Use.Measured, true
+	case c.Auto:
+		c.WorkingSet = cmp.Or(builtins[id].uses, estimates[id].WorkingSet)
+	case !b.cfg.given.Has("circuits", id, "working_set"):
+		c.Uses = builtins[id].uses
+	}
+
+	// Where the SRS is, the daemon runs, so a PCE that is not there too is one that it lacks.
+	srsDamage := b.cfg.damage(id, engine.SRS)
+	here := known.HasSRS && srsDamage == ""
+	switch {
+	case srsDamage != "":
+		b.warn("circuit %q is simulated as if its SRS were sound, but a daemon here could not run it: %s", id, srsDamage)
+	case !known.HasSRS && !c.Keyless && c.SRSBytes == 0:
 		b.warn("circuit %q has no SRS file here and no srs_size, so its SRS counts as 0 bytes", id)
 	}
-	if n, ok := b.fileSize(spec.PCEFile); ok {
-		c.PCEBytes = n
-	}
-	if spec.PCEFile != "" && c.PCEBytes > 0 {
-		c.PCE = engine.File
-	} else if spec.PCEFile != "" {
+	switch {
+	case spec.PCEFile == "":
+	case c.PCEBytes == 0:
 		b.warn("circuit %q has no PCE file here and no pce_size, so it runs without a PCE", id)
+	case here && !b.flags.Extract && (!known.HasPCE || b.cfg.damage(id, engine.PCE) != ""):
+		b.warn("circuit %q has its SRS here but no sound PCE, so it runs without one; --extract simulates making it", id)
+	default:
+		c.PCE = engine.File
 	}
 	return c
-}
-
-// fileSize looks at the disk only if there is a config.
-func (b *builder) fileSize(name string) (int64, bool) {
-	if !b.cfg.loaded || name == "" {
-		return 0, false
-	}
-	if !filepath.IsAbs(name) {
-		name = filepath.Join(b.cfg.ParamCache, name)
-	}
-	info, err := os.Stat(name)
-	if err != nil || !info.Mode().IsRegular() {
-		return 0, false
-	}
-	return info.Size(), true
 }
 
 // reconfigured is rec with the keys that the config gives for it. Files are not looked at:
@@ -158,7 +190,19 @@ func (b *builder) reconfigured(rec trace.Circuit, id string) trace.Circuit {
 	spec := b.cfg.Circuits[id]
 	override(&rec.SRSBytes, key(b.cfg, spec.SRSSize, "circuits", id, "srs_size"))
 	override(&rec.PCEBytes, key(b.cfg, spec.PCESize, "circuits", id, "pce_size"))
-	override(&rec.WorkingSet, key(b.cfg, spec.WorkingSet, "circuits", id, "working_set"))
+	override(&rec.SRSBytes, ifSet(spec.SRSMemory))
+	override(&rec.PCEBytes, ifSet(spec.PCEMemory))
+	override(&rec.GPUMemory, key(b.cfg, spec.GPUMemory, "circuits", id, "gpu_memory"))
+	if b.cfg.given.Has("circuits", id, "working_set") {
+		if rec.Auto {
+			rec.Measured = max(rec.Measured, rec.WorkingSet)
+		}
+		if rec.Auto = spec.WorkingSet == admit.Auto; rec.Auto {
+			rec.WorkingSet = max(rec.Measured, rec.WorkingSet)
+		} else {
+			rec.WorkingSet = spec.WorkingSet
+		}
+	}
 	override(&rec.EarlyRelease, key(b.cfg, spec.EarlyRelease, "circuits", id, "early_release"))
 	override(&rec.ExtractionSet, key(b.cfg, spec.ExtractionSet, "circuits", id, "extraction_set"))
 	override(&rec.Partitions, key(b.cfg, spec.Partitions, "circuits", id, "partitions"))
@@ -176,10 +220,14 @@ func (b *builder) recordedCircuit(rec trace.Circuit) Circuit {
 	c := Circuit{
 		Spec: engine.Spec{
 			ID: rec.ID, WorkingSet: rec.WorkingSet, EarlyRelease: rec.EarlyRelease,
-			ExtractionSet: rec.ExtractionSet, Priority: ledger.Priority(rec.Priority),
+			ExtractionSet: rec.ExtractionSet, Priority: ledger.Priority(rec.Priority), GPUMemory: rec.GPUMemory,
+			Keyless: rec.SRSBytes == 0 && !b.loaded[text.Fold(rec.ID)],
 		},
 		Files:      engine.Files{SRSBytes: rec.SRSBytes, PCEBytes: rec.PCEBytes},
-		Partitions: rec.Partitions,
+		Partitions: rec.Partitions, Auto: rec.Auto, Uses: rec.Measured, Measured: rec.Measured > 0,
+	}
+	if rec.Auto && rec.WorkingSet == 1 {
+		b.warn("circuit %q was never measured when recorded, so its working set counts as 1 byte", rec.ID)
 	}
 	switch {
 	case rec.PCEFile, b.trace.Source == workload.JobLines && !rec.Extractor && c.PCEBytes > 0:
@@ -194,10 +242,8 @@ func (b *builder) recordedCircuit(rec trace.Circuit) Circuit {
 // would keep a reserve for.
 func (b *builder) addReserved() {
 	for _, id := range slices.Sorted(maps.Keys(b.cfg.Circuits)) {
-		if spec := b.cfg.Circuits[id]; spec.Priority == budget.Critical {
-			if _, ok := b.fileSize(spec.SRSFile); ok {
-				_, _ = b.circuit(id) // it is known
-			}
+		if spec := b.cfg.Circuits[id]; spec.Priority == budget.Critical && b.cfg.Sizes(id).HasSRS {
+			_, _ = b.circuit(id) // one of no known size has no reserve yet
 		}
 	}
 }

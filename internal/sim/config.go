@@ -1,24 +1,124 @@
 package sim
 
 import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
 	"github.com/headroom-go/headroom/admit"
+	"github.com/headroom-go/headroom/internal/adapt"
 	configfile "github.com/headroom-go/headroom/internal/config"
+	"github.com/headroom-go/headroom/internal/engine"
+	"github.com/headroom-go/headroom/internal/recovery"
+	"github.com/headroom-go/headroom/internal/sys/timeout"
 )
 
 // A ConfigFile is a daemon's config, and which keys it gives: only those win over a trace.
 type ConfigFile struct {
 	admit.Config
+	// Damage, if set, says what is wrong with a circuit's file, or "".
+	Damage func(id, path string, kind engine.Kind) string
+
 	loaded bool
 	given  configfile.Given
+	state  map[string]recovery.Circuit
 }
 
-// LoadConfig reads a daemon's config.
+// DefaultConfig is the config of an empty file.
+func DefaultConfig() *ConfigFile { return &ConfigFile{Config: admit.DefaultConfig(), loaded: true} }
+
+// LoadConfig reads a daemon's config, and its state file if there is one.
 func LoadConfig(path string) (*ConfigFile, error) {
 	cfg, given, err := configfile.Load(path)
 	if err != nil {
 		return nil, err
 	}
-	return &ConfigFile{Config: cfg.(admit.Config), loaded: true, given: given}, nil
+	c := &ConfigFile{Config: cfg.(admit.Config), loaded: true, given: given}
+	if c.StateFile != "" {
+		if c.state, err = recovery.Peek(c.StateFile); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			c.Warnings = append(c.Warnings, fmt.Sprintf("memory.state_file cannot be read, so its measurements are not used: %v", err))
+		}
+	}
+	return c, nil
+}
+
+// Sizes is what a daemon on this machine would know of a circuit when it starts.
+type Sizes struct {
+	SRS, PCE       int64        // in memory
+	SRSPeak        int64        // while it loads
+	HasSRS, HasPCE bool         // it is here, or the circuit needs no key
+	Use            adapt.Memory // zero unless it has been measured
+}
+
+// Sizes takes a size from the config's srs_memory or the state file's measurement, whichever
+// is more; or else from the file; or else from the estimate.
+func (c *ConfigFile) Sizes(id string) Sizes {
+	spec, state := c.Circuits[id], c.state[id]
+	var s Sizes
+	srs, pce := spec.SRSSize, spec.PCESize
+	if n, ok := c.fileSize(spec.SRSFile); ok {
+		if srs, s.HasSRS = n, true; n != state.FileBytes {
+			state.Key = recovery.Key{} // it was measured on another file
+		}
+	}
+	if n, ok := c.fileSize(spec.PCEFile); ok {
+		pce, s.HasPCE = n, true
+	}
+	if spec.SRSFile == "" {
+		s.HasSRS = true
+	} else {
+		s.SRS = cmp.Or(max(spec.SRSMemory, state.Bytes), srs)
+		s.SRSPeak = max(s.SRS, state.Peak)
+	}
+	if spec.PCEFile != "" {
+		s.PCE = cmp.Or(spec.PCEMemory, pce)
+	}
+	if c.Adaptive && (state.WorkingSet == spec.WorkingSet || state.Auto && spec.WorkingSet == admit.Auto) {
+		s.Use = state.Memory
+	}
+	return s
+}
+
+func (c *ConfigFile) path(name string) string {
+	if filepath.IsAbs(name) {
+		return name
+	}
+	return filepath.Join(c.ParamCache, name)
+}
+
+// fileSize is that of a file, or of all in a folder. It looks at the disk only if there is a config.
+func (c *ConfigFile) fileSize(name string) (int64, bool) {
+	if !c.loaded || name == "" {
+		return 0, false
+	}
+	const patience = 20 * time.Second
+	path := c.path(name)
+	n, err := timeout.File(path, patience, func() (sum int64, err error) {
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+			return info.Size(), nil
+		}
+		folder := os.DirFS(path)
+		err = fs.WalkDir(folder, ".", func(name string, _ fs.DirEntry, err error) error {
+			if info, statErr := fs.Stat(folder, name); statErr == nil && info.Mode().IsRegular() {
+				sum += info.Size()
+			}
+			return err
+		})
+		return sum, err
+	})
+	return n, err == nil
+}
+
+func (c *ConfigFile) damage(id string, kind engine.Kind) string {
+	spec := c.Circuits[id]
+	if name := [...]string{spec.SRSFile, spec.PCEFile}[kind]; c.Damage != nil && name != "" {
+		return c.Damage(id, c.path(name), kind)
+	}
+	return ""
 }
 
 // key is a setting as the config has it.

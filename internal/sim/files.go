@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/headroom-go/headroom/internal/adapt"
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/size"
@@ -19,6 +20,8 @@ type circuit struct {
 	m      *machine
 	index  int
 	served *engine.Circuit
+
+	estimate *adapt.Estimate // nil unless adaptive
 }
 
 // A file plays the loader of an SRS or a PCE.
@@ -53,7 +56,12 @@ func (m *machine) addCircuit(i int) {
 	if files.PCE == engine.Extractor && (m.extracted[i] || c.Warm) {
 		files.PCE = engine.File
 	}
-	c.served = m.engine.Add(c.Spec, files, c)
+	spec := c.Spec
+	if c.Auto {
+		spec.WorkingSet = engine.Unsized
+	}
+	c.served = m.engine.Add(spec, files, c)
+	m.watch(c, c.Known)
 	m.circuits = append(m.circuits, c)
 }
 
@@ -116,6 +124,7 @@ func (f *file) begin(ctx context.Context, stop func()) (end func()) {
 	finish := func(err error) {
 		d.underWay = slices.DeleteFunc(d.underWay, func(other *load) bool { return other == l })
 		f.entry.Finish(err)
+		f.m.monitor.changed = true
 	}
 	l.cancel = func() {
 		stop()

@@ -1,9 +1,10 @@
 package sim
 
 import (
-	"container/heap"
+	"errors"
 
 	"github.com/headroom-go/headroom/internal/engine"
+	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/sim/report"
 )
 
@@ -30,7 +31,7 @@ func (m *machine) submit(index int) {
 		return
 	}
 	j.collect = j.take
-	j.queued = engine.Job{ID: j.ID, Circuit: c.served, Partitions: j.Partitions, Priority: j.Priority, Waker: j}
+	j.queued = engine.Job{ID: j.ID, Circuit: c.served, Partitions: j.Partitions, WorkingSet: j.WorkingSet, Priority: j.Priority, Waker: j}
 	if err := m.engine.Submit(&j.queued); err != nil {
 		j.end(err)
 	}
@@ -66,12 +67,17 @@ func (j *job) endIf(ended bool) {
 func (j *job) end(refusal error) {
 	m, c := j.m, &j.m.Circuits[j.Circuit]
 	var note string
+	deadline, late := m.s.Circuits[j.Circuit].Deadline, false
 	switch {
 	case refusal != nil:
 		m.Rejected++
 		if c.Rejected++; c.Refusal == nil {
 			c.Refusal = refusal
 		}
+		if errors.Is(refusal, ledger.ErrTooLarge) {
+			m.TooLarge++
+		}
+		late = true
 		if m.Page != nil {
 			note = refusal.Error()
 		}
@@ -82,7 +88,13 @@ func (j *job) end(refusal error) {
 		}
 	default:
 		m.Completed++
-		c.Latency.add(m.clock.Now() - j.At - m.late)
+		latency := m.clock.Now() - j.At - m.late
+		c.Latency.add(latency)
+		m.Latency.add(latency)
+		m.latencies[j.Circuit], late = append(m.latencies[j.Circuit], latency), latency > deadline
+	}
+	if late && deadline > 0 {
+		c.Missed, m.Missed = c.Missed+1, m.Missed+1
 	}
 	m.active--
 	if m.Page != nil {
@@ -91,99 +103,4 @@ func (j *job) end(refusal error) {
 	if m.Progress != nil {
 		m.Progress(m.Completed+m.Rejected+m.Abandoned, len(m.s.Jobs))
 	}
-}
-
-// A partition is a grant on its way through synthesis and a GPU. It is recycled with its
-// callbacks, so that a long run makes no garbage.
-type partition struct {
-	job *job
-	*engine.Partition
-	work      Work
-	times     report.Partition
-	synthesis task
-	proved    func()
-}
-
-func (p *partition) before(q *partition) bool {
-	switch {
-	case p.job == q.job:
-		return p.Index < q.Index
-	case p.job.Priority != q.job.Priority:
-		return p.job.Priority > q.job.Priority
-	}
-	return p.job.index < q.job.index
-}
-
-func (j *job) start(g *engine.Partition) {
-	m, c := j.m, j.m.circuits[j.Circuit]
-	var p *partition
-	if n := len(m.spare); n > 0 {
-		p, m.spare = m.spare[n-1], m.spare[:n-1]
-	} else {
-		p = new(partition)
-		p.synthesis.then, p.proved = p.synthesized, p.end
-	}
-	p.job, p.Partition, p.work = j, g, c.Typical
-	p.times = report.Partition{Admitted: g.Admitted, Started: g.Started}
-	if g.Index < len(j.Work) {
-		p.work = j.Work[g.Index]
-	}
-	if g.Index == 0 {
-		m.Circuits[j.Circuit].Wait.add(g.Admitted - j.At - m.late)
-	}
-	alone := p.work.Synthesis
-	if g.Owner(engine.PCE) == nil {
-		alone = clamp(float64(alone) * c.Speedup)
-	}
-	m.cpu.start(&p.synthesis, alone)
-}
-
-func (p *partition) synthesized() {
-	m := p.job.m
-	m.underWay = true
-	p.times.Synthesized = m.clock.Now()
-	if !p.work.KeepsSlot {
-		p.Synthesized()
-	}
-	if p.work.NoGPU {
-		p.prove()
-		return
-	}
-	heap.Push(&m.gpuQueue, p)
-	m.feedGPUs()
-}
-
-func (m *machine) feedGPUs() {
-	for m.gpusBusy < m.s.GPUs && m.gpuQueue.Len() > 0 {
-		p := m.gpuQueue.pop()
-		m.gpusBusy++
-		m.proving += float64(p.work.Proving)
-		p.ProveStarted(nil, 0)
-		p.prove()
-	}
-}
-
-func (p *partition) prove() {
-	clock := &p.job.m.clock
-	p.times.GPUStarted = clock.Now()
-	clock.At(clock.Now()+p.work.Proving, p.proved)
-}
-
-func (p *partition) end() {
-	j, m := p.job, p.job.m
-	ended := p.Release([2]*engine.Buffers{}, true)
-	m.Partitions++
-	m.end, p.times.Ended = m.clock.Now(), m.clock.Now()
-	if p.work.NoGPU {
-		p.times.GPUStarted = p.times.Ended
-	} else {
-		m.gpusBusy--
-		m.feedGPUs()
-	}
-	if m.Page != nil {
-		row := &m.Page.Jobs[j.index]
-		row.Partitions = append(row.Partitions, p.times)
-	}
-	m.spare = append(m.spare, p)
-	j.endIf(ended)
 }

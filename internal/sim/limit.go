@@ -64,6 +64,8 @@ func (m *machine) whyIdle(blocked ledger.Reason, synthesizing int) Limit {
 		return CPU
 	case blocked == ledger.None:
 		return Arrivals
+	case blocked == engine.GPU:
+		return GPU
 	case blocked == engine.Slot:
 		return Slots
 	}
@@ -75,6 +77,10 @@ type Diagnosis struct {
 	Limit  Limit
 	Both   bool          // memory and slots must both rise
 	Lifted time.Duration // per proof with ample memory, or twice the slots; 0 if that was not tried
+	// Untrusted says that more slots would be outside the model's range, so Lifted is not given.
+	Untrusted bool
+	// Latency is the mean with ample memory, if the machine keeps up but that is clearly shorter.
+	Latency time.Duration
 }
 
 // Diagnose checks what r, a result of s, waited for by running again with more of it. A queue
@@ -90,6 +96,13 @@ func Diagnose(s *Scenario, r *Result) (Diagnosis, error) {
 	var memory, slots bool
 	for limit := r.Limit; ; {
 		switch {
+		case limit == Arrivals && !memory && !slots:
+			ample.Budget, ample.Resizes = unlimited, nil
+			lifted, err := Run(&ample, Watch{})
+			if err != nil || r.asPromptAs(lifted) {
+				return Diagnosis{Limit: limit}, err
+			}
+			return Diagnosis{Limit: limit, Latency: lifted.Latency.Mean()}, nil
 		case limit == Arrivals, limit == CPU, limit == GPU:
 			return Diagnosis{Limit: limit}, nil
 		case limit == Slots && !slots:
@@ -104,7 +117,11 @@ func Diagnose(s *Scenario, r *Result) (Diagnosis, error) {
 			return Diagnosis{}, err
 		}
 		if r.PerProof() > within(lifted) {
-			return Diagnosis{Limit: limit, Both: memory && slots, Lifted: lifted.PerProof()}, nil
+			d := Diagnosis{Limit: limit, Both: memory && slots, Lifted: lifted.PerProof()}
+			if slots && s.Untrusted(ample.Slots) {
+				d.Lifted, d.Untrusted = 0, true
+			}
+			return d, nil
 		}
 		limit = lifted.Limit
 	}

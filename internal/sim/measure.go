@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -36,21 +37,25 @@ func (b *builder) measure() (gpus int) {
 	b.measureSpeedups(samples)
 	b.measureTypical(samples)
 	b.assign(samples)
+	b.stateTimes()
 
 	for _, c := range b.Circuits {
 		switch {
 		case c.TimesFrom == Scaled:
-			b.warn("circuit %q has no measured times, so they are guessed from its working set: replay a recording for real ones", c.ID)
+			b.warn("circuit %q has no measured times, so they are guessed from its working set: replay a recording, or give synthesis_time and gpu_time", c.ID)
 		case c.Typical.NoGPU && len(proofs) == 0 && c.Typical.KeepsSlot:
 			// The daemon marks no phase at all, as one with no GPU would.
 		case c.Typical.NoGPU:
-			b.warn("circuit %q was recorded without Grant.ProveStarted, so any wait for a GPU is replayed as work", c.ID)
+			b.warn("circuit %q was recorded without Grant.GPU or Grant.ProveStarted, so any wait for a GPU is replayed as work", c.ID)
 		case c.Typical.KeepsSlot:
 			b.warn("circuit %q was recorded without Grant.Synthesized, so any wait for a GPU is replayed as synthesis", c.ID)
 		}
 	}
-	if b.trace.Source == workload.DaemonLog {
+	switch {
+	case b.trace.Source == workload.DaemonLog:
 		return b.trace.GPUs
+	case b.tookTurns, b.trace.Settings.GPUs > 0:
+		return max(b.trace.Settings.GPUs, 1)
 	}
 	return devices(proofs, waits)
 }
@@ -65,7 +70,18 @@ func (b *builder) samples() (samples []sample, syntheses, waits, proofs []span) 
 			}
 			synthesized, proving := t.Synthesized, t.ProveStarted
 			// In a log a missing instant was lost. In a recording, the daemon never marked it.
-			if b.trace.Source != workload.DaemonLog {
+			proved := t.Ended
+			switch {
+			case b.trace.Source == workload.DaemonLog:
+				s.Frees = AtTurnEnd
+			case t.TurnEnded > 0:
+				b.tookTurns = true
+				s.Frees, s.Tail = momentOf(t), t.Ended-t.TurnEnded
+				proving, proved = t.TurnBegan, t.TurnEnded
+				if synthesized == workload.Unknown { // ProveStarted came first, and freed the slot
+					synthesized = max(min(t.ProveStarted, proving), t.Started)
+				}
+			default:
 				s.Shape = Shape{KeepsSlot: synthesized == workload.Unknown, NoGPU: proving == workload.Unknown}
 				switch {
 				case s.KeepsSlot && s.NoGPU:
@@ -81,9 +97,9 @@ func (b *builder) samples() (samples []sample, syntheses, waits, proofs []span) 
 			if synthesized != workload.Unknown {
 				s.Synthesis, synthesis = synthesized-t.Started, span{t.Started, synthesized}
 			}
-			if proving != workload.Unknown && t.Ended != workload.Unknown {
-				if s.Proving = t.Ended - proving; !s.NoGPU {
-					proofs = append(proofs, span{proving, t.Ended})
+			if proving != workload.Unknown && proved != workload.Unknown {
+				if s.Proving = proved - proving; !s.NoGPU {
+					proofs = append(proofs, span{proving, proved})
 				}
 			}
 			if synthesized != workload.Unknown {
@@ -93,6 +109,19 @@ func (b *builder) samples() (samples []sample, syntheses, waits, proofs []span) 
 		}
 	}
 	return samples, syntheses, waits, proofs
+}
+
+// momentOf places ProveStarted among the instants of a partition that took a turn. Within the turn, it goes to the nearer end.
+func momentOf(t workload.Timing) Moment {
+	switch {
+	case t.ProveStarted == workload.Unknown:
+		return AtRelease
+	case t.ProveStarted < t.TurnBegan:
+		return AtSynthesisEnd
+	case t.ProveStarted-t.TurnBegan < t.TurnEnded-t.ProveStarted:
+		return AtTurnStart
+	}
+	return AtTurnEnd
 }
 
 func (b *builder) fit(samples []sample, syntheses []span) {
@@ -152,7 +181,7 @@ func (b *builder) measureTypical(samples []sample) {
 		if !s.whole {
 			continue
 		}
-		b.Circuits[i].Typical.Shape = s.Shape
+		b.Circuits[i].Typical.Shape, b.Circuits[i].Typical.Tail = s.Shape, s.Tail
 		if s.Synthesis != workload.Unknown {
 			synthesis[i].add(s.Synthesis)
 		}
@@ -199,6 +228,35 @@ func (b *builder) assign(samples []sample) {
 			j.Work[s.index] = s.Work
 		}
 	}
+}
+
+// stateTimes puts the times that the config gives in place of all others.
+func (b *builder) stateTimes() {
+	stated := make([]Work, len(b.Circuits))
+	for i := range b.Circuits {
+		c := &b.Circuits[i]
+		spec := b.cfg.Circuits[b.configured[text.Fold(c.ID)]]
+		stated[i] = Work{Synthesis: min(spec.SynthesisTime, horizon), Proving: min(spec.GPUTime, horizon)}
+		if stated[i] == (Work{}) {
+			continue
+		}
+		if min(spec.SynthesisTime, spec.GPUTime) == 0 && c.TimesFrom == Scaled {
+			b.warn("circuit %q has only one of synthesis_time and gpu_time, so the other is guessed from its working set", c.ID)
+		}
+		if c.Typical.take(stated[i]); spec.SynthesisTime > 0 && spec.PCEFile == "" {
+			c.Speedup = 1 // it has no PCE to be timed with
+		}
+		c.TimesFrom = Config
+	}
+	for _, j := range b.Jobs {
+		for i := range j.Work {
+			j.Work[i].take(stated[j.Circuit])
+		}
+	}
+}
+
+func (w *Work) take(stated Work) {
+	w.Synthesis, w.Proving = cmp.Or(stated.Synthesis, w.Synthesis), cmp.Or(stated.Proving, w.Proving)
 }
 
 // measureLoads takes a recording's loads and extractions.

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"maps"
+	"math"
 	"math/bits"
 	"runtime"
 	"slices"
@@ -17,32 +18,43 @@ import (
 // Tolerance is how much slower than the fastest a budget may be and still count as enough.
 const Tolerance = 0.01
 
+// LatencyTolerance is the same for latency, which varies more from one budget to the next.
+const LatencyTolerance = 0.05
+
 const (
 	unlimited = 1 << 61
 	// Time per proof does not always fall as the budget rises, so every budget is tried where that
 	// is cheap. A large workload gets fewer, and a bisection between the last two.
-	sweepPartitions      = 4_000_000
+	sweepPartitions      = 2_000_000
 	fewestRuns, mostRuns = 12, 1024
 	shownRuns            = 16
 )
 
 // A Sweep is one workload at many budgets.
 type Sweep struct {
-	Points  []*Result // a selection, by budget, that includes the next two
-	Fastest *Result   // nil if jobs are rejected at every budget
-	Chosen  *Result   // the smallest budget that is enough, or nil
-	Capped  bool      // a budget above the upper end would be faster
-	Top     Diagnosis // of the last point
+	Points  []*Result // a selection, by budget, that includes the next three
+	Fastest *Result   // nil if every budget rejects a job or misses a deadline
+	// Promptest has the least mean latency of those that are as fast. It is nil if all jobs arrive at once:
+	// then only the end matters.
+	Promptest *Result
+	Chosen    *Result   // the smallest budget that is enough, or nil
+	Capped    bool      // a budget above the upper end would be faster
+	Top       Diagnosis // of the last point
 }
 
-// Plan looks for the smallest budget that runs every job of s at target a proof or, if target is
-// zero, within Tolerance of the fastest. If most is zero it looks as far as memory is of use.
-// It ignores the budget of s. progress may be nil.
+// Plan looks for the smallest budget that runs every job of s by its deadline, and at target a proof.
+// If target is zero it must be about as fast and as prompt as any: time per proof alone
+// says little when jobs come slower than they are done, however long each waits.
+// If most is zero it looks as far as memory is of use. It ignores the budget of s. progress may be nil.
 func Plan(s *Scenario, most int64, target time.Duration, progress func(done, total int)) (*Sweep, error) {
 	p := planner{s: s, results: map[int64]*Result{}, progress: progress}
 	free, err := Run(p.scenario(unlimited), Watch{})
 	if err != nil {
 		return nil, err
+	}
+	spread := s.Jobs[len(s.Jobs)-1].At > s.Jobs[0].At
+	asGoodAsFree := func(r *Result) bool {
+		return r.Rejected <= free.Rejected && r.Missed <= free.Missed && r.PerProof() <= within(free) && (!spread || r.asPromptAs(free))
 	}
 	low, high := bounds(s, free)
 	unit := min(int64(1)<<max(bits.Len64(uint64(low))-6, 0), size.GiB)
@@ -52,7 +64,7 @@ func Plan(s *Scenario, most int64, target time.Duration, progress func(done, tot
 		if err := p.try(high); err != nil {
 			return nil, err
 		}
-		if high >= unlimited/2 || p.results[high].Rejected <= free.Rejected && p.results[high].PerProof() <= within(free) {
+		if high >= unlimited/2 || asGoodAsFree(p.results[high]) {
 			break
 		}
 		high = roundUp(high+high/2+1, unit)
@@ -67,25 +79,31 @@ func Plan(s *Scenario, most int64, target time.Duration, progress func(done, tot
 		return nil, err
 	}
 
-	sweep := &Sweep{Fastest: p.fastest()}
-	if sweep.Fastest != nil {
-		sweep.Capped = most > 0 && sweep.Fastest.PerProof() > within(free)
-		if target == 0 {
-			target = within(sweep.Fastest)
+	sweep := &Sweep{Fastest: p.least((*Result).PerProof, math.MaxInt64)}
+	if sweep.Capped = most > 0 && !slices.ContainsFunc(slices.Collect(maps.Values(p.results)), asGoodAsFree); sweep.Fastest != nil {
+		if spread {
+			sweep.Promptest = p.least(func(r *Result) time.Duration { return r.Latency.Mean() }, within(sweep.Fastest))
 		}
-		if sweep.Chosen, err = p.smallest(target, unit); err != nil {
+		enough := func(r *Result) bool {
+			if target > 0 {
+				return r.PerProof() <= target
+			}
+			return r.PerProof() <= within(sweep.Fastest) && (!spread || r.asPromptAs(sweep.Promptest))
+		}
+		if sweep.Chosen, err = p.smallest(enough, unit); err != nil {
 			return nil, err
 		}
-		if sweep.Chosen != nil {
-			shown = append(shown, sweep.Chosen.Budget)
+		sweep.Fastest = p.least((*Result).PerProof, math.MaxInt64)
+	}
+	for _, r := range [...]*Result{sweep.Chosen, sweep.Fastest, sweep.Promptest} {
+		if r != nil {
+			shown = append(shown, r.Budget)
 		}
-		sweep.Fastest = p.fastest()
-		shown = append(shown, sweep.Fastest.Budget)
 	}
 	slices.Sort(shown)
 	for _, budget := range slices.Compact(shown) {
 		r := p.results[budget]
-		if r.runsAll() && (r.Limit == Memory || r.Limit == Reloading) && r.PerProof() <= within(free) {
+		if r.runsAll() && (r.Limit == Memory || r.Limit == Reloading) && asGoodAsFree(r) {
 			r.Limit = free.Limit // more memory would gain nothing
 		}
 		sweep.Points = append(sweep.Points, r)
@@ -96,6 +114,12 @@ func Plan(s *Scenario, most int64, target time.Duration, progress func(done, tot
 
 func within(r *Result) time.Duration { return clamp(float64(r.PerProof()) * (1 + Tolerance)) }
 
+// asPromptAs reports whether r's mean and 99th-percentile latencies are within LatencyTolerance of best's.
+func (r *Result) asPromptAs(best *Result) bool {
+	const most = 1 + LatencyTolerance
+	return float64(r.Latency.Mean()) <= most*float64(best.Latency.Mean()) && float64(r.P99) <= most*float64(best.P99)
+}
+
 // bounds returns the least budget that fits every circuit, and one that fills every slot and GPU.
 func bounds(s *Scenario, free *Result) (low, high int64) {
 	var files, each int64
@@ -103,6 +127,11 @@ func bounds(s *Scenario, free *Result) (low, high int64) {
 		if c.Jobs > 0 {
 			low, each = max(low, c.Fit.Least), max(each, s.Circuits[i].WorkingSet)
 			files = ledger.Sum(files, c.Fit.SRSBytes, c.Fit.PCEBytes)
+		}
+	}
+	for _, j := range s.Jobs {
+		if j.WorkingSet > 0 {
+			low, each = max(low, ledger.Sum(s.Circuits[j.Circuit].SRSBytes, j.WorkingSet)), max(each, j.WorkingSet)
 		}
 	}
 	low = min(low, unlimited)
@@ -161,20 +190,22 @@ func (p *planner) try(budgets ...int64) error {
 	return group.Wait()
 }
 
-func (p *planner) fastest() (best *Result) {
+// least returns the result with the least of a measure, among those that run all jobs at perProof or faster.
+func (p *planner) least(measure func(*Result) time.Duration, perProof time.Duration) (best *Result) {
 	for _, budget := range slices.Sorted(maps.Keys(p.results)) {
-		if r := p.results[budget]; r.runsAll() && (best == nil || r.PerProof() < best.PerProof()) {
+		if r := p.results[budget]; r.runsAll() && r.PerProof() <= perProof && (best == nil || measure(r) < measure(best)) {
 			best = r
 		}
 	}
 	return best
 }
 
-func (r *Result) runsAll() bool { return r.Rejected == 0 && r.Completed > 0 }
+// runsAll reports whether every job ran, and by its deadline.
+func (r *Result) runsAll() bool { return r.Rejected == 0 && r.Missed == 0 && r.Completed > 0 }
 
-// smallest returns the first result that meets target, after bisecting down to unit below it.
-func (p *planner) smallest(target time.Duration, unit int64) (*Result, error) {
-	meets := func(budget int64) bool { return p.results[budget].runsAll() && p.results[budget].PerProof() <= target }
+// smallest returns the first result that runs all jobs and is good, after bisecting down to unit below it.
+func (p *planner) smallest(good func(*Result) bool, unit int64) (*Result, error) {
+	meets := func(budget int64) bool { return p.results[budget].runsAll() && good(p.results[budget]) }
 	budgets := slices.Sorted(maps.Keys(p.results))
 	i := slices.IndexFunc(budgets, meets)
 	if i < 0 {

@@ -62,7 +62,7 @@ func TestPlanBisectsBetweenTheBudgetsThatItTried(t *testing.T) {
 	lines := batch(20, porep)
 	p := planner{s: build(t, lines, nil, Flags{}), results: map[int64]*Result{}}
 	check(t, p.try(128*gib, 256*gib))
-	got, err := p.smallest(target, gib)
+	got, err := p.smallest(func(r *Result) bool { return r.PerProof() <= target }, gib)
 	check(t, err)
 	if below := simulate(t, lines, Flags{Budget: got.Budget - gib}); got.PerProof() > target || below.PerProof() <= target {
 		t.Errorf("%d GiB takes %v, and one less %v", got.Budget/gib, got.PerProof(), below.PerProof())

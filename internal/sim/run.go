@@ -3,9 +3,11 @@ package sim
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/headroom-go/headroom/internal/engine"
+	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/sim/report"
 	"github.com/headroom-go/headroom/internal/sim/vtime"
 	"github.com/headroom-go/headroom/internal/trace"
@@ -21,7 +23,7 @@ type Watch struct {
 func Run(s *Scenario, watch Watch) (*Result, error) {
 	r := &run{s: s, Watch: watch, start: s.Jobs[0].At, end: s.Jobs[0].At}
 	r.Budget, r.Circuits = s.Budget, make([]CircuitResult, len(s.Circuits))
-	r.extracted = make([]bool, len(s.Circuits))
+	r.extracted, r.latencies = make([]bool, len(s.Circuits)), make([][]time.Duration, len(s.Circuits))
 	if r.Page != nil {
 		r.Page.GPUs, r.Page.Jobs = s.GPUs, make([]report.Job, len(s.Jobs))
 	}
@@ -57,10 +59,21 @@ func Run(s *Scenario, watch Watch) (*Result, error) {
 	if r.Makespan > 0 {
 		r.GPUBusy = min(r.proving/float64(s.GPUs)/float64(r.Makespan), 1)
 	}
-	if r.Limit = r.spent.limit(); r.Partitions == 0 && r.Rejected > 0 {
-		r.Limit = Memory
+	r.Limit = r.spent.limit()
+	for i := range r.Circuits {
+		c := &r.Circuits[i]
+		c.Median, c.P99 = percentiles(r.latencies[i])
+		switch {
+		case !errors.Is(c.Refusal, ledger.ErrTooLarge):
+		case s.GPUMemory > 0 && s.Circuits[i].GPUMemory > s.GPUMemory:
+			r.Limit = GPU
+		default:
+			r.Limit = Memory
+		}
 	}
-	return &r.Result, nil
+	r.Median, r.P99 = percentiles(slices.Concat(r.latencies...))
+	result := r.Result // a pointer into r would keep every latency
+	return &result, nil
 }
 
 // A run is what outlasts a restart.
@@ -71,7 +84,8 @@ type run struct {
 	start, end time.Duration
 	proving    float64 // nanoseconds, over all GPUs
 	spent      account
-	extracted  []bool // by circuit
+	extracted  []bool            // by circuit
+	latencies  [][]time.Duration // likewise
 }
 
 // A machine is one life of the daemon.
@@ -82,7 +96,8 @@ type machine struct {
 	circuits []*circuit
 	cpu      *share
 	disk     disk
-	gpuQueue queue[*partition]
+	monitor  monitor
+	turns    []int // under way, by device
 	gpusBusy int
 	spare    []*partition
 
@@ -111,6 +126,8 @@ func (m *machine) live(begins time.Duration, resizes []trace.Resize) error {
 		switch {
 		case failed != nil:
 			return failed
+		case (!ok || at > m.clock.Now()) && m.look():
+			continue
 		case !ok:
 			return fmt.Errorf("%d jobs wait for ever at %v, which is a bug in Headroom", m.active, m.clock.Now())
 		case at > horizon:
@@ -129,10 +146,12 @@ func (m *machine) live(begins time.Duration, resizes []trace.Resize) error {
 func (m *machine) boot() (err error) {
 	s := m.s
 	m.cpu, m.disk.share = newShare(&m.clock, s.Contention), newShare(&m.clock, 1)
-	m.gpuQueue.before = (*partition).before
+	m.turns = make([]int, s.GPUs)
+	m.startMonitor()
 	m.engine, err = engine.New(engine.Settings{
 		Total: s.Budget, Reserve: s.Reserve, Mode: s.Mode, Slots: s.Slots, Loads: s.Loads, MaxJobs: s.MaxJobs,
 		MinIdle: s.MinIdle, MaxBypass: s.MaxBypass, Runtime: &m.clock,
+		GPUs: engine.GPUSettings{Devices: s.GPUs, Memory: s.GPUMemory, QueueDepth: s.GPUQueueDepth},
 	})
 	if err != nil {
 		return err
@@ -164,7 +183,10 @@ func (m *machine) arrive() {
 // observe notes the state that holds for the next d.
 func (m *machine) observe(d time.Duration) {
 	stats := m.engine.Stats()
+	resident := m.monitor.resident(&stats)
+	m.RealPeak, m.Overrun = max(m.RealPeak, resident), max(m.Overrun, resident-max(stats.Total, stats.Used))
 	if m.underWay {
+		m.proving += float64(float64(d) * float64(m.gpusBusy))
 		busy := float64(float64(d) * float64(m.gpusBusy) / float64(m.s.GPUs))
 		m.spent[GPU] += busy
 		m.spent[m.whyIdle(stats.Blocked, stats.Synthesizing)] += float64(d) - busy

@@ -8,8 +8,10 @@
 package sim
 
 import (
+	"slices"
 	"time"
 
+	"github.com/headroom-go/headroom/internal/adapt"
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/trace"
@@ -20,7 +22,10 @@ type Scenario struct {
 	Budget, Reserve    int64 // Reserve may be engine.AutoReserve
 	Slots, GPUs        int
 	Loads, MaxJobs     int // files that may load at once, and jobs that may queue
+	GPUMemory          int64
+	GPUQueueDepth      int
 	Mode               engine.Mode
+	Adaptive           bool
 	MinIdle, MaxBypass time.Duration
 	Contention         float64 // as engine.Contention, for this machine
 
@@ -47,14 +52,24 @@ const (
 )
 
 // Origins are those of a scenario's settings.
-type Origins struct{ Budget, Slots, GPUs, Mode, Contention Origin }
+type Origins struct{ Budget, Slots, GPUs, Mode, Adaptive, Contention Origin }
 
 // A Circuit is a kind of proof and how long its steps take.
 type Circuit struct {
 	engine.Spec
 	engine.Files
 	Partitions int
-	Warm       bool // its SRS and PCE start loaded, as far as there is room
+	Warm       bool          // its SRS and PCE start loaded, as far as there is room
+	Deadline   time.Duration // for a job's latency; 0 for none
+
+	// Auto says that the daemon does not know Spec.WorkingSet until it has run a partition alone.
+	Auto bool
+	// Uses is what a partition really takes, which is at least its working set.
+	Uses int64
+	// Measured says that Uses was measured, so a job's own working set is as far short.
+	Measured bool
+	// Known is what the daemon knows of that when it starts.
+	Known adapt.Memory
 
 	Typical    Work // of a partition that was not measured
 	TimesFrom  Origin
@@ -67,15 +82,28 @@ type Circuit struct {
 // Work is how long one partition takes.
 type Work struct {
 	Synthesis time.Duration // alone, and with the PCE
-	Proving   time.Duration
+	Proving   time.Duration // on its GPU
+	Tail      time.Duration // from then until it is released
 	Shape
 }
 
-// A Shape says which phases a daemon did not mark.
+// A Shape says how a daemon marks the phases.
 type Shape struct {
 	KeepsSlot bool // it holds its slot until proving starts
-	NoGPU     bool // it holds its whole working set to the end, and proving is a plain delay
+	NoGPU     bool // proving is a plain delay
+	Frees     Moment
 }
+
+// A Moment is when a partition frees the early part of its working set.
+type Moment uint8
+
+// The moments.
+const (
+	AtTurnStart Moment = iota
+	AtTurnEnd
+	AtSynthesisEnd
+	AtRelease
+)
 
 // A Job is one proof.
 type Job struct {
@@ -83,10 +111,16 @@ type Job struct {
 	Circuit    int // index in Scenario.Circuits
 	At         time.Duration
 	Partitions int
+	WorkingSet int64 // 0 for the circuit's own
 	Priority   ledger.Priority
 	Work       []Work // of its first partitions; the others are typical
 	// Abandoned says that it failed or was cancelled when recorded. Partitions is then how many it ran.
 	Abandoned bool
+}
+
+// Untrusted reports whether so many slots are outside the range in which the model was checked.
+func (s *Scenario) Untrusted(slots int) bool {
+	return slots > TrustedSlots && s.From.Contention == Default
 }
 
 // Partitions counts the partitions of all jobs.
@@ -100,8 +134,14 @@ func (s *Scenario) Partitions() (n int) {
 // A Result is what one run measured.
 type Result struct {
 	Budget, Reserve, Peak int64
+	RealPeak              int64         // with what partitions really use in place of their charges
+	Overrun               int64         // the most by which that passed the budget
+	Missed                int           // deadlines
+	Latency               Durations     // of all completed jobs
+	Median, P99           time.Duration // of that
 	// Every job is one of these three.
 	Completed, Rejected, Abandoned int
+	TooLarge                       int           // among Rejected, those that can never fit
 	Partitions                     int           // that ran
 	Makespan                       time.Duration // from the first arrival to the last end
 	GPUBusy                        float64       // from 0 to 1
@@ -123,10 +163,22 @@ func (r *Result) PerProof() time.Duration {
 // A CircuitResult is what happened to one circuit's jobs.
 type CircuitResult struct {
 	Jobs, Rejected int
-	Refusal        error      // why the first rejected job was
-	Fit            engine.Fit // at the start
-	Wait           Durations  // from arrival until the first partition is admitted
-	Latency        Durations  // from arrival until the job is complete
+	Missed         int           // those that were late, or had a deadline and were rejected
+	Refusal        error         // why the first rejected job was
+	Fit            engine.Fit    // at the start
+	Wait           Durations     // from arrival until the first partition is admitted
+	Latency        Durations     // from arrival until the job is complete
+	Median, P99    time.Duration // of that
+}
+
+// percentiles returns the median and the 99th percentile, by nearest rank. It sorts the series.
+func percentiles(series []time.Duration) (median, p99 time.Duration) {
+	n := len(series)
+	if n == 0 {
+		return 0, 0
+	}
+	slices.Sort(series)
+	return series[(n+1)/2-1], series[(99*n+99)/100-1]
 }
 
 // Durations sums up a series.

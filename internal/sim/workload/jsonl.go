@@ -177,7 +177,7 @@ func (r *jsonlReader) readCircuit() (err error) {
 		return fmt.Errorf("circuit %s releases %d bytes early of a working set of only %d", text.Show(c.ID), c.EarlyRelease, c.WorkingSet)
 	}
 	if i, ok := r.circuits[c.ID]; ok {
-		c.PCEFile = r.Circuits[i].PCEFile
+		c.PCEFile, c.Settled = r.Circuits[i].PCEFile, r.Circuits[i].Settled
 		r.Circuits[i] = c
 	} else {
 		r.circuits[c.ID] = len(r.Circuits)
@@ -201,7 +201,7 @@ func (r *jsonlReader) readJob(n int) (err error) {
 		return errNoPartitions
 	}
 	a := Arrival{
-		ID: j.ID, Circuit: j.Circuit, At: j.At, Line: n, Partitions: max(j.Partitions, 0),
+		ID: j.ID, Circuit: j.Circuit, At: j.At, Line: n, Partitions: max(j.Partitions, 0), WorkingSet: j.WorkingSet,
 		Priority: j.Priority, HasPriority: r.dec.has("priority"), Ended: Unknown,
 	}
 	if j.Seq != Unknown {
@@ -254,7 +254,7 @@ func (r *jsonlReader) readPartition() error {
 	}
 	j.Timings = append(j.Timings, r.timing(Timing{
 		Admitted: p.Admitted, Started: p.Started, Synthesized: p.Synthesized, ProveStarted: p.ProveStarted, Ended: p.Ended,
-		Busy: p.Busy, Index: int32(p.Index), WithPCE: p.WithPCE, Failed: p.Err != "",
+		TurnBegan: p.TurnBegan, TurnEnded: p.TurnEnded, Busy: p.Busy, Index: int32(p.Index), WithPCE: p.WithPCE, Failed: p.Err != "",
 	}))
 	return nil
 }

@@ -44,12 +44,12 @@ type Trace struct {
 	Source Source
 
 	// Settings are those of the first run that has jobs. Where the input is silent,
-	// Reserve, MinIdle and MaxBypass are Unknown, and the others zero.
+	// Reserve, MinIdle and MaxBypass are Unknown, Adaptive is on, and the others are zero.
 	Settings trace.Header
 	GPUs     int // 0 if not known
 
 	// Circuits has one entry per recorded circuit, with its latest sizes. Its PCEFile
-	// says whether the file existed when the circuit was first recorded.
+	// and Settled are as when the circuit was first recorded.
 	Circuits []trace.Circuit
 
 	Jobs     []Arrival       // in order of arrival; never empty
@@ -72,7 +72,8 @@ type Arrival struct {
 	Circuit     string // as written, so perhaps unknown or in another letter case
 	At          time.Duration
 	Line        int
-	Partitions  int // 0 for the circuit's own count
+	Partitions  int   // 0 for the circuit's own count
+	WorkingSet  int64 // 0 for the circuit's own
 	Priority    budget.Priority
 	HasPriority bool          // if not, the circuit's own applies
 	Outcome     trace.Outcome // "" if the input does not say
@@ -88,10 +89,12 @@ type Timing struct {
 	Synthesized  time.Duration
 	ProveStarted time.Duration // from a daemon log: Ended less the GPU's own time on it
 	Ended        time.Duration
-	Busy         time.Duration // as in trace.Partition; 0 if not known
-	Index        int32
-	WithPCE      bool
-	Failed       bool
+	// From the start of its first GPU turn to the end of its last; both are 0 if it took none.
+	TurnBegan, TurnEnded time.Duration
+	Busy                 time.Duration // as in trace.Partition; 0 if not known
+	Index                int32
+	WithPCE              bool
+	Failed               bool
 }
 
 // Synthesis returns how long synthesis took, if that is known.
@@ -108,7 +111,7 @@ func between(from, to time.Duration) (time.Duration, bool) {
 }
 
 func unknownSettings() trace.Header {
-	return trace.Header{Reserve: Unknown, MinIdle: Unknown, MaxBypass: Unknown}
+	return trace.Header{Reserve: Unknown, MinIdle: Unknown, MaxBypass: Unknown, Adaptive: true}
 }
 
 // A builder makes a Trace from either kind of input. It lays runs end to end and
@@ -194,6 +197,10 @@ func (b *builder) timing(t Timing) Timing {
 		}
 		floor = max(floor, *at)
 		*at = b.instant(floor)
+	}
+	if t.TurnEnded > 0 {
+		t.TurnEnded = b.instant(min(t.TurnEnded, t.Ended))
+		t.TurnBegan = min(b.origin+t.TurnBegan, t.TurnEnded)
 	}
 	t.Admitted, t.Ended = b.instant(t.Admitted), b.end(t.Ended)
 	b.timings++

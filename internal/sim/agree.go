@@ -1,0 +1,46 @@
+package sim
+
+import (
+	"math"
+	"time"
+
+	"github.com/headroom-go/headroom/internal/sim/workload"
+)
+
+// A Disagreement is a recording that the model does not reproduce, even under its own settings.
+type Disagreement struct {
+	Recorded, Replayed           time.Duration
+	RecordedLoads, ReplayedLoads int
+}
+
+// Check replays a recording as it was made. It returns nil if the duration and the loads are within a
+// tenth of the recorded ones, or if t is not a recording that has all that a replay needs.
+func Check(t *workload.Trace) *Disagreement {
+	if t.Source != workload.Recording || t.Duration == 0 || t.Settings.Budget == 0 {
+		return nil
+	}
+	s, err := Build(t, nil, Flags{})
+	if err != nil {
+		return nil
+	}
+	r, err := Run(s, Watch{})
+	if err != nil {
+		return nil
+	}
+	d := &Disagreement{t.Duration, r.Makespan, RecordedLoads(t), r.SRSLoads + r.PCELoads}
+	near := func(got, want float64) bool { return math.Abs(got-want) <= want/10 }
+	if near(float64(d.Replayed), float64(d.Recorded)) && near(float64(d.ReplayedLoads), float64(d.RecordedLoads)) {
+		return nil
+	}
+	return d
+}
+
+// RecordedLoads counts the files that t's jobs had loaded. Preloads are left out, as a replay starts with them.
+func RecordedLoads(t *workload.Trace) (n int) {
+	for _, l := range t.Loads {
+		if !l.Extraction && l.Err == "" && l.Start+l.Duration >= t.Jobs[0].At {
+			n++
+		}
+	}
+	return n
+}
