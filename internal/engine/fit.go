@@ -8,8 +8,6 @@ const (
 	// Contention is how much longer synthesis takes for each other one beside it, as a
 	// fraction of its time alone. docs/simulator.md says how it was fitted.
 	Contention = 0.026
-	// gpuShare is about how much of its life a partition spends on the GPU.
-	gpuShare = 0.08
 )
 
 // Mode says when circuits use their PCE.
@@ -51,9 +49,9 @@ func (e *Engine) fit(c *Circuit) Fit {
 	}
 }
 
-// each is what one of c's partitions is known to use.
+// each is what one of c's partitions is charged.
 func (c *Circuit) each() int64 {
-	return max(c.workingSet+scale(c.workingSet, c.correction.Measured), 1)
+	return max(c.workingSet+scale(c.workingSet, c.correction.Charged), 1)
 }
 
 func (e *Engine) fixedBytes(c *Circuit) int64 {
@@ -88,12 +86,6 @@ func (e *Engine) usesPCE(c *Circuit) bool {
 
 // rate is how much synthesis gets done in the given room, where one partition alone does 1.
 func (e *Engine) rate(c *Circuit, room int64) float64 {
-	each := c.each()
-	n := min(room/each, int64(e.settings.Slots))
-	rate := float64(n) / (1 + Contention*float64(n-1))
-	// With no room for what a partition keeps on the GPU, the next cannot start until it is done.
-	if room-n*each < each-c.EarlyRelease {
-		rate *= 1 - gpuShare
-	}
-	return rate
+	n := float64(min(room/c.each(), int64(e.settings.Slots)))
+	return n / (1 + float64(Contention*(n-1)))
 }

@@ -71,6 +71,26 @@ func (e *Engine) passer(head *Job, end ledger.Ticket) (j *Job, until time.Durati
 	return j, until
 }
 
+// heldForSwitch reports whether p's job must wait because an earlier one's stretch is about to begin. The room
+// that the last stretch leaves would otherwise be filled again during the load, and both would run half empty.
+// It waits at most twice as long as such a load has taken, in case this one hangs.
+func (e *Engine) heldForSwitch(p *price) bool {
+	if p.job == nil || p.Priority >= ledger.Critical || e.settings.MaxBypass == 0 {
+		return false
+	}
+	next := first(&e.level(p.Priority).parked)
+	if next == nil || !next.ticket.Before(p.job.ticket) {
+		return false
+	}
+	v := next.Circuit.values[SRS]
+	until := v.began + min(2*cmp.Or(v.took, p.circuit.values[SRS].took), ages[late])
+	if !v.underWay || e.Now() >= until || !e.crowds(next.Circuit, p.circuit) {
+		return false
+	}
+	e.serveAgain(until)
+	return true
+}
+
 // crowds reports whether keeping both circuits' files would slow either by more than switching between them does.
 func (e *Engine) crowds(a, b *Circuit) bool {
 	slowed := func(c, other *Circuit) bool {

@@ -9,6 +9,7 @@ const (
 	Padded ledger.Reason = "unmeasured" // it would leave too little free for the pads
 	GPU    ledger.Reason = "gpu"        // enough partitions wait for a turn
 	Spared ledger.Reason = "spared"     // running partitions will free enough, so a recently used entry is kept
+	Switch ledger.Reason = "switch"     // an earlier job's SRS is loading, and the two would crowd each other
 	// Serving never stops for these four. They are for reports.
 	Load   ledger.Reason = "load"   // its file is loading, or every load slot is taken
 	Fetch  ledger.Reason = "fetch"  // its file is being made
@@ -67,6 +68,8 @@ func (e *Engine) held(p *price) ledger.Reason {
 		return Slot
 	case e.heldForGPU(p.Priority):
 		return GPU
+	case e.heldForSwitch(p):
+		return Switch
 	}
 	return ledger.None
 }

@@ -14,15 +14,19 @@ func (e *Engine) spares(p *price) (spared bool, recheck time.Duration) {
 		e.tx.Shortfall(&p.Need, ledger.Spare) <= 0 || e.tx.Shortfall(&p.Need, ledger.Recent) > 0 {
 		return false, 0
 	}
+	// A job that passes others does so to have the machine to its circuit, which their idle files would undo.
+	if p.job != nil && p.job != e.head() {
+		return false, 0
+	}
 	recheck = e.tx.Age(&p.Need, e.settings.MinIdle)
 	short := e.tx.Shortfall(&p.Need, ledger.Stale)
 	beyond := e.running.ordinaryBytes - short
 	if short <= 0 || beyond < 0 {
 		return false, 0
 	}
-	// With other jobs waiting too, they must free enough for the rest of this one.
-	// Or a whole backlog would trickle through beside an idle entry.
-	if j := p.job; j != nil && e.jobs > 1 && int64(j.Partitions-j.admitted-1) > beyond/max(p.workingSet, 1) {
+	// In a backlog, where others wait too or this job has waited long, they must free enough for
+	// the rest of it. Or the whole backlog would trickle through beside an idle entry.
+	if j := p.job; j != nil && (e.jobs > 1 || e.Now()-j.Since > e.settings.MinIdle) && int64(j.Partitions-j.admitted-1) > beyond/max(p.workingSet, 1) {
 		return false, 0
 	}
 	return true, recheck
