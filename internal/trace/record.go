@@ -90,7 +90,11 @@ func (h *Header) Fields(c Codec) {
 	c.Word("pce", &h.PCEMode, Optional, "auto", "always", "never")
 	c.Millis("min_idle_ms", &h.MinIdle, Usual)
 	c.Millis("max_bypass_ms", &h.MaxBypass, Usual)
-	c.Flag("adaptive", &h.Adaptive, Usual)
+	adaptive := Usual // a reader takes silence for the default, which is on
+	if h.Origin == Synthetic {
+		adaptive = Optional
+	}
+	c.Flag("adaptive", &h.Adaptive, adaptive)
 	c.Count("gpus", &h.GPUs, Optional)
 	c.Number("gpu_memory_bytes", &h.GPUMemory, Optional)
 	c.Count("gpu_queue_depth", &h.GPUQueueDepth, Optional)
