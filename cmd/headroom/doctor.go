@@ -52,7 +52,7 @@ type circuitDiagnosis struct {
 	SRS             fileDiagnosis `json:"srs"`
 	PCE             fileDiagnosis `json:"pce"`
 	WorkingSetBytes int64         `json:"working_set_bytes"` // 0 if it is "auto", and has not been measured
-	Measured        bool          `json:"measured"`          // that is the state file's
+	Measured        bool          `json:"measured"`          // that follows from the state file
 	WithPCE         int64         `json:"partitions_with_pce"`
 	WithoutPCE      int64         `json:"partitions_without_pce"`
 	UsesPCE         bool          `json:"uses_pce"`
@@ -133,7 +133,7 @@ func (d *diagnosis) open() (*admit.Controller, error) {
 	options := []admit.Option{admit.WithLogger(slog.New(slog.DiscardHandler)), admit.WithSRSLoader(anyFormat), admit.WithPCELoader(anyFormat)}
 	for id, spec := range cfg.Circuits {
 		known := d.config.Sizes(id)
-		spec.SRSMemory, spec.WorkingSet = known.SRS, max(spec.WorkingSet, known.Use.Measured, 1)
+		spec.SRSMemory, spec.WorkingSet = known.SRS, max(known.Charge, 1)
 		spec.EarlyRelease = min(spec.EarlyRelease, spec.WorkingSet)
 		if cfg.Circuits[id], d.sizes[id] = spec, known; !known.HasSRS && known.PCE > 0 {
 			// Its files are yet to come, so say what it will do once they have.

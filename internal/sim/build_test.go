@@ -22,7 +22,7 @@ const tiny = `{"type":"header","version":1,"budget_bytes":1000,"slots":3,"pce":"
 func TestAFlagBeatsTheConfigWhichBeatsTheTrace(t *testing.T) {
 	const toml = "[Memory]\nPCE = \"auto\"\n[pipeline]\nmax_parallel_synthesis = 5\n[circuits.c]\nsrs_file = \"x\"\nworking_set = \"1MiB\"\n"
 	s := build(t, tiny+jobLine("C", 0), config(t, toml), Flags{Slots: 7})
-	want := Origins{Budget: Recorded, Slots: Flag, GPUs: Default, Mode: Config, Contention: Default}
+	want := Origins{Budget: Recorded, Slots: Flag, GPUs: Default, Mode: Config, Adaptive: Default, Contention: Default}
 	if s.From != want || s.Budget != 1000 || s.Slots != 7 || s.GPUs != 1 || s.Mode != engine.Auto {
 		t.Errorf("got %+v", s)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"time"
@@ -52,6 +53,7 @@ type Sizes struct {
 	SRSPeak        int64        // while it loads
 	HasSRS, HasPCE bool         // it is here, or the circuit needs no key
 	Use            adapt.Memory // zero unless it has been measured
+	Charge         int64        // of a partition, which for that leaves a margin; 0 if it is not known
 }
 
 // Sizes takes a size from the config's srs_memory or the state file's measurement, whichever
@@ -79,6 +81,10 @@ func (c *ConfigFile) Sizes(id string) Sizes {
 	}
 	if c.Adaptive && (state.WorkingSet == spec.WorkingSet || state.Auto && spec.WorkingSet == admit.Auto) {
 		s.Use = state.Memory
+	}
+	if s.Charge = max(spec.WorkingSet, 0); s.Use.WorkingSet > 0 {
+		estimate := adapt.New(0, 0).Watch(&engine.Circuit{Spec: engine.Spec{WorkingSet: spec.WorkingSet}}, s.Use)
+		s.Charge = s.Use.WorkingSet + int64(math.Round(float64(s.Use.WorkingSet)*estimate.Correction().Charged))
 	}
 	return s
 }

@@ -28,6 +28,8 @@ type daemon struct {
 	gpus                          int
 	noSynthesized, noProveStarted bool
 	extracts, preloads, badPCE    bool
+	turns                         bool // it calls Grant.GPU, and frees the early part once the turn is over
+	keyless                       bool // circuit b has no files, is added while it runs, and its jobs have sizes of their own
 }
 
 // record runs jobs of two circuits, and returns the trace.
@@ -44,6 +46,12 @@ func (d daemon) record(t *testing.T) string {
 		if !d.extracts {
 			check(t, os.WriteFile(filepath.Join(cfg.ParamCache, id+".pce"), nil, 0o600))
 		}
+	}
+	if cfg.GPUs = d.gpus; !d.turns {
+		cfg.GPUs = 0
+	}
+	if d.keyless {
+		delete(cfg.Circuits, "b")
 	}
 	loader := func(mib int64, err error) *admit.Loader[bool] {
 		return &admit.Loader[bool]{
@@ -68,6 +76,9 @@ func (d daemon) record(t *testing.T) string {
 		if d.preloads {
 			check(t, c.Preload(t.Context(), "a"))
 		}
+		if d.keyless {
+			check(t, c.AddCircuit("b", admit.Circuit{WorkingSet: size.MiB, Partitions: 5}))
+		}
 		gpus := make(chan struct{}, d.gpus)
 		prove := func(ctx context.Context, g *admit.Grant) error {
 			synthesis := 9 * time.Second
@@ -76,6 +87,14 @@ func (d daemon) record(t *testing.T) string {
 			}
 			if time.Sleep(synthesis); !d.noSynthesized {
 				g.Synthesized()
+			}
+			if d.turns {
+				turn, err := g.GPU(ctx)
+				time.Sleep(time.Second)
+				turn.Release()
+				g.ProveStarted()
+				time.Sleep(2 * time.Second)
+				return err
 			}
 			if gpus <- (struct{}{}); !d.noProveStarted {
 				g.ProveStarted()
@@ -88,7 +107,11 @@ func (d daemon) record(t *testing.T) string {
 		for i := range 12 {
 			time.Sleep(1700 * time.Millisecond)
 			jobs.Go(func() {
-				if err := c.Run(t.Context(), admit.Job{Circuit: string("aab"[i%3])}, prove); err != nil {
+				job := admit.Job{Circuit: string("aab"[i%3])}
+				if d.keyless && job.Circuit == "b" {
+					job.WorkingSet = int64(20+i) * size.MiB
+				}
+				if err := c.Run(t.Context(), job, prove); err != nil {
 					t.Error(err)
 				}
 			})
@@ -108,15 +131,18 @@ func wantNear(t *testing.T, got, want time.Duration, tolerance float64) {
 
 func TestARecordedRunReplaysWithItsDurationAndLoads(t *testing.T) {
 	for name, d := range map[string]daemon{
-		"with evictions":       {budgetMiB: 85, gpus: 1},
-		"with room":            {budgetMiB: 400, gpus: 1},
-		"with two GPUs":        {budgetMiB: 400, gpus: 2},
-		"with extractions":     {budgetMiB: 400, gpus: 1, extracts: true},
-		"with a preload":       {budgetMiB: 85, gpus: 1, preloads: true},
-		"with a bad PCE":       {budgetMiB: 400, gpus: 1, badPCE: true},
-		"without Synthesized":  {budgetMiB: 400, gpus: 1, noSynthesized: true},
-		"without ProveStarted": {budgetMiB: 85, gpus: 1, noProveStarted: true},
-		"without either":       {budgetMiB: 400, gpus: 1, noSynthesized: true, noProveStarted: true},
+		"with evictions":         {budgetMiB: 85, gpus: 1},
+		"with room":              {budgetMiB: 400, gpus: 1},
+		"with two GPUs":          {budgetMiB: 400, gpus: 2},
+		"with turns":             {budgetMiB: 85, gpus: 1, turns: true},
+		"with turns on two GPUs": {budgetMiB: 400, gpus: 2, turns: true},
+		"with a keyless circuit": {budgetMiB: 85, gpus: 1, turns: true, keyless: true},
+		"with extractions":       {budgetMiB: 400, gpus: 1, extracts: true},
+		"with a preload":         {budgetMiB: 85, gpus: 1, preloads: true},
+		"with a bad PCE":         {budgetMiB: 400, gpus: 1, badPCE: true},
+		"without Synthesized":    {budgetMiB: 400, gpus: 1, noSynthesized: true},
+		"without ProveStarted":   {budgetMiB: 85, gpus: 1, noProveStarted: true},
+		"without either":         {budgetMiB: 400, gpus: 1, noSynthesized: true, noProveStarted: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			lines := d.record(t)
@@ -125,6 +151,9 @@ func TestARecordedRunReplaysWithItsDurationAndLoads(t *testing.T) {
 			s := build(t, lines, nil, Flags{})
 			r := runOf(t, s)
 			wantNear(t, r.Makespan, recorded.Duration, 0.03)
+			if d := Check(recorded); d != nil {
+				t.Errorf("it is said to disagree: %+v", d)
+			}
 			loads := 0
 			for _, l := range recorded.Loads {
 				if l.Err == "" && l.Start >= recorded.Jobs[0].At {

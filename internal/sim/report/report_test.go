@@ -69,10 +69,15 @@ func madeUpPlan() Plan {
 	p := Plan{
 		Summary: Summary{Subject: "made-up.jsonl", Verdict: "224 GiB is the smallest budget that meets 45 s a proof."},
 		Chosen:  224 * gib, Target: 45 * s, Config: "[memory]\ntotal_budget = \"224GiB\"\n",
-		Points: []Point{{Budget: 64 * gib, PerProof: 90 * s, Rejected: 5, Limit: "memory"}, {Budget: 32 * gib, Rejected: 20}},
+		Head:   []string{"Budget", "Time per proof", "Mean latency"},
+		Points: []Point{{Budget: 64 * gib, PerProof: 90 * s, Rejected: 5}, {Budget: 32 * gib, Rejected: 20}},
 	}
 	for n := int64(96); n <= 384; n += 32 {
-		p.Points = append(p.Points, Point{Budget: n * gib, PerProof: max(38*s, 6600*s/time.Duration(n-70)), Peak: (n - 3) * gib, GPUBusy: 0.8, Loads: 2, Limit: "memory"})
+		t := max(38*s, 6600*s/time.Duration(n-70))
+		p.Points = append(p.Points, Point{Budget: n * gib, PerProof: t, Latency: 4 * t, P99: 9 * t, Missed: int(96 / n)})
+	}
+	for i, pt := range p.Points {
+		p.Points[i].Cells = []string{fmt.Sprintf("%d GiB", pt.Budget/gib), fmt.Sprintf("%.1f s", pt.PerProof.Seconds()), pt.Latency.String()}
 	}
 	return p
 }
@@ -94,7 +99,7 @@ func hostileRun() Run {
 
 func TestPagesAreRepeatableSelfContainedAndKeepTextAsText(t *testing.T) {
 	plan := madeUpPlan()
-	plan.Config, plan.Points[0].Limit = markup, markup
+	plan.Config, plan.Points[0].Cells[2] = markup, markup
 	for name, page := range map[string]func() []byte{
 		"run":  func() []byte { return render(t, WriteRun, hostileRun()) },
 		"plan": func() []byte { return render(t, WritePlan, plan) },

@@ -1,0 +1,72 @@
+package sim
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/headroom-go/headroom/internal/sim/report"
+)
+
+func TestAdaptiveKeepsRealUseWithinTheBudget(t *testing.T) {
+	for toml, overrun := range map[string]int64{
+		"":                           0,
+		"[memory]\nadaptive = false": 7 * 3 * gib / 2, // seven partitions fill 168 GiB, and each uses 1.5 more
+		"[memory]\nadaptive = false\n[circuits.porep-32g]\nworking_set = \"14GiB\"": 0,
+	} {
+		if r := runOf(t, build(t, batch(5, porep), config(t, toml), Flags{Budget: 168 * gib})); r.Overrun != overrun {
+			t.Errorf("%q: real use passes the budget by %d, want %d", toml, r.Overrun, overrun)
+		}
+	}
+}
+
+// atFirst counts the partitions that start with the first.
+func atFirst(t *testing.T, s *Scenario) (n int) {
+	t.Helper()
+	var page report.Run
+	_, err := Run(s, Watch{Page: &page})
+	check(t, err)
+	for _, p := range page.Jobs[0].Partitions {
+		if p.Started == page.Jobs[0].Partitions[0].Started {
+			n++
+		}
+	}
+	return n
+}
+
+func TestAReplayStartsKnowingWhatItsDaemonKnew(t *testing.T) {
+	const lines = `{"type":"header","version":1,"budget_bytes":1000000000 HEADER}
+{"type":"circuit","id":"c","srs_bytes":0,"working_set_bytes":100000000,"partitions":20 CIRCUIT}
+{"type":"job","circuit":"c","at_ms":0 JOB}`
+	for name, c := range map[string]struct {
+		header, circuit, job string
+		warm                 bool
+		want                 int
+	}{
+		"unmeasured, so padded": {want: 5},
+		"warm":                  {warm: true, want: 10},
+		"adaptive off":          {header: `,"adaptive":false`, want: 10},
+		"settled":               {circuit: `,"settled":true`, want: 10},
+		"measured at more":      {circuit: `,"settled":true,"measured_bytes":150000000`, want: 6},
+		"auto, so alone":        {circuit: `,"auto":true`, want: 1},
+		"auto and remembered":   {circuit: `,"auto":true,"settled":true`, want: 10},
+		"a job's own size":      {job: `,"working_set_bytes":250000000`, warm: true, want: 4},
+	} {
+		s := build(t, strings.NewReplacer("HEADER", c.header, "CIRCUIT", c.circuit, "JOB", c.job).Replace(lines), nil, Flags{Warm: c.warm})
+		if got, r := atFirst(t, s), runOf(t, s); got != c.want || r.Completed != 1 || r.SRSLoads != 0 || r.Peak < 9e8 {
+			t.Errorf("%s: %d start at once, want %d; %+v", name, got, c.want, r)
+		}
+	}
+}
+
+func TestTheConfigGivesTimesAndSharesAGPU(t *testing.T) {
+	const circuit = "[circuits.c]\nworking_set = \"1GiB\"\npartitions = 2\nsynthesis_time = \"10s\"\ngpu_time = \"4s\"\ngpu_memory = \"8GiB\"\n"
+	for gpus, turns := range map[string]float64{"": 2, "[gpus]\nmemory = \"16GiB\"": 1} {
+		s := build(t, batch(1, "c"), config(t, circuit+gpus), Flags{Budget: 100 * gib})
+		if wantSeconds(t, "the makespan", runOf(t, s).Makespan, 10*slowdown(s.Contention, 2)+4*turns); len(s.Warnings) > 0 {
+			t.Errorf("warnings: %q", s.Warnings)
+		}
+	}
+	if r := runOf(t, build(t, batch(1, "c"), config(t, circuit+"[gpus]\nmemory = \"4GiB\""), Flags{Budget: 100 * gib})); r.TooLarge != 1 || r.Limit != GPU {
+		t.Errorf("on too small a GPU: %+v", r)
+	}
+}
