@@ -64,6 +64,7 @@ func (e *Engine) Submit(j *Job) error {
 	j.ticket, j.Since, j.queued = e.tx.Ticket(rank), e.Now(), true
 	j.lane().jobs.Put(&j.inLane, j, j.ticket.Seq)
 	j.lane().largest = max(j.lane().largest, j.WorkingSet)
+	j.foundBusy = e.jobs > 0 || e.running.ordinaryBytes > 0
 	e.jobs++
 	e.refile(j.Circuit)
 	return nil

@@ -29,6 +29,7 @@ type pass struct {
 
 // patience is a job's part in passing.
 type patience struct {
+	foundBusy bool // other work was waiting or running when it came
 	passed    bool // while it was the head
 	passedAt  time.Duration
 	stopTimer func() // of its deadline
@@ -50,6 +51,9 @@ func (e *Engine) passer(head *Job, end ledger.Ticket) (j *Job, until time.Durati
 	}
 	if j == nil || j == head || p >= ledger.Critical || !j.ticket.Before(end) || earlier(j, lv.due.Min()) != j {
 		return nil, 0
+	}
+	if srs := head.Circuit.values[SRS]; head.passed && srs.began > head.passedAt && srs.State() == ledger.Ready {
+		return nil, 0 // the switch to its circuit has been paid for, and a passer would undo it
 	}
 	now := e.Now()
 	began := now

@@ -24,9 +24,9 @@ func (e *Engine) spares(p *price) (spared bool, recheck time.Duration) {
 	if short <= 0 || beyond < 0 {
 		return false, 0
 	}
-	// In a backlog, where others wait too or this job has waited long, they must free enough for
+	// In a backlog, where others wait too or this job found the machine busy, they must free enough for
 	// the rest of it. Or the whole backlog would trickle through beside an idle entry.
-	if j := p.job; j != nil && (e.jobs > 1 || e.Now()-j.Since > e.settings.MinIdle) && int64(j.Partitions-j.admitted-1) > beyond/max(p.workingSet, 1) {
+	if j := p.job; j != nil && (e.jobs > 1 || j.foundBusy) && int64(j.Partitions-j.admitted-1) > beyond/max(p.workingSet, 1) {
 		return false, 0
 	}
 	return true, recheck
