@@ -28,7 +28,12 @@ func Check(t *workload.Trace) *Disagreement {
 		return nil
 	}
 	d := &Disagreement{t.Duration, r.Makespan, RecordedLoads(t), r.SRSLoads + r.PCELoads}
-	near := func(got, want float64) bool { return math.Abs(got-want) <= want/10 }
+	unrecorded := r.Partitions
+	for i := range t.Jobs {
+		unrecorded -= len(t.Jobs[i].Timings)
+	}
+	// A recording that was cut off lacks work that the replay does, so then more is no disagreement.
+	near := func(got, want float64) bool { return math.Abs(got-want) <= want/10 || unrecorded > 0 && got > want }
 	if near(float64(d.Replayed), float64(d.Recorded)) && near(float64(d.ReplayedLoads), float64(d.RecordedLoads)) {
 		return nil
 	}

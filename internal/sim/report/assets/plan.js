@@ -36,7 +36,9 @@ function budgetChart(id, measure) {
     ["A deadline is missed", "bad", column(value, p => p.complete && p.late), {paths: () => null, points: {...dots("bad"), size: 9}}],
     ["Some jobs never fit", "queued", column(value, p => !p.complete), {paths: () => null, points: dots("queued")}],
   ].filter(([, , values], i) => i === 0 || values.some(v => v));
-  const top = Math.max(target, ...layers.flatMap(([, , values]) => values)) || 1;
+  // A backlog at the smallest budget can be a hundred times the rest, and would flatten them.
+  const ceiling = high && chosen ? 5 * high(chosen) : Infinity;
+  const top = Math.min(Math.max(target, ...layers.flatMap(([, , values]) => values)), ceiling) || 1;
   legend(id + "-legend", [...layers, ...chosen ? [["Chosen", "gpu"]] : []]);
   return chart(id, {
     height: 300,
