@@ -100,3 +100,10 @@ func TestProofsPerGiBLieBetweenTheLowerBoundAndStrictOrder(t *testing.T) {
 		}
 	}
 }
+
+func TestAJobThatArrivesDuringASwitchDoesNotUndoIt(t *testing.T) {
+	// Each Snap could evict the files that have just been loaded for the oldest PoRep.
+	if r := runOf(t, build(t, steady(20, 40, porep, snap), example(t, "stated.toml"), Flags{Budget: 179 * gib})); r.SRSLoads > 5 {
+		t.Errorf("%d SRS loads", r.SRSLoads)
+	}
+}
