@@ -11,6 +11,7 @@ import (
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/recovery"
+	"github.com/headroom-go/headroom/internal/sys/binfile"
 	"github.com/headroom-go/headroom/pce"
 	"github.com/headroom-go/headroom/srs"
 )
@@ -95,7 +96,7 @@ func (f *file) examine(s *sighting) (err error) {
 		s.info = nil
 		return named(fmt.Errorf("only part of it has been fetched: %w", fs.ErrNotExist))
 	case s.info.IsDir():
-		if s.Size, err = folderSize(f.path); err != nil {
+		if s.Size, err = binfile.FolderSize(f.path); err != nil {
 			return named(err)
 		}
 	case !s.info.Mode().IsRegular():
@@ -112,17 +113,6 @@ func (f *file) examine(s *sighting) (err error) {
 		return named(fmt.Errorf("its loader gives an impossible size, %d bytes", s.peak))
 	}
 	return nil
-}
-
-func folderSize(path string) (sum int64, err error) {
-	folder := os.DirFS(path)
-	err = fs.WalkDir(folder, ".", func(name string, _ fs.DirEntry, err error) error {
-		if info, statErr := fs.Stat(folder, name); statErr == nil && info.Mode().IsRegular() {
-			sum += info.Size()
-		}
-		return err
-	})
-	return sum, err
 }
 
 // check reads a file's structure once for each time that it changes. Otherwise a cut download
