@@ -126,8 +126,8 @@ func (f *simFlags) load(cmd *cobra.Command, args []string) (in simInput, err err
 		if cfg, err = sim.LoadConfig(f.config); err != nil {
 			return in, err
 		}
-		cfg.Damage = func(id, path string, kind engine.Kind) string {
-			if file := diagnoseFile(admit.FileStatus{Path: path, Bytes: 1}, fileKinds[kind], isBuiltin(cfg.Config, id)); file.State == stateDamaged {
+		cfg.Damage = func(id string, kind engine.Kind, status admit.FileStatus) string {
+			if file := diagnoseFile(status, fileKinds[kind], isBuiltin(cfg.Config, id)); file.State == stateDamaged {
 				return file.Detail
 			}
 			return ""

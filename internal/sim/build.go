@@ -197,11 +197,13 @@ func (b *builder) addJobs() error {
 	for i := range b.trace.Jobs {
 		a := &b.trace.Jobs[i]
 		index, err := b.circuit(a.Circuit)
-		if err != nil && a.Line > 0 {
+		switch {
+		case err == nil:
+		case a.Line > 0:
 			return fmt.Errorf("line %d: %w", a.Line, err)
-		} else if errors.Is(err, admit.ErrUnknownCircuit) {
+		case errors.Is(err, admit.ErrUnknownCircuit):
 			return &FlagError{"--workload", err}
-		} else if err != nil {
+		default:
 			return err
 		}
 		c := &b.Circuits[index]

@@ -15,6 +15,7 @@ import (
 	configfile "github.com/headroom-go/headroom/internal/config"
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/recovery"
+	"github.com/headroom-go/headroom/internal/sys/binfile"
 	"github.com/headroom-go/headroom/internal/sys/timeout"
 )
 
@@ -22,7 +23,7 @@ import (
 type ConfigFile struct {
 	admit.Config
 	// Damage, if set, says what is wrong with a circuit's file, or "".
-	Damage func(id, path string, kind engine.Kind) string
+	Damage func(id string, kind engine.Kind, file admit.FileStatus) string
 
 	loaded bool
 	given  configfile.Given
@@ -103,26 +104,20 @@ func (c *ConfigFile) fileSize(name string) (int64, bool) {
 	}
 	const patience = 20 * time.Second
 	path := c.path(name)
-	n, err := timeout.File(path, patience, func() (sum int64, err error) {
+	n, err := timeout.File(path, patience, func() (int64, error) {
 		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
 			return info.Size(), nil
 		}
-		folder := os.DirFS(path)
-		err = fs.WalkDir(folder, ".", func(name string, _ fs.DirEntry, err error) error {
-			if info, statErr := fs.Stat(folder, name); statErr == nil && info.Mode().IsRegular() {
-				sum += info.Size()
-			}
-			return err
-		})
-		return sum, err
+		return binfile.FolderSize(path)
 	})
 	return n, err == nil
 }
 
 func (c *ConfigFile) damage(id string, kind engine.Kind) string {
 	spec := c.Circuits[id]
-	if name := [...]string{spec.SRSFile, spec.PCEFile}[kind]; c.Damage != nil && name != "" {
-		return c.Damage(id, c.path(name), kind)
+	name := [...]string{spec.SRSFile, spec.PCEFile}[kind]
+	if n, ok := c.fileSize(name); ok && c.Damage != nil {
+		return c.Damage(id, kind, admit.FileStatus{Path: c.path(name), Bytes: n})
 	}
 	return ""
 }
