@@ -157,7 +157,7 @@ func TestTheExampleTracesReplay(t *testing.T) {
 		if got.Completed != got.Jobs {
 			t.Errorf("%s: %+v", path, got)
 		}
-		if off := got.Makespan / got.Recorded; got.Recorded > 0 && (off < 0.9 || off > 1.1) || got.Disagrees && filepath.Base(path) == "dispatcher.jsonl" {
+		if off := got.Makespan / got.Recorded; got.Recorded > 0 && (off < 0.9 || off > 1.1 || got.Disagrees) {
 			t.Errorf("%s replays in %v s, and took %v s", path, got.Makespan, got.Recorded)
 		}
 	}

@@ -60,7 +60,7 @@ func scale(d time.Duration, n, per int64) time.Duration {
 }
 
 func (w Work) scaled(n, per int64) Work {
-	return Work{scale(w.Synthesis, n, per), scale(w.Proving, n, per), scale(w.Tail, n, per), w.Shape}
+	return Work{Synthesis: scale(w.Synthesis, n, per), Proving: scale(w.Proving, n, per), Tail: scale(w.Tail, n, per), Shape: w.Shape}
 }
 
 // indexCircuits folds every name once, so that no lookup walks them.

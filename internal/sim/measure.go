@@ -65,6 +65,9 @@ func (b *builder) samples() (samples []sample, syntheses, waits, proofs []span) 
 	for i := range b.trace.Jobs {
 		for _, t := range b.trace.Jobs[i].Timings {
 			s := sample{job: int32(i), index: t.Index, withPCE: t.WithPCE, whole: !t.Failed && t.Ended != workload.Unknown}
+			if c := &b.Circuits[b.Jobs[i].Circuit]; t.Measured > 0 || c.Measured && b.trace.Source == workload.Recording && !c.Auto {
+				s.Uses = min(max(t.Measured, c.WorkingSet), largest)
+			}
 			if life := t.Ended - t.Started; life > 0 {
 				s.busy = min(float64(t.Busy)/float64(life), 1)
 			}

@@ -30,15 +30,19 @@ func (j *job) start(g *engine.Partition) {
 		p = new(partition)
 		p.synthesis.then, p.onTurn, p.proved, p.ended = p.synthesized, p.beginTurn, p.endTurn, p.end
 	}
-	p.job, p.Partition, p.work, p.uses = j, g, c.Typical, cmp.Or(j.WorkingSet, c.Uses)
-	if j.WorkingSet > 0 && c.Measured {
-		p.uses = int64(min(float64(j.WorkingSet)*float64(c.Uses)/float64(c.WorkingSet), largest))
-	}
-	m.monitor.use(p.uses)
-	p.times = report.Partition{Admitted: g.Admitted, Started: g.Started}
+	p.job, p.Partition, p.work = j, g, c.Typical
 	if g.Index < len(j.Work) {
 		p.work = j.Work[g.Index]
 	}
+	switch p.uses = cmp.Or(p.work.Uses, c.Uses); {
+	case j.WorkingSet == 0:
+	case c.Measured:
+		p.uses = int64(min(float64(j.WorkingSet)*float64(p.uses)/float64(c.WorkingSet), largest))
+	default:
+		p.uses = j.WorkingSet
+	}
+	m.monitor.use(p.uses)
+	p.times = report.Partition{Admitted: g.Admitted, Started: g.Started}
 	if g.Index == 0 {
 		m.Circuits[j.Circuit].Wait.add(g.Admitted - j.At - m.late)
 	}

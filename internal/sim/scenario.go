@@ -84,6 +84,7 @@ type Work struct {
 	Synthesis time.Duration // alone, and with the PCE
 	Proving   time.Duration // on its GPU
 	Tail      time.Duration // from then until it is released
+	Uses      int64         // as Circuit.Uses, when it was recorded; 0 if it was not
 	Shape
 }
 

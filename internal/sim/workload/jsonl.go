@@ -252,7 +252,12 @@ func (r *jsonlReader) readPartition() error {
 		const usualMost = 16 // more would let one short line claim megabytes
 		j.Timings = make([]Timing, 0, min(j.Partitions, usualMost))
 	}
+	var measured int64
+	if i, ok := r.circuits[j.Circuit]; ok {
+		measured = r.Circuits[i].Measured
+	}
 	j.Timings = append(j.Timings, r.timing(Timing{
+		Measured: measured,
 		Admitted: p.Admitted, Started: p.Started, Synthesized: p.Synthesized, ProveStarted: p.ProveStarted, Ended: p.Ended,
 		TurnBegan: p.TurnBegan, TurnEnded: p.TurnEnded, Busy: p.Busy, Index: int32(p.Index), WithPCE: p.WithPCE, Failed: p.Err != "",
 	}))

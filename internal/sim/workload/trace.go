@@ -92,6 +92,7 @@ type Timing struct {
 	// From the start of its first GPU turn to the end of its last; both are 0 if it took none.
 	TurnBegan, TurnEnded time.Duration
 	Busy                 time.Duration // as in trace.Partition; 0 if not known
+	Measured             int64         // what its circuit had been measured at by its end, if that is more than its working set
 	Index                int32
 	WithPCE              bool
 	Failed               bool
