@@ -75,15 +75,15 @@ func (e *Engine) passer(head *Job, end ledger.Ticket) (j *Job, until time.Durati
 	return j, until
 }
 
-// heldForSwitch reports whether p's job must wait because an earlier one's stretch is about to begin. The room
-// that the last stretch leaves would otherwise be filled again during the load, and both would run half empty.
+// heldForSwitch reports whether p's job must wait because one that has been passed is loading for its own stretch.
+// The room that the last stretch leaves would otherwise be filled again meanwhile, and both would run half empty.
 // It waits at most twice as long as such a load has taken, in case this one hangs.
 func (e *Engine) heldForSwitch(p *price) bool {
 	if p.job == nil || p.Priority >= ledger.Critical || e.settings.MaxBypass == 0 {
 		return false
 	}
 	next := first(&e.level(p.Priority).parked)
-	if next == nil || !next.ticket.Before(p.job.ticket) {
+	if next == nil || !next.passed || !next.ticket.Before(p.job.ticket) {
 		return false
 	}
 	v := next.Circuit.values[SRS]

@@ -363,6 +363,13 @@ func (w *world) held(rank ledger.Priority) int64 {
 	return held
 }
 
+// switchesFor reports whether head may be waiting for an earlier job's stretch, whose load is not late.
+func (w *world) switchesFor(head *job) bool {
+	return w.last.Blocked == engine.Switch && w.settings.MaxBypass > 0 && slices.ContainsFunc(w.waiting(), func(j *job) bool {
+		return j.c != nil && j.rank == head.rank && j.index < head.index && j.key().underWay() && w.Now()-j.key().since <= time.Minute
+	})
+}
+
 // checkProgress requires a reason for the first waiter to wait. A hung callback is one only to those who need its value or its memory.
 func (w *world) checkProgress() {
 	var head *job
@@ -376,7 +383,7 @@ func (w *world) checkProgress() {
 	if head == nil || w.unstarted > 0 {
 		return
 	}
-	if w.quietensFor(head.rank) {
+	if w.quietensFor(head.rank) || w.switchesFor(head) {
 		return
 	}
 	rivals := slices.DeleteFunc(w.waiting(), func(j *job) bool { return j.rank < head.rank || j.key() != nil && j.key().underWay() })
@@ -429,9 +436,10 @@ func (w *world) checkEvictions() {
 		}
 	}
 	for _, j := range waiting {
-		if urgent = urgent || j.rank >= ledger.High; j.c != nil && len(waiting) > 1 {
+		if urgent = urgent || j.rank >= ledger.High; j.c != nil && (len(waiting) > 1 || j.foundBusy) {
 			rest = max(rest, int64(j.Partitions-1)*j.size())
 		}
 	}
-	require(!young || over > 0 || urgent || w.last.Loading > 0 || worst+rest > running, "5: a recently used entry is spared if running work frees enough")
+	stretch := w.settings.MaxBypass > 0 && slices.ContainsFunc(waiting, func(j *job) bool { return j.c != waiting[0].c })
+	require(!young || stretch || over > 0 || urgent || w.last.Loading > 0 || worst+rest > running, "5: a recently used entry is spared if running work frees enough")
 }

@@ -70,6 +70,7 @@ type job struct {
 	rank              ledger.Priority
 	index, taken      int
 	ended, mayFail    bool
+	foundBusy         bool          // other work was waiting or running when it came
 	passedAt, halfway time.Duration // when it was first passed, and halfway to its deadline; or 0
 }
 
@@ -301,7 +302,7 @@ func (w *world) disturb() {
 }
 
 func (w *world) submit() {
-	j := &job{w: w, index: len(w.jobs)}
+	j := &job{w: w, index: len(w.jobs), foundBusy: w.last.Jobs+w.last.Partitions > 0}
 	j.ID, j.Waker, j.Priority, j.Partitions = strconv.Itoa(j.index), j, ledger.Priority(w.between(-1, 2)), 1
 	c := pick(w, w.circuits...)
 	if c.files.Fetch != [2]bool{} {
