@@ -16,11 +16,12 @@ func (e *Engine) Audit() error {
 		jobs, all, critical, synthesizing, loadSlots int
 		bytes, pads, ordinaryBytes, valueBytes       int64
 		kept                                         [len(e.levels)]kept
+		watched                                      Watched
 	}
 	r := &e.running
 	have := sums{
 		jobs: e.jobs, all: r.all, critical: r.critical, synthesizing: r.synthesizing, loadSlots: e.loads.slots,
-		bytes: r.bytes, pads: r.pads, ordinaryBytes: r.ordinaryBytes, valueBytes: r.valueBytes,
+		bytes: r.bytes, pads: r.pads, ordinaryBytes: r.ordinaryBytes, valueBytes: r.valueBytes, watched: e.watched,
 	}
 	for i := range e.levels {
 		have.kept[i] = e.levels[i].kept
@@ -33,6 +34,9 @@ func (e *Engine) Audit() error {
 			want.all, want.bytes = want.all+1, want.bytes+p.bytes+p.excess
 			if want.pads += p.pad; p.slot {
 				want.synthesizing++
+			}
+			if w := want.watched; p.watched {
+				want.watched = Watched{w.Partitions + 1, w.Charged + p.bytes + p.excess, w.Resident + p.resident}
 			}
 			if p.critical() {
 				want.critical++

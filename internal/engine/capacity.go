@@ -30,7 +30,7 @@ func (e *Engine) vacancies(c *Circuit, rank ledger.Priority, most int) int {
 		return 0
 	}
 	// The first is priced like a real job's; the rest have it running beside them.
-	p := e.price(c, c.workingSet, rank)
+	p := e.price(c, nil, c.workingSet, rank)
 	each := ledger.Sum(p.workingSet, p.excess, p.pad)
 	if e.held(&p) != ledger.None {
 		return 0

@@ -21,16 +21,20 @@ func (e *Engine) Correct(c *Circuit, to Correction) {
 	defer e.Lock().Unlock()
 	c.correction = to
 	for _, p := range c.partitions.Values() {
-		if !p.Alone {
+		// What is known of the partition itself goes before what is known of its circuit.
+		if !p.Alone && p.Stops == 0 && !c.watched.Has(&p.inWatched) {
 			p.adjust(0, min(scale(p.workingSet, to.Charged)-p.excess, 0))
-			p.repad()
 		}
+		p.repad()
 	}
 	e.refile(c) // the room kept for its jobs follows
 }
 
 func (p *Partition) repad() {
 	c := p.job.Circuit.correction
+	if p.job.unpadded() {
+		c.Pad = 0
+	}
 	p.setPad(max(scale(p.workingSet, c.Charged)+scale(p.workingSet, c.Pad)-p.excess, 0))
 }
 
@@ -65,14 +69,22 @@ func (e *Engine) beside(p *price) int {
 // waiveCaution waives the measured excess and the host's margin, as far as evictions cannot cover
 // them, if no partition is running. Otherwise nothing would ever start.
 func (e *Engine) waiveCaution(p *price) {
-	waivable, freed := p.excess, ledger.InUse
-	if total := e.tx.Total(); p.Priority < ledger.Critical {
-		waivable, freed = ledger.Sum(waivable, min(total, e.host.limit)-min(total, e.host.ceiling)), ledger.Recent
+	freed := ledger.InUse
+	if p.Priority < ledger.Critical {
+		freed = ledger.Recent
 	}
-	if waivable > 0 && e.beside(p) == 0 {
+	if waivable := e.waivable(p); waivable > 0 && e.beside(p) == 0 {
 		waived := min(waivable, max(e.tx.Shortfall(&p.Need, freed), 0))
-		p.Bytes, p.excess = p.Bytes-waived, max(p.excess-waived, 0)
+		p.Bytes, p.excess = p.Bytes-waived, max(p.excess-waived, p.floor)
 	}
+}
+
+func (e *Engine) waivable(p *price) int64 {
+	if p.Priority >= ledger.Critical {
+		return p.excess - p.floor
+	}
+	total := e.tx.Total()
+	return ledger.Sum(p.excess-p.floor, min(total, e.host.limit)-min(total, e.host.ceiling))
 }
 
 // pads is what must stay free once p is granted: its own pad, and those of the partitions that run.

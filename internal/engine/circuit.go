@@ -80,6 +80,7 @@ type Circuit struct {
 	pads       int64 // of its partitions
 
 	partitions heap.Heap[*Partition] // youngest first
+	watched    heap.Heap[*Partition] // those that have been measured, largest peak first
 	use        Use
 	runTime    time.Duration // of the partition that ended last
 	inRunning  heap.Node[*Circuit]
@@ -188,7 +189,7 @@ func (e *Engine) refuseTooLarge(ln *lane) {
 		return
 	}
 	for _, j := range ln.jobs.Values() {
-		if err := e.fits(ln.circuit, j.WorkingSet, ln.priority); err != nil {
+		if err := e.fits(ln.circuit, j.largest(), ln.priority); err != nil {
 			e.withdraw(j, err)
 		}
 	}

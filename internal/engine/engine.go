@@ -27,6 +27,7 @@ type Settings struct {
 	Loads              int // files that may load at once, though high work goes beyond it; 0 means any number
 	MaxJobs            int // that may be queued; 0 means any number
 	MinIdle, MaxBypass time.Duration
+	PreemptAfter       time.Duration // how long high work waits before it stops other work
 	GPUs               GPUSettings
 
 	Runtime  ledger.Runtime              // nil for real time
@@ -55,6 +56,9 @@ type Engine struct {
 	sizing  sizing
 	gpus    gpus
 	changes chan struct{} // closed at the next, if anyone awaits one
+
+	watched     Watched
+	preemptible set[*Partition] // that are granted and not released
 }
 
 // New returns an engine with no circuits.
@@ -90,7 +94,12 @@ func (p *policy) Serve(end ledger.Ticket) ledger.Blocked { return (*Engine)(p).s
 func (p *policy) Waiting() int                           { return p.jobs }
 
 func (p *policy) MakeRoom(n ledger.Need) ledger.Reason {
-	return (*Engine)(p).makeRoom(&price{Need: n})
+	e, w := (*Engine)(p), price{Need: n}
+	reason := e.makeRoom(&w)
+	if head := e.tx.Head(); reason != ledger.None && head != nil {
+		e.preemptFor(&w, head.Since)
+	}
+	return reason
 }
 
 func (p *policy) Resized() {

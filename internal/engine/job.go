@@ -18,7 +18,7 @@ var ErrQueueFull = errors.New("the queue is full")
 // A Waker is told when Take may have news. It is called under the lock, so it may only schedule work.
 type Waker interface{ Wake() }
 
-// A Job is one proof. The driver fills in the first six fields.
+// A Job is one proof. The driver fills in the first seven fields.
 //
 // It ends once it has nothing left to wait for or release. Exactly one call of Stop, Fail or Release then says so.
 type Job struct {
@@ -28,12 +28,15 @@ type Job struct {
 	WorkingSet int64 // of each partition; 0 for the circuit's own
 	Priority   ledger.Priority
 	Waker      Waker
+	// Preemptible lets its partitions be stopped: see [Partition.OnStop] and [Partition.Requeue].
+	Preemptible bool
 
 	Since time.Duration // when it was submitted
 
 	ticket          ledger.Ticket
 	queued          bool
 	admitted        int
+	reruns          []attempt     // stopped partitions, by number
 	loading         time.Duration // since its last partition
 	granted, newest *Partition    // admitted but not taken, oldest first
 	running         int           // taken and not released
@@ -61,13 +64,20 @@ func (e *Engine) Submit(j *Job) error {
 	if j.Partitions == 0 && j.Circuit.files.PCE == Extractor && e.fits(j.Circuit, 0, ledger.Normal) == nil {
 		rank = min(rank, ledger.Normal)
 	}
-	j.ticket, j.Since, j.queued = e.tx.Ticket(rank), e.Now(), true
-	j.lane().jobs.Put(&j.inLane, j, j.ticket.Seq)
-	j.lane().largest = max(j.lane().largest, j.WorkingSet)
+	j.ticket, j.Since = e.tx.Ticket(rank), e.Now()
 	j.foundBusy = e.jobs > 0 || e.running.ordinaryBytes > 0
-	e.jobs++
-	e.refile(j.Circuit)
+	e.enqueue(j)
 	return nil
+}
+
+func (e *Engine) enqueue(j *Job) {
+	if !j.queued {
+		j.queued = true
+		e.jobs++
+	}
+	j.lane().jobs.Put(&j.inLane, j, j.ticket.Seq)
+	j.lane().largest = max(j.lane().largest, j.largest())
+	e.refile(j.Circuit)
 }
 
 // Fits returns the error that Submit would give a job of c that can never fit, or nil.
@@ -104,6 +114,8 @@ func (e *Engine) Take(j *Job) (*Partition, error) {
 		return nil, nil
 	case j.err != nil:
 		return nil, j.err
+	case j.Preemptible && j.running > 0: // they may have to run again
+		return nil, nil
 	}
 	return nil, io.EOF
 }

@@ -21,7 +21,7 @@ type running struct {
 // A Partition is a working set, a synthesis slot, and pins on the values that go with them.
 // Its methods take the lock. None may be called after Release.
 type Partition struct {
-	Index    int
+	attempt
 	Admitted time.Duration // when it was granted, less the time that its job had just waited for loads
 	Started  time.Duration // when it was taken
 	Alone    bool          // its size is not known, so it is to be measured
@@ -41,6 +41,8 @@ type Partition struct {
 	slot       bool
 	inCircuit  heap.Node[*Partition]
 	turn
+	watch
+	stop
 }
 
 // Owner returns the owner of the partition's SRS or PCE, or nil if it runs without. It needs no lock.
@@ -57,7 +59,7 @@ func (p *Partition) critical() bool { return p.job.ticket.Priority >= ledger.Cri
 func (e *Engine) grant(pr *price) {
 	j, c := pr.job, pr.circuit
 	if j.Partitions > 0 {
-		p := &Partition{Index: j.admitted, granted: e.Now(), Buffers: pr.buffers, engine: e, job: j}
+		p := &Partition{attempt: j.nextAttempt(), granted: e.Now(), Buffers: pr.buffers, engine: e, job: j}
 		p.Admitted, j.loading = p.granted-j.loading, 0
 		for _, b := range p.Buffers {
 			if b != nil {
@@ -76,6 +78,9 @@ func (e *Engine) grant(pr *price) {
 		p.count(1)
 		c.partitions.Put(&p.inCircuit, p, -int64(p.granted))
 		e.running.circuits.Put(&c.inRunning, c, 0)
+		if j.Preemptible {
+			e.preemptible.Put(&p.inPreemptible, p, 0)
+		}
 		e.level(pr.Priority).served = j.lane()
 		if j.granted == nil {
 			j.granted = p
@@ -84,7 +89,12 @@ func (e *Engine) grant(pr *price) {
 		}
 		j.newest = p
 	}
-	if j.admitted++; j.admitted >= j.Partitions {
+	if len(j.reruns) > 0 {
+		j.reruns = j.reruns[1:]
+	} else {
+		j.admitted++
+	}
+	if j.admitted >= j.Partitions && len(j.reruns) == 0 {
 		e.dequeue(j)
 	}
 	j.Waker.Wake()
@@ -147,7 +157,9 @@ func (p *Partition) credit(n int64) {
 // note keeps the sums in step with a change of the hold.
 func (p *Partition) note(bytes, excess int64) {
 	r, use := &p.engine.running, &p.job.Circuit.use
-	if p.bytes, p.excess = p.bytes+bytes, p.excess+excess; p.started {
+	if p.bytes, p.excess = p.bytes+bytes, p.excess+excess; p.watched {
+		p.engine.watched.Charged += bytes + excess
+	} else if p.started {
 		use.Held += bytes
 	}
 	if r.bytes += bytes + excess; !p.critical() {
@@ -203,8 +215,13 @@ func (p *Partition) ProveStarted(early *Buffers, staying int64) {
 
 // Release frees all that is left, and pools the buffers.
 func (p *Partition) Release(buffers [2]*Buffers, succeeded bool) (jobEnded bool) {
+	defer p.engine.Lock().Unlock()
+	return p.release(buffers, succeeded)
+}
+
+func (p *Partition) release(buffers [2]*Buffers, succeeded bool) (jobEnded bool) {
 	e, j := p.engine, p.job
-	defer e.Lock().Unlock()
+	p.setWatched(false)
 	if c := j.Circuit; succeeded {
 		c.runTime = e.Now() - p.Started
 		c.use.Ended++
@@ -217,7 +234,9 @@ func (p *Partition) Release(buffers [2]*Buffers, succeeded bool) (jobEnded bool)
 	e.tx.Owe(p.pad) // and so may that
 	p.countStarted(-1)
 	p.end()
-	j.running--
+	if j.running--; j.Preemptible {
+		j.Waker.Wake()
+	}
 	return j.end()
 }
 
@@ -233,6 +252,8 @@ func (p *Partition) end() {
 	p.engine.tx.End(p.hold)
 	p.count(-1)
 	p.inCircuit.Remove()
+	p.inPreemptible.Remove()
+	p.inWatched.Remove()
 	if c := p.job.Circuit; c.removed != nil && c.partitions.Len() == 0 {
 		c.inRunning.Remove()
 	}

@@ -10,21 +10,23 @@ type price struct {
 	workingSet int64    // 0 if it is not known yet
 	excess     int64    // charged beyond that
 	pad        int64    // kept free beyond that
+	floor      int64    // the part of the excess that this very partition was seen to need
 	pce        pceChoice
 	buffers    [2]*Buffers // pooled, and paying for part of the working set
 }
 
 func (e *Engine) priceJob(j *Job) price {
-	p := e.price(j.Circuit, j.workingSet(), j.ticket.Priority)
-	p.job = j
-	return p
+	return e.price(j.Circuit, j, j.workingSet(), j.ticket.Priority)
 }
 
-func (e *Engine) price(c *Circuit, workingSet int64, priority ledger.Priority) price {
+func (e *Engine) price(c *Circuit, j *Job, workingSet int64, priority ledger.Priority) price {
 	srs, pce := c.values[SRS], c.values[PCE]
 	p := price{circuit: c, workingSet: workingSet, excess: scale(workingSet, c.correction.Charged), pad: scale(workingSet, c.correction.Pad)}
 	if workingSet == 0 {
 		p.excess = c.files.Guess
+	}
+	if p.expectAsMuch(); j != nil {
+		p.priceAttempt(j)
 	}
 	p.Priority, p.Keep[0] = priority, &srs.Entry
 	p.Bytes = ledger.Sum(workingSet, p.excess, srs.ToLoad(), e.keptFrom(priority).bytes)

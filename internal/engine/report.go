@@ -17,6 +17,7 @@ type Stats struct {
 	Started     int   // among Partitions, those that have been taken
 	Adopted     int64 // the pooled buffers that the others hold
 	AwaitingGPU int
+	Watched     Watched // among Started
 
 	Blocked ledger.Reason // why serving stopped
 }
@@ -31,7 +32,7 @@ func (e *Engine) stats() Stats {
 	s := Stats{
 		Stats: e.tx.Stats(), Jobs: e.jobs, Partitions: e.running.all, Synthesizing: e.running.synthesizing,
 		FileBytes: e.loads.bytes, PartitionBytes: e.running.bytes, Started: e.running.started, Adopted: e.running.adopted,
-		AwaitingGPU: e.gpus.waiting, Blocked: e.tx.Blocked().Reason,
+		AwaitingGPU: e.gpus.waiting, Watched: e.watched, Blocked: e.tx.Blocked().Reason,
 	}
 	if e.next != nil {
 		s.Blocked = e.nextWaitsFor

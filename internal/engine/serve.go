@@ -20,6 +20,7 @@ const (
 // serve admits the jobs that stand before end, in order, until one must wait.
 func (e *Engine) serve(end ledger.Ticket) ledger.Blocked {
 	e.announceChange()
+	e.relievePressure()
 	for {
 		j := e.head()
 		if e.next = nil; j == nil || !j.ticket.Before(end) {
@@ -44,13 +45,17 @@ func (e *Engine) admit(j *Job) ledger.Blocked {
 	p := e.priceJob(j)
 	e.noteWaitForPCE(&p)
 	if reason := e.held(&p); reason != ledger.None {
+		if reason == Slot {
+			e.preemptFor(&p, j.Since)
+		}
 		return ledger.Blocked{Need: p.Need, Reason: reason, Aside: true}
 	}
 	// A request that overtakes it is waived the host's margin too, and twice would pass the total.
 	unwaived := p.Need
-	if reason := e.makeRoom(&p); reason == Padded {
-		return ledger.Blocked{Need: unwaived, Reason: reason, Aside: true}
-	} else if reason != ledger.None {
+	if reason := e.makeRoom(&p); reason != ledger.None {
+		if e.preemptFor(&p, j.Since); reason == Padded {
+			return ledger.Blocked{Need: unwaived, Reason: reason, Aside: true}
+		}
 		return ledger.Blocked{Need: p.Need, Reason: reason}
 	}
 	if !e.startLoads(&p) {

@@ -30,6 +30,10 @@ func (e *Engine) heldForSizing(p *price) bool {
 	if p.Priority >= ledger.Critical {
 		return p.workingSet == 0 && p.circuit.partitions.Len() > 0
 	}
-	v := e.sizing.load
-	return e.sizing.partitions > 0 || v != nil && v.age < late || p.alone() && (e.running.all > 0 || e.loads.young > 0)
+	v, beside := e.sizing.load, e.running.all
+	// Watched partitions spoil no measurement, and work that can be stopped may take its chance beside them.
+	if p.job != nil && p.job.Preemptible {
+		beside -= e.watched.Partitions
+	}
+	return e.sizing.partitions > 0 || v != nil && v.age < late || p.alone() && (beside > 0 || e.loads.young > 0)
 }

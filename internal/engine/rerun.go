@@ -1,0 +1,106 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/size"
+)
+
+// ErrPreempted is why a partition is asked to stop.
+var ErrPreempted = errors.New("preempted")
+
+const (
+	// mostStops is how often a partition may be stopped. From then on no waiter stops it, and pressure fails its job.
+	mostStops = 16
+	// mostKills is how often the kernel may kill it before it is given the whole budget, for one last try.
+	mostKills = 3
+)
+
+// An attempt is what a partition carries from one run to the next.
+type attempt struct {
+	Index int
+	Stops int // so far
+
+	kills  int
+	needs  int64 // the most that it was seen to use
+	wanted int64 // what it is charged if there is room, since a kill hides what it needs
+}
+
+// Requeue is Release for a partition that was asked to stop, and has. It goes back to its job's place in
+// the queue, charged what it was seen to need, unless that can never fit or the job has failed.
+func (p *Partition) Requeue(buffers [2]*Buffers) (jobEnded bool) {
+	e, j := p.engine, p.job
+	defer e.Lock().Unlock()
+	next := p.attempt
+	next.Stops, next.needs = next.Stops+1, max(next.needs, p.peak)
+	if p.cause == Kill {
+		if next.kills++; next.kills < mostKills {
+			next.wanted = scale(max(next.needs, next.wanted, p.bytes+p.excess), 2)
+		} else {
+			next.wanted = e.tx.Total()
+		}
+	}
+	if err := cmp.Or(j.err, e.mayRerun(j, next)); err != nil {
+		j.err = err
+		e.withdraw(j, err)
+		return p.release(buffers, false)
+	}
+	at, _ := slices.BinarySearchFunc(j.reruns, next, func(a, b attempt) int { return cmp.Compare(a.Index, b.Index) })
+	j.reruns = slices.Insert(j.reruns, at, next)
+	e.enqueue(j)
+	return p.release(buffers, false)
+}
+
+func (e *Engine) mayRerun(j *Job, a attempt) error {
+	err := e.fits(j.Circuit, max(j.workingSet(), a.needs), j.ticket.Priority)
+	switch {
+	case e.tx.Closed():
+		return ledger.ErrClosed
+	case errors.Is(err, ledger.ErrTooLarge) && a.needs > j.workingSet():
+		return fmt.Errorf("partition %d was stopped when it used %s: %w", a.Index, size.Format(a.needs), err)
+	case err != nil:
+		return err
+	case a.kills > mostKills:
+		return fmt.Errorf("partition %d was killed %d times, the last with the budget to itself, and was seen to use %s: it %w of %s",
+			a.Index, a.kills, size.Format(a.needs), ledger.ErrTooLarge, size.Format(e.tx.Total()))
+	case a.Stops > mostStops:
+		return fmt.Errorf("partition %d was %w %d times", a.Index, ErrPreempted, a.Stops)
+	}
+	return nil
+}
+
+// nextAttempt is the partition that j is to be granted next. Those that run again go first.
+func (j *Job) nextAttempt() attempt {
+	if len(j.reruns) > 0 {
+		return j.reruns[0]
+	}
+	return attempt{Index: j.admitted}
+}
+
+// largest is the working set that must fit for j to finish, or 0 for its circuit's own.
+func (j *Job) largest() int64 {
+	n := j.WorkingSet
+	for _, a := range j.reruns {
+		if a.needs > max(n, j.workingSet()) {
+			n = a.needs
+		}
+	}
+	return n
+}
+
+// priceAttempt adds what is known of j's next partition to its circuit's price.
+func (p *price) priceAttempt(j *Job) {
+	a := j.nextAttempt()
+	p.job, p.floor = j, max(a.needs-p.workingSet, 0)
+	p.excess = max(p.excess, p.floor, a.wanted-p.workingSet)
+	if j.unpadded() {
+		p.pad = 0
+	}
+}
+
+// unpadded reports whether j's work is measured exactly and can be stopped, and so needs no pad.
+func (j *Job) unpadded() bool { return j.Preemptible && j.Circuit.watched.Len() > 0 }

@@ -1,0 +1,95 @@
+package engine
+
+import (
+	"cmp"
+
+	"github.com/headroom-go/headroom/internal/ledger/heap"
+)
+
+// Watched is the partitions whose use the driver measures one by one, as it can a child process's.
+// What the process's own samples show is none of theirs, so [Use] leaves them out.
+type Watched struct {
+	Partitions        int
+	Charged, Resident int64
+}
+
+// watch is a partition's part of that.
+type watch struct {
+	watched        bool
+	resident, peak int64
+	inWatched      heap.Node[*Partition]
+}
+
+// A Reading is what one taken partition uses now.
+type Reading struct {
+	Partition *Partition
+	Resident  int64
+}
+
+// Measured watches each partition, and charges it what it uses beyond its grant, whether there is room
+// or not, until it ends. It returns how much more may be used before partitions are stopped.
+func (e *Engine) Measured(readings ...Reading) (room int64) {
+	defer e.Lock().Unlock()
+	for _, r := range readings {
+		p, c := r.Partition, r.Partition.job.Circuit
+		if !p.started {
+			continue // it has ended since it was read
+		}
+		p.setWatched(true)
+		e.watched.Resident += r.Resident - p.resident
+		p.resident, p.peak = r.Resident, max(p.peak, r.Resident)
+		c.watched.Put(&p.inWatched, p, -p.peak)
+		p.adjust(0, max(r.Resident-p.bytes-p.excess, 0))
+		p.repad()
+	}
+	return near(e.allowed()) - e.realUse()
+}
+
+// Unwatch says that what p uses from now on is in the process itself again. Its charge and its peak stay.
+func (p *Partition) Unwatch() {
+	defer p.engine.Lock().Unlock()
+	p.setWatched(false)
+}
+
+// setWatched moves a started partition between the sums of [Use] and those of [Watched].
+func (p *Partition) setWatched(watched bool) {
+	if p.watched == watched {
+		return
+	}
+	n := -1
+	if p.watched = watched; watched {
+		n = 1
+	}
+	e, use := p.engine, &p.job.Circuit.use
+	e.watched.Partitions, use.Partitions = e.watched.Partitions+n, use.Partitions-n
+	e.watched.Charged += int64(n) * (p.bytes + p.excess)
+	e.watched.Resident += int64(n) * p.resident
+	use.Estimate -= int64(n) * p.workingSet
+	use.Held -= int64(n) * p.bytes
+	if p.Alone {
+		e.sizing.partitions -= n
+	}
+}
+
+// Peak is the most that p was measured to use, or 0. It may be called after Release.
+func (p *Partition) Peak() int64 {
+	defer p.engine.Lock().Leave()
+	return p.peak
+}
+
+// realUse counts watched partitions at what they use, and all else that no eviction would free at its charge.
+func (e *Engine) realUse() int64 { return e.tx.Pinned() - e.watched.Charged + e.watched.Resident }
+
+// expectAsMuch prices p like the largest of its circuit's measured partitions, without waiting for that to end.
+// Otherwise each that ends or is stopped would be replaced by several on the estimate that has just proved wrong.
+func (p *price) expectAsMuch() {
+	largest := p.circuit.watched.Min()
+	if largest == nil {
+		return
+	}
+	need := largest.peak
+	if theirs := cmp.Or(largest.workingSet, p.circuit.workingSet); theirs > 0 {
+		need = scale(need, float64(p.workingSet)/float64(theirs))
+	}
+	p.excess = max(p.excess, need-p.workingSet)
+}
