@@ -69,6 +69,7 @@ type Header struct {
 	PCEMode             string // "auto", "always" or "never"
 	MinIdle             time.Duration
 	MaxBypass           time.Duration
+	PreemptAfter        time.Duration
 	Adaptive            bool
 	GPUs, GPUQueueDepth int
 	GPUMemory           int64
@@ -95,6 +96,7 @@ func (h *Header) Fields(c Codec) {
 		adaptive = Optional
 	}
 	c.Flag("adaptive", &h.Adaptive, adaptive)
+	c.Millis("preempt_after_ms", &h.PreemptAfter, Usual)
 	c.Count("gpus", &h.GPUs, Optional)
 	c.Number("gpu_memory_bytes", &h.GPUMemory, Optional)
 	c.Count("gpu_queue_depth", &h.GPUQueueDepth, Optional)
@@ -141,13 +143,14 @@ func (k *Circuit) Fields(c Codec) {
 
 // Job is a job's arrival.
 type Job struct {
-	Seq        int64 // unique within the run, as IDs repeat; later records name the job by it
-	ID         string
-	Circuit    string
-	At         time.Duration
-	Partitions int // 0 for the circuit's own count
-	Priority   budget.Priority
-	WorkingSet int64 // 0 for the circuit's own
+	Seq         int64 // unique within the run, as IDs repeat; later records name the job by it
+	ID          string
+	Circuit     string
+	At          time.Duration
+	Partitions  int // 0 for the circuit's own count
+	Priority    budget.Priority
+	WorkingSet  int64 // 0 for the circuit's own
+	Preemptible bool
 }
 
 // Type implements [Record].
@@ -162,6 +165,7 @@ func (j *Job) Fields(c Codec) {
 	c.Priority("priority", &j.Priority)
 	c.Number("seq", &j.Seq, Usual)
 	c.Number("working_set_bytes", &j.WorkingSet, Optional)
+	c.Flag("preemptible", &j.Preemptible, Optional)
 }
 
 // Partition is one partition's life, written when its grant is released.
@@ -178,6 +182,7 @@ type Partition struct {
 	// Its first GPU turn's start and its last one's end, or 0; and the position of the first one's device.
 	TurnBegan, TurnEnded time.Duration
 	Device               int
+	Peak                 int64 // what its child processes were measured to use, or 0
 	Err                  string
 }
 
@@ -198,7 +203,30 @@ func (p *Partition) Fields(c Codec) {
 	c.Millis("turn_began_ms", &p.TurnBegan, Optional)
 	c.Millis("turn_ended_ms", &p.TurnEnded, Optional)
 	c.Count("device", &p.Device, Optional)
+	c.Number("peak_bytes", &p.Peak, Optional)
 	c.Text("error", &p.Err, Optional)
+}
+
+// Preemption is a run of a partition that was stopped. It stands in place of that run's [Partition].
+type Preemption struct {
+	Seq            int64 // the job's
+	Index          int
+	Started, Ended time.Duration
+	Cause          string // "memory", "urgent" or "killed"
+	Peak           int64  // as in Partition
+}
+
+// Type implements [Record].
+func (*Preemption) Type() string { return "preemption" }
+
+// Fields implements [Record].
+func (p *Preemption) Fields(c Codec) {
+	c.Number("seq", &p.Seq, Required)
+	c.Count("index", &p.Index, Required)
+	c.Millis("started_ms", &p.Started, Required)
+	c.Millis("ended_ms", &p.Ended, Required)
+	c.Word("cause", &p.Cause, Required, "memory", "urgent", "killed")
+	c.Number("peak_bytes", &p.Peak, Optional)
 }
 
 // Outcome is how a job ended.

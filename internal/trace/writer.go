@@ -96,6 +96,9 @@ func (w *Writer) Load(l Load) {
 	enqueue(w, l)
 }
 
+// Preemption records a partition that was stopped.
+func (w *Writer) Preemption(p Preemption) { enqueue(w, p) }
+
 // Eviction records an eviction.
 func (w *Writer) Eviction(e Eviction) { enqueue(w, e) }
 

@@ -88,7 +88,7 @@ func (r *jsonlReader) line(n int, line []byte, newline bool) error {
 
 const exampleJob = `{"type":"job","id":"a","circuit":"porep-32g","at_ms":0}`
 
-var recordTypes = []string{"partition", "job", "job_end", "header", "circuit", "load", "eviction", "resize", "dropped"}
+var recordTypes = []string{"partition", "job", "job_end", "header", "circuit", "load", "eviction", "resize", "dropped", "preemption"}
 
 func (r *jsonlReader) record(n int, kind string) error {
 	switch kind {
@@ -102,6 +102,8 @@ func (r *jsonlReader) record(n int, kind string) error {
 		return r.readPartition()
 	case "job_end":
 		return r.readJobEnd()
+	case "preemption":
+		return r.dec.decode(new(trace.Preemption)) // a replay makes its own
 	case "load":
 		return decodeThen(&r.dec, r.addLoad)
 	case "eviction":
