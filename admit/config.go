@@ -87,6 +87,9 @@ type Config struct {
 	SynthesisSlots int
 	// [scheduler] max_queued_jobs: further jobs are refused. At most 1,000,000.
 	MaxQueuedJobs int
+	// [scheduler] preempt_after: how long high work waits before it stops preemptible
+	// work of a lower priority. Critical work does so at once.
+	PreemptAfter time.Duration
 	// [gpus] devices: how many are listed. Zero acts as 1.
 	GPUs int
 	// [gpus] devices: their numbers, for [Turn.Device]. Where none is given, a GPU's number is its position.
@@ -126,6 +129,7 @@ func EmptyConfig() Config {
 		MaxConcurrentLoads: 2,
 		SynthesisSlots:     defaultSynthesisSlots,
 		MaxQueuedJobs:      maxQueuedJobs,
+		PreemptAfter:       time.Minute,
 		Circuits:           map[string]Circuit{},
 	}
 }
@@ -142,6 +146,7 @@ func (c Config) Validate() error {
 		checkAtLeast("srs.max_concurrent_loads", c.MaxConcurrentLoads, 1),
 		checkAtLeast("pipeline.max_parallel_synthesis", c.SynthesisSlots, 0),
 		checkCount("scheduler.max_queued_jobs", c.MaxQueuedJobs, maxQueuedJobs),
+		checkAtLeast("scheduler.preempt_after", c.PreemptAfter, 0),
 		checkAtLeast("gpus.devices", c.GPUs, 0),
 		checkSize("gpus.memory", c.GPUMemory, 0),
 		checkAtLeast("pipeline.max_gpu_queue_depth", c.MaxGPUQueueDepth, 0),

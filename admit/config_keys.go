@@ -55,6 +55,7 @@ func configTables(c *Config) map[string]config.Keys {
 		"scheduler": {
 			"builtin_circuits": config.Value(&c.Circuits, parseBuiltins),
 			"max_queued_jobs":  config.Value(&c.MaxQueuedJobs, config.ParseCount),
+			"preempt_after":    config.Value(&c.PreemptAfter, size.ParseDuration),
 			"max_batch_size":   cuzkOnly, "max_batch_wait_ms": cuzkOnly, "sort_by_type": cuzkOnly,
 		},
 		"daemon":  {"listen": cuzkOnly, "status_listen": cuzkOnly},

@@ -51,6 +51,7 @@ type Controller struct {
 
 	sizing          sizing
 	watcher         watcher
+	children        children
 	opened, closing atomic.Bool
 }
 
@@ -95,7 +96,8 @@ func Open(cfg Config, opts ...Option) (*Controller, error) {
 		Total: total, Reserve: cfg.UrgentReserve, Mode: engine.Mode(cfg.PCE),
 		Slots: cfg.SynthesisSlots, Loads: cfg.MaxConcurrentLoads, MaxJobs: cfg.MaxQueuedJobs,
 		MinIdle: cfg.EvictionMinIdle, MaxBypass: cfg.MaxBypass, Reclaim: c.reclaimCredited, OnResize: c.resized,
-		GPUs: engine.GPUSettings{Devices: min(cfg.GPUs, mostGPUs), Memory: cfg.GPUMemory, QueueDepth: cfg.MaxGPUQueueDepth},
+		PreemptAfter: cfg.PreemptAfter,
+		GPUs:         engine.GPUSettings{Devices: min(cfg.GPUs, mostGPUs), Memory: cfg.GPUMemory, QueueDepth: cfg.MaxGPUQueueDepth},
 	}); err != nil {
 		return nil, err
 	}

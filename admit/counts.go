@@ -8,7 +8,7 @@ import (
 type circuitCounts struct {
 	done, failed, cancelled, tooLarge, queueFull atomic.Int64
 	extractions                                  atomic.Int64
-	waits, gpuWaits                              histogram
+	waits, gpuWaits, preemptions                 histogram
 }
 
 type fileCounts struct {

@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"context"
 	"sync"
 	"time"
 
@@ -16,14 +17,16 @@ import (
 type Grant struct {
 	h         *Handle
 	partition *engine.Partition
+	cancel    context.CancelCauseFunc // of a preemptible partition's context
 
-	mu      sync.Mutex
-	phase   phase
-	loaded  [2]closer // by engine.Kind
-	turns   turns
-	buffers [2]*bufferSet
-	times   [released]time.Duration // when each phase began, if that is recorded
-	busy    time.Duration           // trace.Busy at the start, if that is recorded
+	mu       sync.Mutex
+	phase    phase
+	loaded   [2]closer // by engine.Kind
+	turns    turns
+	commands commands
+	buffers  [2]*bufferSet
+	times    [released]time.Duration // when each phase began, if that is recorded
+	busy     time.Duration           // trace.Busy at the start, if that is recorded
 }
 
 type phase uint8
@@ -39,7 +42,7 @@ const (
 func (h *Handle) start(p *engine.Partition) *Grant {
 	cc := h.cc
 	g := &h.first
-	if p.Index > 0 {
+	if p.Index > 0 || p.Stops > 0 {
 		g = new(Grant)
 	} else {
 		cc.counts.waits.observe(p.Started - h.job.Since)
@@ -67,7 +70,8 @@ func (h *Handle) start(p *engine.Partition) *Grant {
 
 // Job returns the grant's job, with its circuit's ID and its number of partitions filled in.
 func (g *Grant) Job() Job {
-	return Job{ID: g.h.job.ID, Circuit: g.h.cc.ID, Partitions: g.h.job.Partitions, Priority: g.h.priority, WorkingSet: g.h.job.WorkingSet}
+	j := &g.h.job
+	return Job{ID: j.ID, Circuit: g.h.cc.ID, Partitions: j.Partitions, Priority: g.h.priority, WorkingSet: j.WorkingSet, Preemptible: j.Preemptible}
 }
 
 // Partition returns the partition's number, counting from 0.
@@ -101,7 +105,7 @@ func (g *Grant) enter(p phase, err error) bool {
 		return false
 	}
 	if cc := g.h.cc; g.partition.Alone {
-		cc.c.monitor.beforeCredit(cc, p == released && err == nil)
+		cc.c.monitor.beforeCredit(cc, p == released && err == nil && !g.commands.used)
 	}
 	g.phase = p
 	if c := g.h.cc.c; p < released && c.trace.Load() != nil {
@@ -131,26 +135,50 @@ func (g *Grant) ProveStarted() {
 // Release frees all that is left. It never waits for a load or an eviction. [Controller.Run] calls it itself.
 func (g *Grant) Release() {
 	goheap.Scrub() // the caller's next goroutine may inherit this stack
-	g.release(nil)
+	g.release(nil, false)
 }
 
-func (g *Grant) release(err error) {
+// release ends the partition, or with again sends it back to the queue.
+func (g *Grant) release(err error, again bool) {
 	if !g.enter(released, err) {
 		return
 	}
+	if len(g.commands.running) == 0 {
+		g.finish(err, again)
+		return
+	}
+	defer g.mu.Unlock()
+	g.commands.kill(errReleased)
+	g.commands.release = func() {
+		g.mu.Lock()
+		g.finish(err, again)
+	}
+}
+
+// finish is called with the grant locked, and unlocks it.
+func (g *Grant) finish(err error, again bool) {
 	h, withPCE := g.h, g.loaded[engine.PCE] != nil
 	buffers := [...]*engine.Buffers{g.giveBack(engine.Early), g.giveBack(engine.Late)}
 	g.loaded = [2]closer{}
 	g.endTurn()
-	turns := g.turns
+	turns, ranCommands := g.turns, g.commands.used
 	g.mu.Unlock()
 
 	c := h.cc.c
 	started, now := g.times[synthesizing], c.engine.Now()
-	if w := c.trace.Load(); w != nil {
-		g.record(w, now, withPCE, turns, err) // before another partition can record the job's end
+	var jobEnded bool
+	if again {
+		g.notePreemption(now)
+		jobEnded = g.partition.Requeue(buffers)
+	} else {
+		if w := c.trace.Load(); w != nil {
+			g.record(w, now, withPCE, turns, err) // before another partition can record the job's end
+		}
+		if ranCommands {
+			c.monitor.childrenEnded(h.cc, g.partition.Peak(), h.job.WorkingSet, err == nil)
+		}
+		jobEnded = g.partition.Release(buffers, err == nil)
 	}
-	jobEnded := g.partition.Release(buffers, err == nil)
 	if h.cc.unsettled.Load() {
 		c.watcher.hurry() // its round may be over
 	}
@@ -170,6 +198,6 @@ func (g *Grant) record(w *trace.Writer, ended time.Duration, withPCE bool, t tur
 	w.Partition(trace.Partition{
 		Seq: g.h.seq, Index: g.partition.Index, Admitted: g.partition.Admitted, Started: g.times[synthesizing], Synthesized: g.times[synthesized],
 		ProveStarted: g.times[proving], Ended: ended, Busy: trace.Busy() - g.busy, WithPCE: withPCE, Err: errorText(err),
-		Device: t.device, TurnBegan: t.began, TurnEnded: t.ended,
+		Device: t.device, TurnBegan: t.began, TurnEnded: t.ended, Peak: g.partition.Peak(),
 	})
 }

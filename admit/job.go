@@ -30,6 +30,10 @@ type Job struct {
 	// WorkingSet is what each of its partitions takes; 0 for the circuit's own. The early release
 	// and any measured correction scale with it.
 	WorkingSet int64
+	// Preemptible lets [Controller.Run] stop a partition, when memory runs short or more urgent work waits, and
+	// call it again later. Its context then ends with the cause [ErrPreempted]. If the call returns nil all
+	// the same, the partition is done. [Controller.Submit] refuses such a job.
+	Preemptible bool
 }
 
 // Run calls prove once for each of the job's partitions as it is admitted, several at once if
@@ -45,24 +49,26 @@ func (c *Controller) Run(ctx context.Context, job Job, prove func(ctx context.Co
 	if err != nil {
 		return err
 	}
-	if h.job.Partitions > 1 {
+	if h.job.Partitions > 1 || job.Preemptible {
 		ctx, h.interrupt = context.WithCancel(ctx)
 		defer h.interrupt()
 	}
-	for left := h.job.Partitions; left > 0; left-- {
+	for left := h.job.Partitions; left > 0 || job.Preemptible; left-- {
 		p, err := h.take(ctx)
 		if err != nil {
 			h.stop(err)
 			break
 		}
 		h.running.Add(1)
-		if g := h.start(p); left == 1 {
+		if g := h.start(p); left == 1 && !job.Preemptible {
 			h.prove(ctx, g, prove) // this goroutine has nothing else to do
 		} else {
 			go h.prove(ctx, g, prove)
 		}
 	}
-	h.running.Wait()
+	if h.running.Wait(); job.Preemptible {
+		h.stop(ctx.Err()) // a partition may have gone back to the queue just as ctx ended
+	}
 	_, err = c.engine.Result(&h.job)
 	return h.wrap(err)
 }
@@ -72,14 +78,20 @@ func (h *Handle) prove(ctx context.Context, g *Grant, prove func(context.Context
 		if err := ctx.Err(); err != nil {
 			return err
 		}
+		ctx := ctx
+		if h.job.Preemptible {
+			ctx = g.preemptible(ctx)
+			defer g.cancel(nil)
+		}
 		goheap.Scrub()
 		return prove(ctx, g)
 	}, func(err error) {
-		if err != nil {
+		again := g.preempted(ctx, err)
+		if err != nil && !again {
 			// Stop first: the release would otherwise admit the job's next partition.
 			h.stopped(h.cc.c.engine.Fail(&h.job, fmt.Errorf("partition %d: %w", g.Partition(), err)))
 		}
-		g.release(err)
+		g.release(err, again)
 		h.running.Done()
 	})
 }
@@ -100,7 +112,12 @@ type Handle struct {
 
 // Submit queues a job, for pipelines that hand its grants from stage to stage. From now on its
 // partitions are charged as their turns come, so collect each with [Handle.Next], or call [Handle.Cancel].
-func (c *Controller) Submit(job Job) (*Handle, error) { return c.submit(context.Background(), job) }
+func (c *Controller) Submit(job Job) (*Handle, error) {
+	if job.Preemptible {
+		return nil, fmt.Errorf("job %q: %w", job.ID, errNeedsRun)
+	}
+	return c.submit(context.Background(), job)
+}
 
 func (c *Controller) submit(ctx context.Context, job Job) (*Handle, error) {
 	cc, err := c.served(job.Circuit)
@@ -109,7 +126,10 @@ func (c *Controller) submit(ctx context.Context, job Job) (*Handle, error) {
 	}
 	partitions, priority := cmp.Or(job.Partitions, cc.spec.Partitions), *cmp.Or(job.Priority, &cc.spec.Priority)
 	h := &Handle{cc: cc, priority: job.Priority}
-	h.job = engine.Job{ID: job.ID, Circuit: cc.Circuit, Partitions: partitions, WorkingSet: job.WorkingSet, Priority: ledger.Priority(priority), Waker: (*waker)(h)}
+	h.job = engine.Job{
+		ID: job.ID, Circuit: cc.Circuit, Partitions: partitions, WorkingSet: job.WorkingSet, Priority: ledger.Priority(priority),
+		Waker: (*waker)(h), Preemptible: job.Preemptible,
+	}
 	if partitions < 1 || partitions > maxPartitions {
 		return nil, h.wrap(fmt.Errorf("%d partitions: must be from 1 to %d", partitions, maxPartitions))
 	}
@@ -122,7 +142,10 @@ func (c *Controller) submit(ctx context.Context, job Job) (*Handle, error) {
 	fileErr := cc.refresh(ctx)
 	if w := c.trace.Load(); w != nil {
 		h.seq = c.jobs.Add(1)
-		w.Job(trace.Job{Seq: h.seq, ID: job.ID, Circuit: cc.ID, At: c.engine.Now(), Partitions: partitions, Priority: priority, WorkingSet: job.WorkingSet})
+		w.Job(trace.Job{
+			Seq: h.seq, ID: job.ID, Circuit: cc.ID, At: c.engine.Now(), Partitions: partitions, Priority: priority,
+			WorkingSet: job.WorkingSet, Preemptible: job.Preemptible,
+		})
 	}
 	c.keeper.Begin(priority != budget.Critical)
 	if err := h.enqueue(ctx, fileErr); err != nil {

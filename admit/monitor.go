@@ -18,7 +18,7 @@ import (
 
 // probes read the real world. Tests stand in for them.
 type probes struct {
-	resident func() (int64, error) // with the process's children
+	resident func() (int64, error) // with the process's children, but for those of Exec
 	host     func() (host.Memory, error)
 	heap     func() int64 // what the Go runtime holds
 }
@@ -74,13 +74,14 @@ func newMonitor(c *Controller, p probes, margin int64) (*monitor, error) {
 
 func (m *monitor) readHost() error {
 	// The process may grow or shrink while the host is read, so take the smaller of before and after.
+	trees := m.c.children.resident()
 	before, beforeErr := m.resident()
 	mem, hostErr := m.host()
 	after, afterErr := m.resident()
 	if err := cmp.Or(beforeErr, hostErr, afterErr); m.failed(err) {
 		return err
 	}
-	reach := min(before, after) + mem.Room
+	reach := min(before, after) + min(trees, m.c.children.resident()) + mem.Room
 	if mem.Room == 0 {
 		reach = min(reach, mem.Limit) // room stops at zero, though usage may be past the limit
 	}

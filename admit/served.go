@@ -105,7 +105,7 @@ func (c *Controller) startTrace(w io.Writer) {
 	s := c.engine.Stats()
 	c.trace.Store(trace.NewWriter(w, trace.Header{
 		Budget: s.Total, Reserve: s.Reserve, Slots: c.cfg.SynthesisSlots, ConcurrentLoads: c.cfg.MaxConcurrentLoads,
-		PCEMode: string(c.cfg.PCE), MinIdle: c.cfg.EvictionMinIdle, MaxBypass: c.cfg.MaxBypass,
+		PCEMode: string(c.cfg.PCE), MinIdle: c.cfg.EvictionMinIdle, MaxBypass: c.cfg.MaxBypass, PreemptAfter: c.cfg.PreemptAfter,
 		Adaptive: c.monitor != nil, GPUs: c.cfg.GPUs, GPUMemory: c.cfg.GPUMemory, GPUQueueDepth: c.cfg.MaxGPUQueueDepth,
 	}))
 	for _, cc := range c.circuits.sorted() {

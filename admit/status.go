@@ -123,6 +123,7 @@ type CircuitStatus struct {
 	Waits       Histogram `json:"waits"`     // from a job's arrival to the start of its first partition
 	GPUWaits    Histogram `json:"gpu_waits"` // for a turn
 	Extractions int64     `json:"extractions"`
+	Preemptions Histogram `json:"preemptions"` // how long each partition that was stopped had run
 }
 
 // FileStatus is a circuit's SRS or PCE.
@@ -228,7 +229,7 @@ func (cc *served) status(fit engine.Fit) CircuitStatus {
 		WorkingSetBytes: fit.WorkingSet, ChargedBytes: fit.WorkingSet + fit.Extra,
 		PartitionsWithPCE: fit.With, PartitionsWithoutPCE: fit.Without, UsesPCE: fit.UsesPCE,
 		Jobs:  JobCounts{n.done.Load(), n.failed.Load(), n.cancelled.Load(), n.tooLarge.Load(), n.queueFull.Load()},
-		Waits: n.waits.read(), GPUWaits: n.gpuWaits.read(), Extractions: n.extractions.Load(),
+		Waits: n.waits.read(), GPUWaits: n.gpuWaits.read(), Extractions: n.extractions.Load(), Preemptions: n.preemptions.read(),
 	}
 	if fit.Measured > 0 {
 		s.MeasuredBytes = fit.WorkingSet + fit.Measured

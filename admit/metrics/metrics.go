@@ -58,6 +58,8 @@ var (
 	waits       = describe("job_wait_seconds", "Time from a job's arrival to the start of its first partition.", "circuit")
 	gpuWaits    = describe("gpu_wait_seconds", "Time that partitions waited for a GPU turn.", "circuit")
 	extractions = describe("extractions_total", "PCEs extracted.", "circuit")
+	preemptions = describe("preemptions_total", "Partitions that were stopped before they were done.", "circuit")
+	lost        = describe("preempted_seconds_total", "Time that those partitions had run.", "circuit")
 
 	resident     = describe("loaded_bytes", "Bytes charged for the circuit's SRS or PCE, loaded or loading.", "circuit", "kind")
 	loads        = describe("loads_total", "Loads that succeeded.", "circuit", "kind")
@@ -120,6 +122,8 @@ func (c collector) Collect(ch chan<- prometheus.Metric) {
 		out.histogram(waits, cs.Waits, id)
 		out.histogram(gpuWaits, cs.GPUWaits, id)
 		out.counter(extractions, cs.Extractions, id)
+		out.counter(preemptions, cs.Preemptions.Count, id)
+		out <- prometheus.MustNewConstMetric(lost, prometheus.CounterValue, cs.Preemptions.SumSecs, id)
 		out.file(cs.SRS, srsBytes[cs.Circuit], id, "srs")
 		out.file(cs.PCE, pceBytes[cs.Circuit], id, "pce")
 	}

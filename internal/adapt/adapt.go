@@ -37,10 +37,10 @@ type Sample struct {
 	engine.Stats
 	Uses []engine.Use
 
-	Resident int64 // with its children
+	Resident int64 // with its children, but for those of watched partitions
 	Garbage  int64 // the most of that which may be credited but not yet reclaimed
 	Blurred  bool  // a grant or a release came while it was read
-	Reach    int64 // Resident and the host's room: a sum that this process's own growth does not change
+	Reach    int64 // all that is resident and the host's room: a sum that this process's own growth does not change
 }
 
 // Corrections is what follows from a sample.
@@ -81,6 +81,7 @@ func (a *Adapter) Forget(c *engine.Circuit) { delete(a.estimates, c) }
 
 // Step learns from one sample.
 func (a *Adapter) Step(s *Sample) Corrections {
+	s.leaveOutWatched()
 	a.idle = min(a.idle, s.Resident)
 	others := s.Used - s.PartitionBytes + s.Adopted
 	// A load is charged before it is resident, and garbage is not known exactly. Either would mislead.

@@ -51,7 +51,8 @@ type Estimate struct {
 
 	firstSeen      time.Duration // the first excess of the stretch; negative if there has been none
 	round, stretch window
-	peak           int64 // of a partition whose size is not known
+	peak           int64   // of a partition whose size is not known
+	peaks          []int64 // of the child processes of its last partitions
 }
 
 // A window is what the samples have shown since some of a circuit's partitions had ended.
@@ -81,6 +82,7 @@ type Memory struct {
 	Settled    bool  `json:"settled"`
 	Auto       bool  `json:"auto,omitempty"`           // the estimate is itself a measurement
 	KeyBytes   int64 `json:"key_file_bytes,omitempty"` // that was taken with a key file of this size
+	Children   int64 `json:"children_bytes,omitempty"` // the largest recent peak of child processes
 }
 
 // Watch starts measuring a circuit, from what was remembered if that was for the same working set.
@@ -90,6 +92,7 @@ func (a *Adapter) Watch(c *engine.Circuit, m Memory) *Estimate {
 	if auto := c.WorkingSet == engine.Unsized; auto && m.Auto || m.WorkingSet == c.WorkingSet {
 		e.KeyBytes = m.KeyBytes
 		e.workingSet, e.excess = m.WorkingSet, float64(m.Measured-m.WorkingSet)/float64(m.WorkingSet)
+		e.peaks = []int64{m.Children}
 		switch {
 		case m.Settled && e.excess > 0:
 			e.state = Believed
@@ -116,6 +119,7 @@ func (e *Estimate) Memory() Memory {
 	return Memory{
 		WorkingSet: e.workingSet, Measured: e.workingSet + int64(math.Round(e.excess*float64(e.workingSet))),
 		Settled: e.Settled() && !e.mixed, Auto: e.Circuit.WorkingSet == engine.Unsized, KeyBytes: e.KeyBytes,
+		Children: e.childrensPeak(),
 	}
 }
 
@@ -129,7 +133,7 @@ func (e *Estimate) Correction() engine.Correction {
 	if e.state < Trusted || e.excess > 0 && e.mixed {
 		c.Pad = max(1-c.Charged, 0)
 	}
-	return c
+	return e.withChildren(c)
 }
 
 // Size ends the measuring of an unsized circuit, whose partition has ended well. It returns

@@ -155,7 +155,7 @@ func read(path string) (state, error) {
 		return state{}, fmt.Errorf("version %d with %d deaths is no state of Headroom's", s.Version, s.Deaths)
 	}
 	for id, use := range s.Circuits {
-		if use.WorkingSet <= 0 || min(use.Bytes, use.Peak) < 0 || use.Measured < use.WorkingSet || max(use.Measured, use.Bytes, use.Peak) > 1<<60 {
+		if use.WorkingSet <= 0 || min(use.Bytes, use.Peak) < 0 || use.Measured < use.WorkingSet || max(use.Measured, use.Children, use.Bytes, use.Peak) > 1<<60 {
 			return state{}, fmt.Errorf("circuit %q has impossible sizes", id)
 		}
 	}

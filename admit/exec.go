@@ -1,0 +1,205 @@
+package admit
+
+import (
+	"context"
+	"fmt"
+	"os/exec"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/headroom-go/headroom/internal/adapt"
+	"github.com/headroom-go/headroom/internal/engine"
+	"github.com/headroom-go/headroom/internal/size"
+	"github.com/headroom-go/headroom/internal/sys/proctree"
+)
+
+// Exec runs cmd as the partition's work, in place of cmd.Run, and measures the process and all that it
+// starts. What they use beyond the grant is charged at once, and corrects the circuit's later partitions.
+//
+// They are killed when ctx ends, when the partition is preempted or released, and when the command's own
+// process ends. Exec returns only once all have gone. The error is then that of cmd.Run, or else wraps why
+// they were killed. A preemptible partition whose command dies of SIGKILL, or exits with status 137,
+// counts as preempted by the kernel, and runs again with more.
+//
+// On Linux the command has a process group of its own, dies with the daemon, and is the kernel's first choice of victim.
+func (g *Grant) Exec(ctx context.Context, cmd *exec.Cmd) error {
+	ctx, kill := context.WithCancelCause(ctx)
+	defer kill(nil)
+	x := &command{kill: kill}
+	if err := g.beginCommand(x); err != nil {
+		return err
+	}
+	defer g.endCommand(x)
+	if ctx.Err() != nil {
+		return whyEnded(ctx)
+	}
+	killed, err := proctree.Run(ctx, cmd, func(t *proctree.Tree) { g.h.cc.c.children.add(g, t) })
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return whyEnded(ctx)
+	case killed && g.h.job.Preemptible:
+		g.partition.Killed()
+		g.interrupt()
+		return fmt.Errorf("%w: %w", ErrPreempted, err)
+	}
+	return err
+}
+
+// whyEnded wraps both the error of a context that has ended and its cause.
+func whyEnded(ctx context.Context) error {
+	if cause := context.Cause(ctx); cause != ctx.Err() { //nolint:errorlint // with no cause given, they are the same value
+		return fmt.Errorf("%w: %w", ctx.Err(), cause)
+	}
+	return ctx.Err()
+}
+
+// A command is one call of Exec.
+type command struct{ kill context.CancelCauseFunc }
+
+// commands is a grant's use of Exec.
+type commands struct {
+	used    bool
+	running []*command
+	// release is put off until the last has ended, so that memory is credited only when it is free.
+	release func()
+}
+
+func (cs *commands) kill(cause error) {
+	for _, x := range cs.running {
+		x.kill(cause)
+	}
+}
+
+func (g *Grant) beginCommand(x *command) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.phase == released {
+		return errReleased
+	}
+	if g.partition.Stopped() != "" {
+		x.kill(ErrPreempted)
+	}
+	g.commands.used, g.commands.running = true, append(g.commands.running, x)
+	return nil
+}
+
+func (g *Grant) endCommand(x *command) {
+	g.mu.Lock()
+	cs := &g.commands
+	cs.running = slices.DeleteFunc(cs.running, func(other *command) bool { return other == x })
+	var release func()
+	if len(cs.running) == 0 {
+		g.h.cc.c.children.remove(g)
+		release = cs.release
+	}
+	g.mu.Unlock()
+	if release != nil {
+		release()
+	}
+}
+
+// The time between readings of the trees: while one is young or they could soon fill the room, and otherwise.
+const (
+	closeWatch  = 2 * time.Millisecond
+	steadyWatch = 10 * time.Millisecond
+	youth       = 20 * time.Millisecond
+)
+
+// children tells the engine what the process trees of Exec use. Its goroutine runs only while there are any.
+// Its lock comes after a grant's, and before the engine's.
+type children struct {
+	mu       sync.Mutex
+	trees    map[*Grant][]*proctree.Tree
+	watching bool
+	youngest time.Duration // when the last was started
+	readings []engine.Reading
+}
+
+func (ch *children) add(g *Grant, t *proctree.Tree) {
+	e := g.h.cc.c.engine
+	ch.mu.Lock()
+	defer ch.mu.Unlock()
+	if ch.trees == nil {
+		ch.trees = map[*Grant][]*proctree.Tree{}
+	}
+	if ch.trees[g], ch.youngest = append(ch.trees[g], t), e.Now(); len(ch.trees[g]) == 1 {
+		e.Measured(engine.Reading{Partition: g.partition})
+	}
+	if !ch.watching {
+		ch.watching = true
+		go ch.watch(e)
+	}
+}
+
+func (ch *children) remove(g *Grant) {
+	ch.mu.Lock()
+	defer ch.mu.Unlock()
+	delete(ch.trees, g)
+	g.partition.Unwatch()
+}
+
+func (ch *children) watch(e *engine.Engine) {
+	var before int64
+	for pause := closeWatch; ; {
+		time.Sleep(pause)
+		ch.mu.Lock()
+		if len(ch.trees) == 0 {
+			ch.watching, ch.readings = false, nil
+			ch.mu.Unlock()
+			return
+		}
+		sum := ch.read()
+		room, young := e.Measured(ch.readings...), e.Now()-ch.youngest < youth
+		ch.mu.Unlock()
+		// Leave time for a few readings before the room is gone at this rate.
+		grown := (sum - before) * int64(4*steadyWatch/pause)
+		if before, pause = sum, steadyWatch; young || grown > max(room, 0) {
+			pause = closeWatch
+		}
+	}
+}
+
+// read is called with the lock. It returns the sum of the readings.
+func (ch *children) read() (sum int64) {
+	ch.readings = ch.readings[:0]
+	for g, trees := range ch.trees {
+		r := engine.Reading{Partition: g.partition}
+		for _, t := range trees {
+			r.Resident += t.Resident()
+		}
+		sum, ch.readings = sum+r.Resident, append(ch.readings, r)
+	}
+	return sum
+}
+
+func (ch *children) resident() int64 {
+	ch.mu.Lock()
+	defer ch.mu.Unlock()
+	return ch.read()
+}
+
+// childrenEnded corrects cc by the peak of a partition's commands, before its memory is granted again.
+func (m *monitor) childrenEnded(cc *served, peak, jobsWorkingSet int64, endedWell bool) {
+	if m == nil {
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	before := cc.estimate.Memory()
+	cc.estimate.ChildrenUsed(peak, jobsWorkingSet, endedWell)
+	use := cc.estimate.Memory()
+	if use == before || use.WorkingSet == 0 {
+		return
+	}
+	m.c.engine.Correct(cc.Circuit, cc.estimate.Correction())
+	if before.WorkingSet == 0 && use.WorkingSet > 0 {
+		cc.setWorkingSet(use.WorkingSet)
+		m.c.log.Info("working set measured", "circuit", cc.ID, "working_set", size.Format(use.WorkingSet))
+	}
+	if m.learned(cc); !use.Auto && use.Children > max(use.WorkingSet, cc.advised)*21/20 {
+		cc.advised = use.Children
+		m.c.log.Warn("child processes use more than their working set, and are charged for it; put this in the config", "circuit", cc.ID,
+			"estimate", size.Format(use.WorkingSet), "measured", size.Format(use.Children), "working_set", adapt.Advice(use.Children))
+	}
+}
