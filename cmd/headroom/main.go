@@ -21,6 +21,7 @@ import (
 // commands lists the subcommands. Each does its work in RunE, and reads and
 // prints only through the cobra.Command's streams.
 var commands = []func() *cobra.Command{
+	newRunCommand,
 	newSimulateCommand,
 	newPlanCommand,
 	newInspectCommand,
