@@ -61,7 +61,9 @@ func (e *Engine) mayRerun(j *Job, a attempt) error {
 	case e.tx.Closed():
 		return ledger.ErrClosed
 	case errors.Is(err, ledger.ErrTooLarge) && a.needs > j.workingSet():
-		return fmt.Errorf("partition %d was stopped when it used %s: %w", a.Index, size.Format(a.needs), err)
+		// It was stopped short, so no budget can be promised to do.
+		return fmt.Errorf("partition %d was stopped when it used %s, and so %w of %s",
+			a.Index, size.Format(a.needs), ledger.ErrTooLarge, size.Format(e.tx.Total()))
 	case err != nil:
 		return err
 	case a.kills > mostKills:
