@@ -35,7 +35,7 @@ func configV1() Config {
 		EvictionMinIdle: 90 * time.Second, MaxBypass: 90 * time.Minute,
 		PCE: PCEAlways, Adaptive: false, GoMemoryLimit: true, StateFile: "/var/lib/prover/headroom.state",
 		ParamCache: "/srv/params", Manifest: "parameters.json", MaxConcurrentLoads: 3,
-		SynthesisSlots: 12, MaxQueuedJobs: 5000, GPUs: 2, GPUDevices: []int{0, 2}, MaxGPUQueueDepth: 4, Circuits: circuits,
+		SynthesisSlots: 12, MaxQueuedJobs: 5000, PreemptAfter: time.Minute, GPUs: 2, GPUDevices: []int{0, 2}, MaxGPUQueueDepth: 4, Circuits: circuits,
 	}
 }
 

@@ -99,11 +99,13 @@ func (g *Grant) endCommand(x *command) {
 	}
 }
 
-// The time between readings of the trees: while one is young or they could soon fill the room, and otherwise.
+// The time between readings of the trees: while one is young or they could soon fill the room, while they
+// grow at all, and at most. Between the last two it is a sixteenth of the time for which they have been steady.
 const (
-	closeWatch  = 2 * time.Millisecond
-	steadyWatch = 10 * time.Millisecond
-	youth       = 20 * time.Millisecond
+	closeWatch   = 2 * time.Millisecond
+	growingWatch = 10 * time.Millisecond
+	steadyWatch  = 125 * time.Millisecond
+	youth        = 20 * time.Millisecond
 )
 
 // children tells the engine what the process trees of Exec use. Its goroutine runs only while there are any.
@@ -111,7 +113,8 @@ const (
 type children struct {
 	mu       sync.Mutex
 	trees    map[*Grant][]*proctree.Tree
-	watching bool
+	timer    *time.Timer // of the goroutine, if it runs
+	due      time.Duration
 	youngest time.Duration // when the last was started
 	readings []engine.Reading
 }
@@ -126,9 +129,11 @@ func (ch *children) add(g *Grant, t *proctree.Tree) {
 	if ch.trees[g], ch.youngest = append(ch.trees[g], t), e.Now(); len(ch.trees[g]) == 1 {
 		e.Measured(engine.Reading{Partition: g.partition})
 	}
-	if !ch.watching {
-		ch.watching = true
-		go ch.watch(e)
+	if ch.timer == nil {
+		ch.timer = time.NewTimer(closeWatch)
+		go ch.watch(e, ch.timer)
+	} else if ch.due > ch.youngest+closeWatch {
+		ch.wakeIn(closeWatch, ch.youngest)
 	}
 }
 
@@ -139,25 +144,36 @@ func (ch *children) remove(g *Grant) {
 	g.partition.Unwatch()
 }
 
-func (ch *children) watch(e *engine.Engine) {
+func (ch *children) watch(e *engine.Engine, timer *time.Timer) {
 	var before int64
-	for pause := closeWatch; ; {
-		time.Sleep(pause)
+	for readAt, grewAt := e.Now(), e.Now(); ; {
+		<-timer.C
 		ch.mu.Lock()
 		if len(ch.trees) == 0 {
-			ch.watching, ch.readings = false, nil
+			ch.timer, ch.readings = nil, nil
 			ch.mu.Unlock()
 			return
 		}
 		sum := ch.read()
-		room, young := e.Measured(ch.readings...), e.Now()-ch.youngest < youth
-		ch.mu.Unlock()
+		room, now := e.Measured(ch.readings...), e.Now()
+		grown := float64(sum - before)
+		if grown >= float64(size.MiB) {
+			grewAt = now
+		}
+		pause := min(max((now-max(grewAt, ch.youngest))/16, growingWatch), steadyWatch)
 		// Leave time for a few readings before the room is gone at this rate.
-		grown := (sum - before) * int64(4*steadyWatch/pause)
-		if before, pause = sum, steadyWatch; young || grown > max(room, 0) {
+		if now-ch.youngest < youth || grown*float64(4*growingWatch) > float64(max(room, size.MiB))*float64(now-readAt) {
 			pause = closeWatch
 		}
+		before, readAt = sum, now
+		ch.wakeIn(pause, now)
+		ch.mu.Unlock()
 	}
+}
+
+func (ch *children) wakeIn(pause, now time.Duration) {
+	ch.due = now + pause
+	ch.timer.Reset(pause)
 }
 
 // read is called with the lock. It returns the sum of the readings.

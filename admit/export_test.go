@@ -23,3 +23,6 @@ func OnHost(limit int64, resident, heap func() int64) Option {
 		}
 	}
 }
+
+// Changed returns a channel that is closed at the engine's next change.
+func Changed(c *Controller) <-chan struct{} { return c.engine.Changed() }

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -105,7 +106,9 @@ func (c *Controller) startTrace(w io.Writer) {
 	s := c.engine.Stats()
 	c.trace.Store(trace.NewWriter(w, trace.Header{
 		Budget: s.Total, Reserve: s.Reserve, Slots: c.cfg.SynthesisSlots, ConcurrentLoads: c.cfg.MaxConcurrentLoads,
-		PCEMode: string(c.cfg.PCE), MinIdle: c.cfg.EvictionMinIdle, MaxBypass: c.cfg.MaxBypass, PreemptAfter: c.cfg.PreemptAfter,
+		PCEMode: string(c.cfg.PCE), MinIdle: c.cfg.EvictionMinIdle, MaxBypass: c.cfg.MaxBypass,
+		PreemptAfter: min(c.cfg.PreemptAfter, 365*24*time.Hour), // a reader refuses "for ever"
+
 		Adaptive: c.monitor != nil, GPUs: c.cfg.GPUs, GPUMemory: c.cfg.GPUMemory, GPUQueueDepth: c.cfg.MaxGPUQueueDepth,
 	}))
 	for _, cc := range c.circuits.sorted() {

@@ -216,7 +216,7 @@ func (b *batch) showProgress() {
 
 func (b *batch) summarize(s admit.Status) {
 	stopped, lost := preemptions(s)
-	b.out.note("%d of %d done and %d failed in %v, with a budget of %s; %d runs were stopped, which lost %v", b.done, b.total, b.failed,
+	b.out.note("%d of %d done and %d failed in %v, with a budget of %s; runs stopped: %d, losing %v", b.done, b.total, b.failed,
 		time.Since(b.began).Round(10*time.Millisecond), size.Format(s.Memory.TotalBytes), stopped, lost.Round(10*time.Millisecond))
 	const mostLines = 10
 	for _, c := range s.Circuits[:min(len(s.Circuits), mostLines)] {

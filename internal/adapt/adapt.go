@@ -81,7 +81,7 @@ func (a *Adapter) Forget(c *engine.Circuit) { delete(a.estimates, c) }
 
 // Step learns from one sample.
 func (a *Adapter) Step(s *Sample) Corrections {
-	s.leaveOutWatched()
+	next := s.leaveOutWatched()
 	a.idle = min(a.idle, s.Resident)
 	others := s.Used - s.PartitionBytes + s.Adopted
 	// A load is charged before it is resident, and garbage is not known exactly. Either would mislead.
@@ -92,7 +92,7 @@ func (a *Adapter) Step(s *Sample) Corrections {
 		a.rest = own
 	}
 
-	out := Corrections{Next: Busy}
+	out := Corrections{Next: next}
 	a.learn(s, own-a.rest, isClear, &out)
 	if s.Partitions == 0 && s.Waiting == 0 && !s.InFlux {
 		out.Next, out.Reclaim = Idle, s.Unreclaimed > 0

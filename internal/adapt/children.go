@@ -2,6 +2,7 @@ package adapt
 
 import (
 	"slices"
+	"time"
 
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/size"
@@ -12,10 +13,14 @@ const mostPeaks = 32
 
 // leaveOutWatched makes the partitions whose child processes are measured look like any other
 // charge that is resident, so that what they use is blamed on no circuit but their own.
-func (s *Sample) leaveOutWatched() {
+// It returns when the next sample is due: with no other work, only the host is left to follow.
+func (s *Sample) leaveOutWatched() (next time.Duration) {
 	w := s.Watched
 	s.Resident, s.PartitionBytes, s.Started = s.Resident+w.Charged, s.PartitionBytes-w.Charged, s.Started-w.Partitions
-	s.Watched = engine.Watched{}
+	if s.Watched = (engine.Watched{}); w.Partitions > 0 && w.Partitions == s.Partitions {
+		return Idle / 2
+	}
+	return Busy
 }
 
 // ChildrenUsed learns from the peak of one partition's child processes. Its job had the given working

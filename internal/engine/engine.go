@@ -58,6 +58,7 @@ type Engine struct {
 	changes chan struct{} // closed at the next, if anyone awaits one
 
 	watched     Watched
+	rising      int64           // of the watched partitions
 	preemptible set[*Partition] // that are granted and not released
 }
 

@@ -68,17 +68,17 @@ func (e *Engine) allowed() int64 {
 	return min(total, e.host.limit, ledger.Sum(e.host.ceiling, total/40))
 }
 
-// near leaves a tenth for what grows between a reading and the end of the partition that is stopped for it.
+// near is the real use below which nothing is stopped.
 func near(allowed int64) int64 { return allowed - allowed/10 }
 
 // relievePressure stops partitions before the kernel has to choose. A budget that is merely full is no
-// pressure: the charges must be beyond what is allowed, and real use near it.
+// pressure: the charges must be beyond what is allowed, or about to be, and real use near it.
 func (e *Engine) relievePressure() {
 	if e.preemptible.Len() == 0 {
 		return
 	}
 	allowed, used := e.allowed(), e.realUse()
-	overdrawn, over := e.tx.Pinned()-allowed, used-near(allowed)
+	overdrawn, over := e.tx.Pinned()+e.rising-allowed, used-near(allowed)
 	if overdrawn <= 0 || over <= 0 {
 		return
 	}
@@ -88,7 +88,7 @@ func (e *Engine) relievePressure() {
 		candidates = candidates[:n-1]
 	}
 	// Unlike a waiter, the daemon gains by every byte, so all are stopped even if that is not enough.
-	victims, _ := fewest(candidates, freed, func(f *relief) bool { return f.charged >= overdrawn || f.resident >= over })
+	victims, _ := fewest(candidates, freed, func(f *relief) bool { return f.charged+f.rising >= overdrawn || f.resident >= over })
 	for _, p := range victims {
 		p.ask(Pressure)
 	}
@@ -178,6 +178,7 @@ func fewest(candidates []*Partition, f *relief, enough func(*relief) bool) (vict
 type relief struct {
 	partitions, slots       int
 	charged, resident, pads int64
+	rising                  int64
 
 	keep  []*ledger.Entry
 	users map[*value]int
@@ -213,5 +214,6 @@ func (f *relief) add(p *Partition, n int) {
 	}
 	f.charged += int64(n) * charged
 	f.resident += int64(n) * resident
+	f.rising += int64(n) * p.rising
 	f.pads += int64(n) * p.pad
 }

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"time"
 
 	"github.com/headroom-go/headroom/internal/ledger/heap"
 )
@@ -13,10 +14,15 @@ type Watched struct {
 	Charged, Resident int64
 }
 
+// reactionTime is about how long it takes from a reading until a process that is killed for it has gone.
+const reactionTime = 25 * time.Millisecond
+
 // watch is a partition's part of that.
 type watch struct {
 	watched        bool
 	resident, peak int64
+	readAt         time.Duration
+	rising         int64 // what its charge would gain in reactionTime, at the rate of its last reading
 	inWatched      heap.Node[*Partition]
 }
 
@@ -30,6 +36,7 @@ type Reading struct {
 // or not, until it ends. It returns how much more may be used before partitions are stopped.
 func (e *Engine) Measured(readings ...Reading) (room int64) {
 	defer e.Lock().Unlock()
+	now := e.Now()
 	for _, r := range readings {
 		p, c := r.Partition, r.Partition.job.Circuit
 		if !p.started {
@@ -39,7 +46,10 @@ func (e *Engine) Measured(readings ...Reading) (room int64) {
 		e.watched.Resident += r.Resident - p.resident
 		p.resident, p.peak = r.Resident, max(p.peak, r.Resident)
 		c.watched.Put(&p.inWatched, p, -p.peak)
-		p.adjust(0, max(r.Resident-p.bytes-p.excess, 0))
+		outgrown := max(r.Resident-p.bytes-p.excess, 0)
+		p.setRising(scale(outgrown, float64(reactionTime)/float64(max(now-p.readAt, time.Millisecond))))
+		p.readAt = now
+		p.adjust(0, outgrown)
 		p.repad()
 	}
 	return near(e.allowed()) - e.realUse()
@@ -66,9 +76,14 @@ func (p *Partition) setWatched(watched bool) {
 	e.watched.Resident += int64(n) * p.resident
 	use.Estimate -= int64(n) * p.workingSet
 	use.Held -= int64(n) * p.bytes
-	if p.Alone {
+	if p.setRising(0); p.Alone {
 		e.sizing.partitions -= n
 	}
+}
+
+func (p *Partition) setRising(n int64) {
+	n = min(n, p.resident)
+	p.engine.rising, p.rising = p.engine.rising+n-p.rising, n
 }
 
 // Peak is the most that p was measured to use, or 0. It may be called after Release.

@@ -96,7 +96,7 @@ func (h *Header) Fields(c Codec) {
 		adaptive = Optional
 	}
 	c.Flag("adaptive", &h.Adaptive, adaptive)
-	c.Millis("preempt_after_ms", &h.PreemptAfter, Usual)
+	c.Millis("preempt_after_ms", &h.PreemptAfter, Optional)
 	c.Count("gpus", &h.GPUs, Optional)
 	c.Number("gpu_memory_bytes", &h.GPUMemory, Optional)
 	c.Count("gpu_queue_depth", &h.GPUQueueDepth, Optional)

@@ -82,7 +82,7 @@ func (m *members) add(parent *member, pids ...int) {
 func (m *members) resident() (sum int64) {
 	// Most processes are started early in a command's life.
 	now := time.Now()
-	search := now.Sub(m.searched) >= min(now.Sub(m.born)/4, 2*searchInterval)
+	search := now.Sub(m.searched) >= min(now.Sub(m.born)/4, 10*searchInterval)
 	if search {
 		m.searched = now
 	}
