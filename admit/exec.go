@@ -132,16 +132,27 @@ func (ch *children) add(g *Grant, t *proctree.Tree) {
 	if ch.timer == nil {
 		ch.timer = time.NewTimer(closeWatch)
 		go ch.watch(e, ch.timer)
-	} else if ch.due > ch.youngest+closeWatch {
-		ch.wakeIn(closeWatch, ch.youngest)
+	}
+	ch.hurry(ch.youngest)
+}
+
+// remove leaves the partition watched until the next reading. Most are released before
+// that, and must not seem meanwhile to use their whole charge, for which others would be stopped.
+func (ch *children) remove(g *Grant) {
+	e := g.h.cc.c.engine
+	ch.mu.Lock()
+	defer ch.mu.Unlock()
+	if _, ok := ch.trees[g]; ok {
+		ch.trees[g] = nil
+		e.Measured(engine.Reading{Partition: g.partition})
+		ch.hurry(e.Now())
 	}
 }
 
-func (ch *children) remove(g *Grant) {
-	ch.mu.Lock()
-	defer ch.mu.Unlock()
-	delete(ch.trees, g)
-	g.partition.Unwatch()
+func (ch *children) hurry(now time.Duration) {
+	if ch.due > now+closeWatch {
+		ch.wakeIn(closeWatch, now)
+	}
 }
 
 func (ch *children) watch(e *engine.Engine, timer *time.Timer) {
@@ -149,6 +160,12 @@ func (ch *children) watch(e *engine.Engine, timer *time.Timer) {
 	for readAt, grewAt := e.Now(), e.Now(); ; {
 		<-timer.C
 		ch.mu.Lock()
+		for g, trees := range ch.trees {
+			if trees == nil {
+				delete(ch.trees, g)
+				g.partition.Unwatch()
+			}
+		}
 		if len(ch.trees) == 0 {
 			ch.timer, ch.readings = nil, nil
 			ch.mu.Unlock()

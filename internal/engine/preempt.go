@@ -2,7 +2,6 @@ package engine
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"time"
 
@@ -74,17 +73,22 @@ func near(allowed int64) int64 { return allowed - allowed/10 }
 // relievePressure stops partitions before the kernel has to choose. A budget that is merely full is no
 // pressure: the charges must be beyond what is allowed, or about to be, and real use near it.
 func (e *Engine) relievePressure() {
-	if e.preemptible.Len() == 0 {
-		return
+	if e.preemptible.Len() > 0 {
+		e.relieve(e.allowed(), false)
+		e.relieve(e.tx.Total(), true) // critical work is admitted whatever the ceiling, and would only start again
 	}
-	allowed, used := e.allowed(), e.realUse()
+}
+
+// relieve stops critical partitions, or the others.
+func (e *Engine) relieve(allowed int64, critical bool) {
+	used := e.realUse()
 	overdrawn, over := e.tx.Pinned()+e.rising-allowed, used-near(allowed)
 	if overdrawn <= 0 || over <= 0 {
 		return
 	}
-	candidates, freed := e.candidates(func(*Partition) bool { return true }, nil)
+	candidates, freed := e.candidates(func(p *Partition) bool { return p.critical() == critical }, nil)
 	// The last to run has nothing to make way for, and must finish, unless even the whole budget is too small.
-	if n := len(candidates); n > 0 && freed.partitions+n == e.running.all && used-freed.with(candidates[:n-1]).resident <= e.tx.Total() {
+	if n := len(candidates); n > 0 && freed.partitions+n == e.running.all && e.fitsAlone(candidates[n-1]) {
 		candidates = candidates[:n-1]
 	}
 	// Unlike a waiter, the daemon gains by every byte, so all are stopped even if that is not enough.
@@ -92,6 +96,18 @@ func (e *Engine) relievePressure() {
 	for _, p := range victims {
 		p.ask(Pressure)
 	}
+}
+
+// fitsAlone reports whether what p uses and pins fits the total, beside what the daemon itself holds.
+func (e *Engine) fitsAlone(p *Partition) bool {
+	s := e.tx.Stats()
+	n := p.uses() + s.Used - s.Spare - e.running.bytes - e.loads.bytes[SRS] - e.loads.bytes[PCE]
+	for _, v := range p.values {
+		if v != nil {
+			n += v.Charged()
+		}
+	}
+	return n <= s.Total
 }
 
 // preemptFor stops partitions of a lower priority for a waiter that has waited since the given time, if
@@ -146,7 +162,7 @@ func (e *Engine) candidates(eligible func(*Partition) bool, keep []*ledger.Entry
 	})
 	slices.SortFunc(list, func(a, b *Partition) int {
 		return cmp.Or(
-			cmp.Compare(a.Stops/mostStops, b.Stops/mostStops), // one more stop would fail its job
+			cmp.Compare(a.Stops/mostStops, b.Stops/mostStops), // so that it does not reach the bound
 			cmp.Compare(a.job.ticket.Priority, b.job.ticket.Priority),
 			cmp.Compare(b.granted, a.granted),
 			cmp.Compare(b.job.ticket.Seq, a.job.ticket.Seq),
@@ -184,23 +200,9 @@ type relief struct {
 	users map[*value]int
 }
 
-// with returns a copy that counts more partitions.
-func (f *relief) with(more []*Partition) *relief {
-	sum := *f
-	sum.users = maps.Clone(f.users)
-	for _, p := range more {
-		sum.add(p, 1)
-	}
-	return &sum
-}
-
 // add counts p in, or with n of -1 out again.
 func (f *relief) add(p *Partition, n int) {
-	charged := p.bytes + p.excess
-	resident := charged
-	if p.watched {
-		resident = p.resident
-	}
+	charged, resident := p.bytes+p.excess, p.uses()
 	for _, v := range p.values {
 		if v == nil || p.critical() || slices.Contains(f.keep, &v.Entry) {
 			continue

@@ -14,7 +14,8 @@ import (
 var ErrPreempted = errors.New("preempted")
 
 const (
-	// mostStops is how often a partition may be stopped. From then on no waiter stops it, and pressure fails its job.
+	// mostStops is how often a partition may be stopped before no waiter stops it, and pressure does so last.
+	// At twice that, its job fails.
 	mostStops = 16
 	// mostKills is how often the kernel may kill it before it is given the whole budget, for one last try.
 	mostKills = 3
@@ -69,7 +70,7 @@ func (e *Engine) mayRerun(j *Job, a attempt) error {
 	case a.kills > mostKills:
 		return fmt.Errorf("partition %d was killed %d times, the last with the budget to itself, and was seen to use %s: it %w of %s",
 			a.Index, a.kills, size.Format(a.needs), ledger.ErrTooLarge, size.Format(e.tx.Total()))
-	case a.Stops > mostStops:
+	case a.Stops >= 2*mostStops:
 		return fmt.Errorf("partition %d was %w %d times", a.Index, ErrPreempted, a.Stops)
 	}
 	return nil

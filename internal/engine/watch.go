@@ -56,6 +56,7 @@ func (e *Engine) Measured(readings ...Reading) (room int64) {
 }
 
 // Unwatch says that what p uses from now on is in the process itself again. Its charge and its peak stay.
+// It is not needed before Release, and is harmless after it.
 func (p *Partition) Unwatch() {
 	defer p.engine.Lock().Unlock()
 	p.setWatched(false)
@@ -90,6 +91,14 @@ func (p *Partition) setRising(n int64) {
 func (p *Partition) Peak() int64 {
 	defer p.engine.Lock().Leave()
 	return p.peak
+}
+
+// uses is p's part of realUse.
+func (p *Partition) uses() int64 {
+	if p.watched {
+		return p.resident
+	}
+	return p.bytes + p.excess
 }
 
 // realUse counts watched partitions at what they use, and all else that no eviction would free at its charge.

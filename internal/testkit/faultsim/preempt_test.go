@@ -47,7 +47,6 @@ type child struct {
 	job          *childJob
 	resident     int64
 	steps, lasts int
-	stopping     bool
 }
 
 // key is an SRS that loads and goes at once.
@@ -167,13 +166,13 @@ func (n *nursery) stopped(c *child) {
 		return
 	}
 	n.seen["stop for "+string(c.Stopped())]++
-	c.stopping, c.resident = true, 0
+	c.resident = 0
 	n.After(time.Duration(n.rng.Int64N(int64(readEvery))), func() { n.exit(c, n.fault("done all the same", 20)) })
 }
 
 func (n *nursery) exit(c *child, succeeded bool) {
 	remove(&n.children, c)
-	if c.Unwatch(); succeeded {
+	if succeeded {
 		c.job.successes[c.Index]++
 		c.job.end(c.Release([2]*engine.Buffers{}, true))
 	} else {
@@ -222,7 +221,10 @@ func (n *nursery) check(read []*child) {
 	}
 	require(n.e.Stats().PartitionBytes >= before, "9: what a child uses is charged at once")
 	if slices.ContainsFunc(left, func(c *child) bool { return c.job.Preemptible }) {
-		require(used <= n.total && (used <= n.limit || len(left) == 1), "9: preemptible work does not stay beyond what is allowed")
+		require(used <= n.total, "9: preemptible work does not stay beyond the budget")
+	}
+	if slices.ContainsFunc(left, func(c *child) bool { return c.job.Preemptible && c.job.Priority < ledger.Critical }) {
+		require(used <= n.limit || len(left) == 1, "9: nor beyond what the host allows, unless it is critical or alone")
 	}
 	// Stopping the last would only let it start again.
 	if len(victims) > 0 && len(left) == 0 && n.e.Stats().Partitions == len(victims) {

@@ -2,7 +2,8 @@
 
 // Hog stands in for a prover in tests. "hog MIB GROW HOLD [WORD]" grows to MIB MiB over the duration GROW,
 // keeps that for HOLD, and prints WORD. If HOG_LOG names a file, it adds a line to it for every tenth of
-// its life, so that the work of a run that was killed can be counted.
+// its life, so that the work of a run that was killed can be counted. If HOG_UNTIL names a file,
+// it keeps its memory until that exists.
 package main
 
 import (
@@ -45,6 +46,11 @@ func main() {
 	began = time.Now().Add(-grow) // slow growth does not shorten the hold
 	for i := range time.Duration(10) {
 		reach(grow + hold*(i+1)/10)
+	}
+	for path := os.Getenv("HOG_UNTIL"); path != ""; time.Sleep(100 * time.Millisecond) {
+		if _, err := os.Stat(path); err == nil {
+			break
+		}
 	}
 	if len(os.Args) > 4 {
 		fmt.Println(os.Args[4])
