@@ -219,6 +219,9 @@ func (m *monitor) childrenEnded(cc *served, peak, jobsWorkingSet int64, endedWel
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if m.circuits[cc.Circuit] == nil {
+		return // it has been removed
+	}
 	before := cc.estimate.Memory()
 	cc.estimate.ChildrenUsed(peak, jobsWorkingSet, endedWell)
 	use := cc.estimate.Memory()
@@ -227,6 +230,7 @@ func (m *monitor) childrenEnded(cc *served, peak, jobsWorkingSet int64, endedWel
 	}
 	m.c.engine.Correct(cc.Circuit, cc.estimate.Correction())
 	if before.WorkingSet == 0 && use.WorkingSet > 0 {
+		cc.estimate.KeyBytes = cc.files[engine.SRS].diskBytes.Load()
 		cc.setWorkingSet(use.WorkingSet)
 		m.c.log.Info("working set measured", "circuit", cc.ID, "working_set", size.Format(use.WorkingSet))
 	}
