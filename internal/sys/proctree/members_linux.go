@@ -114,7 +114,7 @@ func (m *members) update(search bool, maxAge time.Duration) {
 		}
 	}
 	var buf [1024]byte
-	for i := 0; i < len(m.list); i++ { // the list grows meanwhile
+	for i := 0; i < len(m.list); i++ { //nolint:intrange // the list grows meanwhile
 		p := m.list[i]
 		if !p.read(buf[:]) {
 			continue

@@ -67,7 +67,7 @@ func (m *members) update() {
 		running, _ := p.IsRunning()
 		return !running
 	})
-	for i := 0; i < len(m.list); i++ { // the list grows meanwhile
+	for i := 0; i < len(m.list); i++ { //nolint:intrange // the list grows meanwhile
 		children, _ := m.list[i].Children()
 		for _, child := range children {
 			if !slices.ContainsFunc(m.list, func(p *process.Process) bool { return p.Pid == child.Pid }) {
