@@ -95,7 +95,7 @@ func Open(cfg Config, opts ...Option) (*Controller, error) {
 	if c.engine, err = engine.New(engine.Settings{
 		Total: total, Reserve: cfg.UrgentReserve, Mode: engine.Mode(cfg.PCE),
 		Slots: cfg.SynthesisSlots, Loads: cfg.MaxConcurrentLoads, MaxJobs: cfg.MaxQueuedJobs,
-		MinIdle: cfg.EvictionMinIdle, MaxBypass: cfg.MaxBypass, Reclaim: c.reclaimCredited, OnResize: c.resized,
+		MinIdle: cfg.EvictionMinIdle, MaxBypass: cfg.MaxBypass, Reclaim: c.reclaimCredited, Needless: c.reclaimIsNeedless, OnResize: c.resized,
 		PreemptAfter: cfg.PreemptAfter,
 		GPUs:         engine.GPUSettings{Devices: min(cfg.GPUs, mostGPUs), Memory: cfg.GPUMemory, QueueDepth: cfg.MaxGPUQueueDepth},
 	}); err != nil {

@@ -59,7 +59,6 @@ type command struct{ kill context.CancelCauseFunc }
 
 // commands is a grant's use of Exec.
 type commands struct {
-	used    bool
 	running []*command
 	// release is put off until the last has ended, so that memory is credited only when it is free.
 	release func()
@@ -80,13 +79,16 @@ func (g *Grant) beginCommand(x *command) error {
 	if g.partition.Stopped() != "" {
 		x.kill(ErrPreempted)
 	}
-	g.commands.used, g.commands.running = true, append(g.commands.running, x)
+	if g.commands == nil {
+		g.commands = new(commands)
+	}
+	g.commands.running = append(g.commands.running, x)
 	return nil
 }
 
 func (g *Grant) endCommand(x *command) {
 	g.mu.Lock()
-	cs := &g.commands
+	cs := g.commands
 	cs.running = slices.DeleteFunc(cs.running, func(other *command) bool { return other == x })
 	var release func()
 	if len(cs.running) == 0 {

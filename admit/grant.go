@@ -17,13 +17,13 @@ import (
 type Grant struct {
 	h         *Handle
 	partition *engine.Partition
-	cancel    context.CancelCauseFunc // of a preemptible partition's context
+	cancel    *context.CancelCauseFunc // of a preemptible partition's context; a pointer keeps Grant comparable
 
 	mu       sync.Mutex
 	phase    phase
 	loaded   [2]closer // by engine.Kind
 	turns    turns
-	commands commands
+	commands *commands // nil until Exec is called
 	buffers  [2]*bufferSet
 	times    [released]time.Duration // when each phase began, if that is recorded
 	busy     time.Duration           // trace.Busy at the start, if that is recorded
@@ -105,7 +105,7 @@ func (g *Grant) enter(p phase, err error) bool {
 		return false
 	}
 	if cc := g.h.cc; g.partition.Alone {
-		cc.c.monitor.beforeCredit(cc, p == released && err == nil && !g.commands.used)
+		cc.c.monitor.beforeCredit(cc, p == released && err == nil && g.commands == nil)
 	}
 	g.phase = p
 	if c := g.h.cc.c; p < released && c.trace.Load() != nil {
@@ -143,7 +143,7 @@ func (g *Grant) release(err error, again bool) {
 	if !g.enter(released, err) {
 		return
 	}
-	if len(g.commands.running) == 0 {
+	if g.commands == nil || len(g.commands.running) == 0 {
 		g.finish(err, again)
 		return
 	}
@@ -161,7 +161,7 @@ func (g *Grant) finish(err error, again bool) {
 	buffers := [...]*engine.Buffers{g.giveBack(engine.Early), g.giveBack(engine.Late)}
 	g.loaded = [2]closer{}
 	g.endTurn()
-	turns, ranCommands := g.turns, g.commands.used
+	turns, ranCommands := g.turns, g.commands != nil
 	g.mu.Unlock()
 
 	c := h.cc.c

@@ -13,7 +13,6 @@ import (
 	"github.com/headroom-go/headroom/budget"
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
-	"github.com/headroom-go/headroom/internal/sys/goheap"
 	"github.com/headroom-go/headroom/internal/trace"
 )
 
@@ -36,66 +35,6 @@ type Job struct {
 	Preemptible bool
 }
 
-// Run calls prove once for each of the job's partitions as it is admitted, several at once if
-// there is room, and returns when every call has. Each grant is released when its call returns.
-//
-// If a call fails or panics, or ctx ends, the partitions that are still queued never start, the
-// context of those that are running is cancelled, and Run returns the first error.
-func (c *Controller) Run(ctx context.Context, job Job, prove func(ctx context.Context, g *Grant) error) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	h, err := c.submit(ctx, job)
-	if err != nil {
-		return err
-	}
-	if h.job.Partitions > 1 || job.Preemptible {
-		ctx, h.interrupt = context.WithCancel(ctx)
-		defer h.interrupt()
-	}
-	for left := h.job.Partitions; left > 0 || job.Preemptible; left-- {
-		p, err := h.take(ctx)
-		if err != nil {
-			h.stop(err)
-			break
-		}
-		h.running.Add(1)
-		if g := h.start(p); left == 1 && !job.Preemptible {
-			h.prove(ctx, g, prove) // this goroutine has nothing else to do
-		} else {
-			go h.prove(ctx, g, prove)
-		}
-	}
-	if h.running.Wait(); job.Preemptible {
-		h.stop(ctx.Err()) // a partition may have gone back to the queue just as ctx ended
-	}
-	_, err = c.engine.Result(&h.job)
-	return h.wrap(err)
-}
-
-func (h *Handle) prove(ctx context.Context, g *Grant, prove func(context.Context, *Grant) error) {
-	ledger.Guard("prove", func() error {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		ctx := ctx
-		if h.job.Preemptible {
-			ctx = g.preemptible(ctx)
-			defer g.cancel(nil)
-		}
-		goheap.Scrub()
-		return prove(ctx, g)
-	}, func(err error) {
-		again := g.preempted(ctx, err)
-		if err != nil && !again {
-			// Stop first: the release would otherwise admit the job's next partition.
-			h.stopped(h.cc.c.engine.Fail(&h.job, fmt.Errorf("partition %d: %w", g.Partition(), err)))
-		}
-		g.release(err, again)
-		h.running.Done()
-	})
-}
-
 // A Handle is a submitted job.
 type Handle struct {
 	cc       *served
@@ -107,6 +46,7 @@ type Handle struct {
 
 	// For Run.
 	running   sync.WaitGroup
+	takers    atomic.Int32 // its goroutines that are not proving
 	interrupt context.CancelFunc
 }
 

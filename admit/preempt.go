@@ -19,16 +19,19 @@ var errNeedsRun = errors.New("a preemptible job needs Run, which can call a part
 
 // preemptible returns the context of one run of a partition, which also ends when that is asked to stop.
 func (g *Grant) preemptible(ctx context.Context) context.Context {
-	ctx, g.cancel = context.WithCancelCause(ctx)
+	ctx, cancel := context.WithCancelCause(ctx)
+	g.cancel = &cancel
 	g.partition.OnStop(g.interrupt)
 	return ctx
 }
 
 func (g *Grant) interrupt() {
-	g.cancel(ErrPreempted)
+	(*g.cancel)(ErrPreempted)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.commands.kill(ErrPreempted)
+	if g.commands != nil {
+		g.commands.kill(ErrPreempted)
+	}
 }
 
 // preempted reports whether a call that returned err is to run again. A prover that is stopped

@@ -27,4 +27,8 @@ func (c *Controller) reclaimCredited(credited, total int64) {
 	_ = inquire(c.engine.Context(), c.reclaim, nil)
 }
 
+func (c *Controller) reclaimIsNeedless(credited, total int64) bool {
+	return c.reclaim == nil && c.heap.Needless(credited, total)
+}
+
 func (c *Controller) reclaimAll() { c.reclaimCredited(c.total.Load(), c.total.Load()) }

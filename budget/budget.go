@@ -36,13 +36,13 @@ func (b *Budget) ledger() *ledger.Ledger { return (*ledger.Ledger)(b) }
 // An Option changes how [New] sets up a budget.
 type Option func(*options)
 
-type options struct{ ledger.Config }
+type options struct{ ledger ledger.Config }
 
 // WithHeapCollection is for budgets whose bytes are on the Go heap, where they stay resident after
 // their release until the garbage collector gets to them. It has them collected and returned to the
 // system, in the background, before they are granted to a waiter.
 func WithHeapCollection() Option {
-	return func(o *options) { o.Reclaim = goheap.NewCollector().Collect }
+	return func(o *options) { o.ledger.Reclaim = goheap.NewCollector().Collect }
 }
 
 // New returns a budget of total bytes, which must be positive.
@@ -51,7 +51,7 @@ func New(total int64, opts ...Option) (*Budget, error) {
 	for _, opt := range opts {
 		opt(&o)
 	}
-	l, err := ledger.New(total, o.Config)
+	l, err := ledger.New(total, o.ledger)
 	return (*Budget)(l), err
 }
 

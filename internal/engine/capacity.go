@@ -38,7 +38,7 @@ func (e *Engine) vacancies(c *Circuit, rank ledger.Priority, most int) int {
 	e.waiveCaution(&p)
 	spared, recheck := e.spares(&p)
 	if spared && recheck > 0 && e.changes != nil {
-		e.serveAgain(later(e.Now(), recheck)) // only time will change the answer
+		e.serveAgain(later(e.tx.Now(), recheck)) // only time will change the answer
 	}
 	if spared || e.heldForPads(&p) || e.tx.Shortfall(&p.Need, ledger.Recent) > 0 {
 		return 0

@@ -30,9 +30,10 @@ type Settings struct {
 	PreemptAfter       time.Duration // how long high work waits before it stops other work
 	GPUs               GPUSettings
 
-	Runtime  ledger.Runtime              // nil for real time
-	Reclaim  func(credited, total int64) // as in ledger.Config
-	OnResize func(total int64)           // called under the lock
+	Runtime  ledger.Runtime                   // nil for real time
+	Reclaim  func(credited, total int64)      // as in ledger.Config
+	Needless func(credited, total int64) bool // likewise
+	OnResize func(total int64)                // called under the lock
 }
 
 // An Engine admits jobs into one ledger. Its exported methods take the lock.
@@ -67,7 +68,9 @@ func New(settings Settings) (*Engine, error) {
 	e := &Engine{settings: settings, host: host{math.MaxInt64, math.MaxInt64}}
 	e.gpus.devices = make([]Device, max(settings.GPUs.Devices, 1))
 	var err error
-	e.Ledger, err = ledger.New(settings.Total, ledger.Config{Runtime: settings.Runtime, Reclaim: settings.Reclaim, Policy: (*policy)(e)})
+	e.Ledger, err = ledger.New(settings.Total, ledger.Config{
+		Runtime: settings.Runtime, Reclaim: settings.Reclaim, Needless: settings.Needless, Policy: (*policy)(e),
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -142,7 +145,7 @@ func (a *alarm) clear() {
 func (e *Engine) serveAgain(at time.Duration) {
 	if a := &e.alarm; a.stop == nil || at < a.at {
 		a.clear()
-		a.at, a.stop = at, e.tx.After(at-e.Now(), a.clear)
+		a.at, a.stop = at, e.tx.After(at-e.tx.Now(), a.clear)
 	}
 }
 

@@ -119,7 +119,7 @@ func (p *Partition) endTurn() {
 		d := &e.gpus.devices[p.device]
 		d.Bytes, d.Ended = d.Bytes-e.gpuNeed(p.job.Circuit), d.Ended+1
 		if d.Turns--; d.Turns == 0 {
-			d.Busy += e.Now() - d.since
+			d.Busy += e.tx.Now() - d.since
 		}
 	}
 	p.turnState, p.turnWaker = noTurn, nil
@@ -147,7 +147,7 @@ func (e *Engine) serveGPUs() {
 			return
 		}
 		if d.Bytes, d.Turns = d.Bytes+need, d.Turns+1; d.Turns == 1 {
-			d.since = e.Now()
+			d.since = e.tx.Now()
 		}
 		p.inGPUQueue.Remove()
 		g.waiting--
@@ -167,7 +167,7 @@ func (e *Engine) devices() []Device {
 	devices := append([]Device(nil), e.gpus.devices...)
 	for i := range devices {
 		if d := &devices[i]; d.Turns > 0 {
-			d.Busy += e.Now() - d.since
+			d.Busy += e.tx.Now() - d.since
 		}
 	}
 	return devices

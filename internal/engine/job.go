@@ -64,7 +64,7 @@ func (e *Engine) Submit(j *Job) error {
 	if j.Partitions == 0 && j.Circuit.files.PCE == Extractor && e.fits(j.Circuit, 0, ledger.Normal) == nil {
 		rank = min(rank, ledger.Normal)
 	}
-	j.ticket, j.Since = e.tx.Ticket(rank), e.Now()
+	j.ticket, j.Since = e.tx.Ticket(rank), e.tx.Now()
 	j.foundBusy = e.jobs > 0 || e.running.ordinaryBytes > 0
 	e.enqueue(j)
 	return nil
@@ -108,7 +108,7 @@ func (e *Engine) Take(j *Job) (*Partition, error) {
 		j.granted, p.next, j.ran = p.next, nil, true
 		j.running++
 		p.countStarted(1)
-		p.Started = e.Now()
+		p.Started = e.tx.Now()
 		return p, nil
 	case j.queued:
 		return nil, nil

@@ -100,7 +100,7 @@ func (e *Engine) timeLoading(ln *lane, loading bool) {
 	if loading == ln.loading {
 		return
 	}
-	now := e.Now()
+	now := e.tx.Now()
 	if j := ln.jobs.Min(); j != nil && !loading {
 		j.loading += now - max(ln.loadingSince, j.Since)
 	}

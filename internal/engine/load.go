@@ -65,7 +65,7 @@ func (e *Engine) startLoads(p *price) bool {
 func (e *Engine) startLoad(v *value, p ledger.Priority, scratch int64, extract bool) {
 	as := v.Priority
 	e.loads.young++
-	v.underWay, v.extracting, v.age, v.began = true, extract, fresh, e.Now()
+	v.underWay, v.extracting, v.age, v.began = true, extract, fresh, e.tx.Now()
 	if v.priority, v.hasSlot = p, p < ledger.Critical && !v.extracting; v.hasSlot {
 		e.loads.slots++
 	}
@@ -103,7 +103,7 @@ func (e *Engine) freeLoadSlot(v *value) {
 func (e *Engine) loadEnded(v *value, failure error) {
 	c, files := v.circuit, v.circuit.files
 	if v.State() == ledger.Ready && !v.extracting {
-		v.took = e.Now() - v.began
+		v.took = e.tx.Now() - v.began
 	}
 	if v.stopAging(); v.age < late {
 		e.loads.young--

@@ -59,7 +59,7 @@ func (p *Partition) critical() bool { return p.job.ticket.Priority >= ledger.Cri
 func (e *Engine) grant(pr *price) {
 	j, c := pr.job, pr.circuit
 	if j.Partitions > 0 {
-		p := &Partition{attempt: j.nextAttempt(), granted: e.Now(), Buffers: pr.buffers, engine: e, job: j}
+		p := &Partition{attempt: j.nextAttempt(), granted: e.tx.Now(), Buffers: pr.buffers, engine: e, job: j}
 		p.Admitted, j.loading = p.granted-j.loading, 0
 		for _, b := range p.Buffers {
 			if b != nil {
@@ -223,7 +223,7 @@ func (p *Partition) release(buffers [2]*Buffers, succeeded bool) (jobEnded bool)
 	e, j := p.engine, p.job
 	p.setWatched(false)
 	if c := j.Circuit; succeeded {
-		c.runTime = e.Now() - p.Started
+		c.runTime = e.tx.Now() - p.Started
 		c.use.Ended++
 	}
 	p.endTurn()

@@ -55,7 +55,7 @@ func (e *Engine) passer(head *Job, end ledger.Ticket) (j *Job, until time.Durati
 	if srs := head.Circuit.values[SRS]; head.passed && srs.began > head.passedAt && srs.State() == ledger.Ready {
 		return nil, 0 // the switch to its circuit has been paid for, and a passer would undo it
 	}
-	now := e.Now()
+	now := e.tx.Now()
 	began := now
 	if head.passed {
 		began = head.passedAt
@@ -88,7 +88,7 @@ func (e *Engine) heldForSwitch(p *price) bool {
 	}
 	v := next.Circuit.values[SRS]
 	until := v.began + min(2*cmp.Or(v.took, p.circuit.values[SRS].took), ages[late])
-	if !v.underWay || e.Now() >= until || !e.crowds(next.Circuit, p.circuit) {
+	if !v.underWay || e.tx.Now() >= until || !e.crowds(next.Circuit, p.circuit) {
 		return false
 	}
 	e.serveAgain(until)
@@ -126,7 +126,7 @@ func (s *passing) firstPassed(j *Job, now time.Duration) time.Duration {
 
 func (e *Engine) notePass(head, by *Job, until time.Duration) {
 	e.serveAgain(until)
-	s, now := &e.level(by.ticket.Priority).passing, e.Now()
+	s, now := &e.level(by.ticket.Priority).passing, e.tx.Now()
 	if !head.passed {
 		head.passed, head.passedAt = true, now
 	}
@@ -144,7 +144,7 @@ func (e *Engine) notePass(head, by *Job, until time.Duration) {
 func (e *Engine) SetDeadline(j *Job, after time.Duration) {
 	defer e.Lock().Unlock()
 	if j.clearDeadline(); j.queued {
-		waited := e.Now() - j.Since
+		waited := e.tx.Now() - j.Since
 		j.stopTimer = e.tx.After(after/2-waited/2, func() { e.level(j.ticket.Priority).due.Put(&j.inDue, j, j.ticket.Seq) })
 	}
 }

@@ -56,7 +56,7 @@ func (e *Engine) choosePCE(p *price, srsScratch int64) pceChoice {
 	most := e.tx.Capacity(p.Priority)
 	choice.use = whole <= most
 	if choice.blocked = choice.use && whole > most-e.heldElsewhere(c); choice.blocked {
-		choice.use = !choice.extract && !pce.extracting && p.Priority < ledger.High && (c.pce.waitUntil == 0 || e.Now() < c.pce.waitUntil)
+		choice.use = !choice.extract && !pce.extracting && p.Priority < ledger.High && (c.pce.waitUntil == 0 || e.tx.Now() < c.pce.waitUntil)
 	}
 	return choice
 }
@@ -79,7 +79,7 @@ func (e *Engine) noteWaitForPCE(p *price) {
 		state.waitUntil = 0
 	case p.pce.use:
 		if state.waitUntil == 0 {
-			state.waitUntil = e.Now() + pceRoomWait
+			state.waitUntil = e.tx.Now() + pceRoomWait
 		}
 		e.serveAgain(state.waitUntil)
 	}
@@ -90,7 +90,7 @@ func (e *Engine) sourceAfterLoad(v *value, failure error) Source {
 	state := &v.circuit.pce
 	switch {
 	case failure != nil && v.circuit.files.PCE != Nowhere: // else the driver knows what is wrong with it
-		state.failures, state.restUntil = state.failures+1, e.Now()+pceRest
+		state.failures, state.restUntil = state.failures+1, e.tx.Now()+pceRest
 		return Nowhere
 	case v.State() == ledger.Ready:
 		state.failures = 0
@@ -100,5 +100,5 @@ func (e *Engine) sourceAfterLoad(v *value, failure error) Source {
 }
 
 func (e *Engine) pceRests(c *Circuit) bool {
-	return c.pce.failures >= pceTries && e.Now() < c.pce.restUntil && !c.values[PCE].underWay
+	return c.pce.failures >= pceTries && e.tx.Now() < c.pce.restUntil && !c.values[PCE].underWay
 }

@@ -55,7 +55,7 @@ func (p *Partition) Killed() {
 }
 
 func (p *Partition) ask(cause Cause) {
-	if p.cause, p.asked = cause, p.engine.Now(); p.onStop != nil {
+	if p.cause, p.asked = cause, p.engine.tx.Now(); p.onStop != nil {
 		p.engine.tx.Go(p.onStop)
 	}
 }
@@ -86,7 +86,7 @@ func (e *Engine) relieve(allowed int64, critical bool) {
 	if overdrawn <= 0 || over <= 0 {
 		return
 	}
-	candidates, freed := e.candidates(func(p *Partition) bool { return p.critical() == critical }, nil)
+	candidates, freed := e.candidates(func(p *Partition) bool { return p.critical() == critical }, [4]*ledger.Entry{})
 	// The last to run has nothing to make way for, and must finish, unless even the whole budget is too small.
 	if n := len(candidates); n > 0 && freed.partitions+n == e.running.all && e.fitsAlone(candidates[n-1]) {
 		candidates = candidates[:n-1]
@@ -116,18 +116,18 @@ func (e *Engine) preemptFor(w *price, since time.Duration) {
 	if e.preemptible.Len() == 0 || w.Priority < ledger.High {
 		return
 	}
-	if due := later(since, e.settings.PreemptAfter); w.Priority == ledger.High && e.Now() < due {
+	if due := later(since, e.settings.PreemptAfter); w.Priority == ledger.High && e.tx.Now() < due {
 		e.serveAgain(due)
 		return
 	}
 	candidates, freed := e.candidates(func(p *Partition) bool {
 		return p.job.ticket.Priority < min(w.Priority, ledger.Critical) && p.Stops < mostStops
-	}, w.Keep[:])
+	}, w.Keep)
 	if victims, enough := fewest(candidates, freed, func(f *relief) bool { return e.wouldStart(w, f) }); enough {
 		for _, p := range victims {
 			p.ask(Urgency)
 		}
-		e.serveAgain(later(e.Now(), stopTime))
+		e.serveAgain(later(e.tx.Now(), stopTime))
 	}
 }
 
@@ -151,8 +151,8 @@ func (e *Engine) wouldStart(w *price, f *relief) bool {
 
 // candidates returns the eligible partitions that still run, in the order in which to stop
 // them, and what those that are stopping will free. The entries in keep would stay.
-func (e *Engine) candidates(eligible func(*Partition) bool, keep []*ledger.Entry) ([]*Partition, *relief) {
-	f, now := &relief{keep: keep, users: map[*value]int{}}, e.Now()
+func (e *Engine) candidates(eligible func(*Partition) bool, keep [4]*ledger.Entry) ([]*Partition, *relief) {
+	f, now := &relief{keep: keep, users: map[*value]int{}}, e.tx.Now()
 	list := slices.DeleteFunc(e.preemptible.Values(), func(p *Partition) bool {
 		if p.cause != "" && now < later(p.asked, stopTime) {
 			f.add(p, 1)
@@ -196,7 +196,7 @@ type relief struct {
 	charged, resident, pads int64
 	rising                  int64
 
-	keep  []*ledger.Entry
+	keep  [4]*ledger.Entry
 	users map[*value]int
 }
 
@@ -204,7 +204,7 @@ type relief struct {
 func (f *relief) add(p *Partition, n int) {
 	charged, resident := p.bytes+p.excess, p.uses()
 	for _, v := range p.values {
-		if v == nil || p.critical() || slices.Contains(f.keep, &v.Entry) {
+		if v == nil || p.critical() || slices.Contains(f.keep[:], &v.Entry) {
 			continue
 		}
 		if f.users[v] += n; f.users[v] == v.users+min(n, 0) {

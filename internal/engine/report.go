@@ -110,7 +110,7 @@ func (e *Engine) Report(n int) Report {
 }
 
 func (e *Engine) describeRequest(w *ledger.Waiter) Head {
-	h := Head{Label: w.Label, Priority: w.Priority, Bytes: w.Cost(), Waited: e.Now() - w.Since, Reason: Behind, Turn: [2]int64{w.Seq}}
+	h := Head{Label: w.Label, Priority: w.Priority, Bytes: w.Cost(), Waited: e.tx.Now() - w.Since, Reason: Behind, Turn: [2]int64{w.Seq}}
 	if b := e.tx.Blocked(); b.Priority == w.Priority {
 		h.Reason = b.Reason
 	}
@@ -121,7 +121,7 @@ func (e *Engine) describeJob(j *Job) Head {
 	p := j.ticket.Priority
 	h := Head{
 		Label: j.ID, Circuit: j.Circuit, Priority: j.Priority, Bytes: e.priceJob(j).Bytes,
-		Waited: e.Now() - j.Since, Reason: Behind, Turn: [2]int64{j.ticket.Seq, int64(j.admitted)},
+		Waited: e.tx.Now() - j.Since, Reason: Behind, Turn: [2]int64{j.ticket.Seq, int64(j.admitted)},
 	}
 	switch v := e.awaited(j.lane()); {
 	case v != nil && v.State() == ledger.Leaving:

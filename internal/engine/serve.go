@@ -84,7 +84,7 @@ func (e *Engine) makeRoom(p *price) ledger.Reason {
 	e.waiveCaution(p)
 	if spared, recheck := e.spares(p); spared {
 		if recheck > 0 {
-			e.serveAgain(later(e.Now(), recheck))
+			e.serveAgain(later(e.tx.Now(), recheck))
 		}
 		return Spared
 	}
@@ -95,8 +95,7 @@ func (e *Engine) makeRoom(p *price) ledger.Reason {
 	switch {
 	case reason == ledger.Memory, reason == ledger.Ceiling:
 		return e.displaceLoads(&p.Need, reason)
-	case reason == ledger.None && e.needsReclaim(p):
-		e.tx.Reclaim()
+	case reason == ledger.None && e.needsReclaim(p) && !e.tx.Reclaim():
 		return ledger.Reclaiming
 	}
 	return reason

@@ -36,7 +36,7 @@ type Reading struct {
 // or not, until it ends. It returns how much more may be used before partitions are stopped.
 func (e *Engine) Measured(readings ...Reading) (room int64) {
 	defer e.Lock().Unlock()
-	now := e.Now()
+	now := e.tx.Now()
 	for _, r := range readings {
 		p, c := r.Partition, r.Partition.job.Circuit
 		if !p.started {

@@ -34,10 +34,9 @@ func (e *Entry) Stuck() bool { return e.stuck && e.state == Leaving }
 // what n waits for. It evicts nothing unless n then fits.
 func (tx *Tx) MakeRoom(n *Need) Reason {
 	switch short := tx.Shortfall(n, InUse); {
-	case short <= 0 && (n.Priority >= Critical || short+tx.reclaim.owed <= 0):
+	case short <= 0 && (n.Priority >= Critical || short+tx.reclaim.owed <= 0 || tx.Reclaim()):
 		return None
 	case short <= 0:
-		tx.Reclaim()
 		return Reclaiming
 	case tx.Shortfall(n, Recent) <= 0:
 		tx.evictFor(n)

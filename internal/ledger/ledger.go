@@ -29,6 +29,8 @@ type Config struct {
 	// Reclaim, if set, returns once credited bytes are no longer resident.
 	// Until then they are not handed to a waiter.
 	Reclaim func(credited, total int64)
+	// Needless, if set, is asked first, under the lock, whether Reclaim would have nothing to do. That spares the waiter a wake-up.
+	Needless func(credited, total int64) bool
 }
 
 // A Ledger is safe for concurrent use. Its methods take the lock; those of a [Tx] have it.
@@ -50,6 +52,8 @@ type Ledger struct {
 	retries retries
 	holders holders
 	reclaim reclaim
+	now     time.Duration
+	timed   bool     // now has been read since the lock was taken
 	tasks   []func() // to start once the lock is dropped
 
 	ctx      context.Context // ends at Close
@@ -91,7 +95,7 @@ func (l *Ledger) Lock() *Tx {
 func (tx *Tx) Unlock() {
 	tx.settle()
 	tasks := tx.tasks
-	tx.tasks = nil
+	tx.tasks, tx.timed = nil, false
 	tx.mu.Unlock()
 	for _, task := range tasks {
 		tx.cfg.Runtime.Go(task)
@@ -102,7 +106,10 @@ func (tx *Tx) Unlock() {
 func (tx *Tx) Go(f func()) { tx.tasks = append(tx.tasks, f) }
 
 // Leave unlocks a ledger that has not been changed.
-func (tx *Tx) Leave() { tx.mu.Unlock() }
+func (tx *Tx) Leave() {
+	tx.timed = false
+	tx.mu.Unlock()
+}
 
 func (tx *Tx) ledger() *Ledger { return (*Ledger)(tx) }
 

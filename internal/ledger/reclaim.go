@@ -18,11 +18,14 @@ func (tx *Tx) Owe(n int64) {
 // Unreclaimed is the bytes that are credited but perhaps still resident.
 func (tx *Tx) Unreclaimed() int64 { return tx.reclaim.owed }
 
-// Reclaim starts to have the credited bytes made free in fact.
-func (tx *Tx) Reclaim() {
+// Reclaim starts to have the credited bytes made free in fact, and reports whether they are already.
+func (tx *Tx) Reclaim() (done bool) {
 	r := &tx.reclaim
+	if r.owed > 0 && !r.running && tx.cfg.Needless != nil && tx.cfg.Needless(r.owed, tx.limits.total) {
+		r.owed = 0
+	}
 	if r.owed == 0 || r.running || tx.closed {
-		return
+		return r.owed == 0
 	}
 	r.running = true
 	credited, total := r.owed, tx.limits.total
@@ -32,4 +35,5 @@ func (tx *Tx) Reclaim() {
 		r.owed, r.running = max(r.owed-credited, 0), false
 		tx.signal()
 	})
+	return false
 }

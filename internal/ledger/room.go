@@ -100,10 +100,14 @@ func (tx *Tx) Shortfall(n *Need, last Tier) int64 {
 
 func (tx *Tx) usedAfter(n *Need, last Tier) usage {
 	u := tx.used
-	for _, freed := range tx.idle.tiers[Going : last+1] {
-		u = usage{u.all - freed.all, u.critical - freed.critical, u.reserved - freed.reserved}
+	if last == InUse {
+		return u
 	}
-	for _, e := range n.Keep {
+	for tier := Going; tier <= last; tier++ {
+		freed := &tx.idle.tiers[tier]
+		u.all, u.critical, u.reserved = u.all-freed.all, u.critical-freed.critical, u.reserved-freed.reserved
+	}
+	for _, e := range &n.Keep {
 		if e != nil && InUse < e.tier && e.tier <= last {
 			u.add(e.charged, e.chargedAs)
 		}

@@ -23,8 +23,13 @@ func (realTime) Go(f func()) { go f() }
 // Now is the time since the ledger was made. It needs no lock.
 func (l *Ledger) Now() time.Duration { return l.cfg.Runtime.Now() }
 
-// Now is [Ledger.Now].
-func (tx *Tx) Now() time.Duration { return tx.cfg.Runtime.Now() }
+// Now is [Ledger.Now], read once for each time that the lock is held.
+func (tx *Tx) Now() time.Duration {
+	if !tx.timed {
+		tx.now, tx.timed = tx.cfg.Runtime.Now(), true
+	}
+	return tx.now
+}
 
 // stamp is the time, or zero in a ledger with no policy. Such a ledger has no use
 // for it, and reading the clock would double the cost of a cache hit.

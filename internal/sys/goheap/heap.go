@@ -58,17 +58,34 @@ func NewCollector() *Collector {
 	return &Collector{floor: read().heap, read: read, free: debug.FreeOSMemory}
 }
 
+// Needless reports whether Collect would have nothing to do, and if so counts the bytes as it would. It never waits.
+func (c *Collector) Needless(credited, total int64) bool {
+	if !c.mu.TryLock() {
+		return false
+	}
+	defer c.mu.Unlock()
+	suspect, slack := c.weigh(credited, total, c.read())
+	if suspect >= slack {
+		return false
+	}
+	c.suspect, c.credited = suspect, c.credited+min(credited, math.MaxInt64-c.credited)
+	return true
+}
+
+// weigh returns how much may be garbage once credited has been, and how much is too little to collect.
+func (c *Collector) weigh(credited, total int64, now usage) (suspect, slack int64) {
+	c.floor = min(c.floor, now.heap)
+	grown := now.heap - c.floor
+	return min(c.suspect+min(credited, grown), grown), min(max(total/100, now.all/200, size.MiB), 256*size.MiB)
+}
+
 // Collect returns once the credited bytes are not resident, give or take a hundredth of total.
 func (c *Collector) Collect(credited, total int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	before := c.read()
-	c.floor = min(c.floor, before.heap)
-	grown := before.heap - c.floor
-	c.suspect = min(c.suspect+min(credited, grown), grown)
-	c.credited += min(credited, math.MaxInt64-c.credited)
-	slack := min(max(total/100, before.all/200, size.MiB), 256*size.MiB)
-	if c.suspect < slack {
+	suspect, slack := c.weigh(credited, total, before)
+	if c.suspect, c.credited = suspect, c.credited+min(credited, math.MaxInt64-c.credited); suspect < slack {
 		return
 	}
 	// A program with a large heap of its own and working sets elsewhere would collect at every
