@@ -147,6 +147,16 @@ func TestEstimatesStandBesideMeasuredUse(t *testing.T) {
 	wantParts(t, fmt.Sprint(v.Warnings, v.Figures), "Lines dropped: 1,200", "6 GiB usable", "{Resident unknown")
 }
 
+func TestPreemptionsHaveColumnsOnlyOnceThereAreAny(t *testing.T) {
+	var r reading
+	r.Circuits = []admit.CircuitStatus{{Circuit: "a"}, {Circuit: "b"}}
+	if head := fmt.Sprint(newView(r, "").Tables["circuits"].Head); strings.Contains(head, "Preemptions") || strings.Contains(head, "lost") {
+		t.Errorf("with none, the columns are %s", head)
+	}
+	r.Circuits[1].Preemptions = admit.Histogram{Count: 3, SumSecs: 90}
+	wantParts(t, fmt.Sprint(newView(r, "").Tables["circuits"]), "Done Preemptions Time lost]", " 0  ] [b ", " 0 3 1m 30s]")
+}
+
 func TestJobsThatStatusLeavesOutAreSummed(t *testing.T) {
 	c := crowded(t, 1)
 	for i := range 128 {

@@ -239,6 +239,8 @@ var circuitColumns = []column[circuit]{
 	{"Failed", func(c circuit) string { return ifAny(c.Jobs.Failed) }},
 	{"Cancelled", func(c circuit) string { return ifAny(c.Jobs.Cancelled) }},
 	{"Refused", func(c circuit) string { return ifAny(c.Jobs.TooLarge + c.Jobs.QueueFull) }},
+	{"Preemptions", func(c circuit) string { return ifAny(c.Preemptions.Count) }},
+	{"Time lost", func(c circuit) string { return when(c.Preemptions.Count > 0, duration(c.Preemptions.SumSecs)) }},
 	{"Mean wait", func(c circuit) string { return mean(c.Waits) }},
 	{"Mean GPU wait", func(c circuit) string { return mean(c.GPUWaits) }},
 }
