@@ -73,34 +73,37 @@ type simulation struct {
 }
 
 type simulationJSON struct {
-	Jobs        int                    `json:"jobs"`
-	Completed   int                    `json:"completed"`
-	Rejected    int                    `json:"rejected"`
-	Abandoned   int                    `json:"abandoned"`
-	Partitions  int                    `json:"partitions"`
-	Makespan    float64                `json:"makespan_s"`
-	Recorded    float64                `json:"recorded_s,omitempty"`
-	PerProof    float64                `json:"s_per_proof"`
-	Budget      int64                  `json:"budget_bytes"`
-	Reserve     int64                  `json:"reserve_bytes"`
-	Peak        int64                  `json:"peak_bytes"`
-	RealPeak    int64                  `json:"real_peak_bytes"`
-	Overrun     int64                  `json:"overrun_bytes"`
-	Adaptive    bool                   `json:"adaptive"`
-	Missed      int                    `json:"missed"`
-	Disagrees   bool                   `json:"disagrees_with_recording,omitempty"`
-	Slots       int                    `json:"slots"`
-	GPUs        int                    `json:"gpus"`
-	Mode        engine.Mode            `json:"pce"`
-	Contention  float64                `json:"contention"`
-	GPUBusy     float64                `json:"gpu_busy"`
-	SRSLoads    int                    `json:"srs_loads"`
-	PCELoads    int                    `json:"pce_loads"`
-	Extractions int                    `json:"extractions"`
-	Evictions   int                    `json:"evictions"`
-	Limit       string                 `json:"limit"`
-	Verdict     string                 `json:"verdict"`
-	Circuits    map[string]circuitJSON `json:"circuits"`
+	Jobs        int         `json:"jobs"`
+	Completed   int         `json:"completed"`
+	Rejected    int         `json:"rejected"`
+	Abandoned   int         `json:"abandoned"`
+	Partitions  int         `json:"partitions"`
+	Makespan    float64     `json:"makespan_s"`
+	Recorded    float64     `json:"recorded_s,omitempty"`
+	PerProof    float64     `json:"s_per_proof"`
+	Budget      int64       `json:"budget_bytes"`
+	Reserve     int64       `json:"reserve_bytes"`
+	Peak        int64       `json:"peak_bytes"`
+	RealPeak    int64       `json:"real_peak_bytes"`
+	Overrun     int64       `json:"overrun_bytes"`
+	Adaptive    bool        `json:"adaptive"`
+	Missed      int         `json:"missed"`
+	Disagrees   bool        `json:"disagrees_with_recording,omitempty"`
+	Slots       int         `json:"slots"`
+	GPUs        int         `json:"gpus"`
+	Mode        engine.Mode `json:"pce"`
+	Contention  float64     `json:"contention"`
+	GPUBusy     float64     `json:"gpu_busy"`
+	SRSLoads    int         `json:"srs_loads"`
+	PCELoads    int         `json:"pce_loads"`
+	Extractions int         `json:"extractions"`
+	Evictions   int         `json:"evictions"`
+	preemptionsJSON
+	RecordedPreemptions int                    `json:"recorded_preemptions,omitempty"`
+	RecordedLost        float64                `json:"recorded_lost_s,omitempty"`
+	Limit               string                 `json:"limit"`
+	Verdict             string                 `json:"verdict"`
+	Circuits            map[string]circuitJSON `json:"circuits"`
 }
 
 type circuitJSON struct {
@@ -116,9 +119,20 @@ type circuitJSON struct {
 	P99         float64 `json:"p99_latency_s"`
 	Deadline    float64 `json:"deadline_s,omitempty"`
 	Missed      int     `json:"missed"`
+	preemptionsJSON
+}
+
+type preemptionsJSON struct {
+	Preemptions int     `json:"preemptions"`
+	Lost        float64 `json:"lost_s"`
+}
+
+func preemptionsOf(d sim.Durations) preemptionsJSON {
+	return preemptionsJSON{d.Count(), seconds(d.Sum())}
 }
 
 func (s simulation) json() simulationJSON {
+	stops, lost := s.in.trace.Preemptions()
 	return simulationJSON{
 		Jobs: len(s.in.Jobs), Completed: s.Completed, Rejected: s.Rejected, Abandoned: s.Abandoned, Partitions: s.Partitions,
 		Makespan: seconds(s.Makespan), Recorded: seconds(s.in.trace.Duration), PerProof: seconds(s.PerProof()),
@@ -126,6 +140,7 @@ func (s simulation) json() simulationJSON {
 		Adaptive: s.in.Adaptive, Missed: s.Missed, Disagrees: s.in.disagreement != "",
 		Slots: s.in.Slots, GPUs: s.in.GPUs, Mode: s.in.Mode, Contention: s.in.Contention, GPUBusy: fraction(s.GPUBusy),
 		SRSLoads: s.SRSLoads, PCELoads: s.PCELoads, Extractions: s.Extractions, Evictions: s.Evictions,
+		preemptionsJSON: preemptionsOf(s.Preempted), RecordedPreemptions: stops, RecordedLost: seconds(lost),
 		Limit: s.diagnosis.Limit.String(), Verdict: s.verdict(), Circuits: s.in.circuitsJSON(s.Result),
 	}
 }
@@ -141,6 +156,7 @@ func (in simInput) circuitsJSON(r *sim.Result) map[string]circuitJSON {
 			MeanWait: seconds(c.Wait.Mean()), MaxWait: seconds(c.Wait.Max),
 			MeanLatency: seconds(c.Latency.Mean()), MaxLatency: seconds(c.Latency.Max),
 			Median: seconds(c.Median), P99: seconds(c.P99), Deadline: seconds(in.Circuits[i].Deadline), Missed: c.Missed,
+			preemptionsJSON: preemptionsOf(c.Preempted),
 		}
 		if c.Refusal != nil {
 			circuit.Refusal = c.Refusal.Error()
@@ -191,7 +207,22 @@ func (s simulation) figures() []report.Figure {
 	if s.RealPeak > s.Peak {
 		peak.Note += "; " + size.Format(s.RealPeak) + " really used"
 	}
-	return []report.Figure{perProof, total, completed, peak, {Label: "GPU busy", Value: percent(s.GPUBusy)}, loads, evictions}
+	figures := []report.Figure{perProof, total, completed, peak, {Label: "GPU busy", Value: percent(s.GPUBusy)}, loads, evictions}
+	return append(figures, s.preemptionFigures()...)
+}
+
+// preemptionFigures has none unless the replay or its recording stopped a run.
+func (s simulation) preemptionFigures() []report.Figure {
+	recorded, recordedLost := s.in.trace.Preemptions()
+	if s.Preempted.Count()+recorded == 0 {
+		return nil
+	}
+	count := report.Figure{Label: "Preemptions", Value: strconv.Itoa(s.Preempted.Count())}
+	lost := report.Figure{Label: "Time lost", Value: duration(s.Preempted.Sum())}
+	if s.in.trace.Duration > 0 {
+		count.Note, lost.Note = fmt.Sprintf("%d in the trace", recorded), duration(recordedLost)+" in the trace"
+	}
+	return []report.Figure{count, lost}
 }
 
 func (s simulation) circuitTable() report.Table {

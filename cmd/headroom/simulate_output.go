@@ -55,7 +55,9 @@ func (in simInput) settingsTable(r *sim.Result) report.Table {
 			continue
 		}
 		times := duration(c.Typical.Synthesis) + " synthesis, " + duration(c.Typical.Proving) + " GPU"
-		if c.Uses > c.WorkingSet {
+		if c.Typical.Peak > 0 {
+			times += ", grows to " + size.Format(c.Typical.Peak) + " on average"
+		} else if c.Uses > c.WorkingSet {
 			times += ", uses " + size.Format(c.Uses) + " for its " + size.Format(c.WorkingSet)
 		}
 		if c.Warm {

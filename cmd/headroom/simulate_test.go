@@ -40,6 +40,22 @@ func scratchFile(t *testing.T, content string) string {
 
 const oneJob = `{"type":"job","id":"a","circuit":"porep-32g","at_ms":0}` + "\n"
 
+func TestSimulateShowsPreemptionsBesideTheRecordedOnes(t *testing.T) {
+	path := scratchFile(t, `{"type":"header","version":1,"budget_bytes":1000,"reserve_bytes":0}
+{"type":"circuit","id":"c","srs_bytes":0,"working_set_bytes":1000,"partitions":1}
+{"type":"job","circuit":"c","at_ms":0,"seq":1,"preemptible":true}
+{"type":"job","circuit":"c","at_ms":4000,"priority":"critical"}
+{"type":"preemption","seq":1,"index":0,"started_ms":0,"ended_ms":4500,"cause":"urgent"}
+{"type":"partition","seq":1,"index":0,"admitted_ms":14500,"started_ms":14500,"ended_ms":24500}`)
+	invoke("simulate", path).wantOutput(t, "1 (1 in the trace)", "4.00 s (4.50 s in the trace)")
+	got := resultOf[map[string]json.RawMessage](t, "simulate", path)
+	for key, want := range map[string]string{"preemptions": "1", "lost_s": "4", "recorded_preemptions": "1", "recorded_lost_s": "4.5"} {
+		if string(got[key]) != want {
+			t.Errorf("%s is %s, want %s", key, got[key], want)
+		}
+	}
+}
+
 func TestSimulateHasThePromisedKeys(t *testing.T) {
 	got := resultOf[map[string]json.RawMessage](t, "simulate", "--workload", "wpost-32g:1", "--budget", "100GiB", "--warm", "--pce", "Always")
 	for key, want := range map[string]string{

@@ -139,6 +139,7 @@ func (b *builder) settle(recordedGPUs int) error {
 	b.Reserve = noFlag(key(cfg, cfg.UrgentReserve, "memory", "urgent_reserve"), ifKnown(rec.Reserve))
 	b.MinIdle = noFlag(key(cfg, cfg.EvictionMinIdle, "memory", "eviction_min_idle"), ifKnown(rec.MinIdle))
 	b.MaxBypass = noFlag(key(cfg, cfg.MaxBypass, "memory", "max_bypass"), ifKnown(rec.MaxBypass))
+	b.PreemptAfter = noFlag(key(cfg, cfg.PreemptAfter, "scheduler", "preempt_after"), ifKnown(rec.PreemptAfter))
 	b.Loads = noFlag(key(cfg, cfg.MaxConcurrentLoads, "srs", "max_concurrent_loads"), ifSet(rec.ConcurrentLoads))
 	b.Adaptive, from.Adaptive = choose(choice[bool]{}, key(cfg, cfg.Adaptive, "memory", "adaptive"), choice[bool]{rec.Adaptive, !rec.Adaptive})
 	b.GPUMemory = noFlag(key(cfg, cfg.GPUMemory, "gpus", "memory"), ifSet(rec.GPUMemory))
@@ -207,7 +208,7 @@ func (b *builder) addJobs() error {
 			return err
 		}
 		c := &b.Circuits[index]
-		j := Job{ID: a.ID, Circuit: index, At: a.At, Partitions: cmp.Or(a.Partitions, c.Partitions), WorkingSet: a.WorkingSet, Priority: c.Priority}
+		j := Job{ID: a.ID, Circuit: index, At: a.At, Partitions: cmp.Or(a.Partitions, c.Partitions), WorkingSet: a.WorkingSet, Priority: c.Priority, Preemptible: a.Preemptible}
 		if a.HasPriority {
 			j.Priority = ledger.Priority(a.Priority)
 		}

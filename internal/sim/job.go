@@ -31,7 +31,7 @@ func (m *machine) submit(index int) {
 		return
 	}
 	j.collect = j.take
-	j.queued = engine.Job{ID: j.ID, Circuit: c.served, Partitions: j.Partitions, WorkingSet: j.WorkingSet, Priority: j.Priority, Waker: j}
+	j.queued = engine.Job{ID: j.ID, Circuit: c.served, Partitions: j.Partitions, WorkingSet: j.WorkingSet, Priority: j.Priority, Preemptible: j.Preemptible, Waker: j}
 	if err := m.engine.Submit(&j.queued); err != nil {
 		j.end(err)
 	}

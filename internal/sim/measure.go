@@ -2,6 +2,7 @@ package sim
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -36,6 +37,7 @@ func (b *builder) measure() (gpus int) {
 	}
 	b.measureSpeedups(samples)
 	b.measureTypical(samples)
+	b.measureChildren()
 	b.assign(samples)
 	b.stateTimes()
 
@@ -68,6 +70,7 @@ func (b *builder) samples() (samples []sample, syntheses, waits, proofs []span) 
 			if c := &b.Circuits[b.Jobs[i].Circuit]; t.Measured > 0 || c.Measured && b.trace.Source == workload.Recording && !c.Auto {
 				s.Uses = min(max(t.Measured, c.WorkingSet), largest)
 			}
+			s.Peak = min(t.Peak, largest)
 			if life := t.Ended - t.Started; life > 0 {
 				s.busy = min(float64(t.Busy)/float64(life), 1)
 			}
@@ -109,6 +112,12 @@ func (b *builder) samples() (samples []sample, syntheses, waits, proofs []span) 
 				waits = append(waits, span{synthesized, proving})
 			}
 			samples, syntheses = append(samples, s), append(syntheses, synthesis)
+		}
+		// A command that was stopped slowed the others until then. Other work may have been past its synthesis.
+		for _, stop := range b.trace.Jobs[i].Stops {
+			if stop.Peak > 0 {
+				samples, syntheses = append(samples, sample{job: int32(i), index: math.MaxInt32}), append(syntheses, span{stop.Started, stop.Ended})
+			}
 		}
 	}
 	return samples, syntheses, waits, proofs

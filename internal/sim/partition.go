@@ -8,7 +8,7 @@ import (
 )
 
 // A partition is a grant on its way through synthesis and a GPU. It is recycled with its
-// callbacks, so that a long run makes little garbage.
+// callbacks, so that a long run makes little garbage, unless one of them may yet be called.
 type partition struct {
 	job *job
 	*engine.Partition
@@ -16,10 +16,20 @@ type partition struct {
 	times  report.Partition
 	uses   int64 // what it really takes now
 	device int
+	stage  stage
 
 	synthesis             task
 	onTurn, proved, ended func()
 }
+
+type stage uint8
+
+const (
+	inSynthesis stage = iota
+	offGPU            // before or after its turn
+	onGPU
+	over // it has ended or been stopped, and what was scheduled for it does nothing
+)
 
 func (j *job) start(g *engine.Partition) {
 	m, c := j.m, j.m.circuits[j.Circuit]
@@ -30,11 +40,13 @@ func (j *job) start(g *engine.Partition) {
 		p = new(partition)
 		p.synthesis.then, p.onTurn, p.proved, p.ended = p.synthesized, p.beginTurn, p.endTurn, p.end
 	}
-	p.job, p.Partition, p.work = j, g, c.Typical
+	p.job, p.Partition, p.work, p.stage = j, g, c.Typical, inSynthesis
 	if g.Index < len(j.Work) {
 		p.work = j.Work[g.Index]
 	}
 	switch p.uses = cmp.Or(p.work.Uses, c.Uses); {
+	case p.work.Peak > 0:
+		p.uses = 0
 	case j.WorkingSet == 0:
 	case c.Measured:
 		p.uses = int64(min(float64(j.WorkingSet)*float64(p.uses)/float64(c.WorkingSet), largest))
@@ -42,8 +54,8 @@ func (j *job) start(g *engine.Partition) {
 		p.uses = j.WorkingSet
 	}
 	m.monitor.use(p.uses)
-	p.times = report.Partition{Admitted: g.Admitted, Started: g.Started}
-	if g.Index == 0 {
+	p.times = report.Partition{Admitted: g.Admitted, Started: g.Started, Synthesized: unarmed, GPUStarted: unarmed}
+	if g.Index == 0 && g.Stops == 0 {
 		m.Circuits[j.Circuit].Wait.add(g.Admitted - j.At - m.late)
 	}
 	alone := p.work.Synthesis
@@ -51,6 +63,21 @@ func (j *job) start(g *engine.Partition) {
 		alone = clamp(float64(alone) * c.Speedup)
 	}
 	m.cpu.start(&p.synthesis, alone)
+	if p.work.Peak > 0 {
+		p.grow(clamp(float64(alone) * c.Growth))
+	}
+	if j.Preemptible {
+		g.OnStop(p.stop)
+	}
+}
+
+// use sets what p really takes. The daemon sees that only of child processes.
+func (p *partition) use(n int64) {
+	m := p.job.m
+	m.monitor.use(n - p.uses)
+	if p.uses = n; p.work.Peak > 0 {
+		m.engine.Measured(engine.Reading{Partition: p.Partition, Resident: n})
+	}
 }
 
 // reach frees the early part, if this is the moment for it.
@@ -58,15 +85,13 @@ func (p *partition) reach(now Moment) {
 	if p.work.Frees == now {
 		before := p.Bytes()
 		p.ProveStarted(nil, 0)
-		freed := min(before-p.Bytes(), p.uses)
-		p.uses -= freed
-		p.job.m.monitor.use(-freed)
+		p.use(max(p.uses-(before-p.Bytes()), 0))
 	}
 }
 
 func (p *partition) synthesized() {
 	m := p.job.m
-	m.underWay = true
+	m.underWay, p.stage = true, offGPU
 	p.times.Synthesized = m.clock.Now()
 	if p.reach(AtSynthesisEnd); !p.work.NoGPU {
 		_ = p.RequestTurn(p) // it is its first
@@ -84,6 +109,10 @@ func (p *partition) Wake() { p.job.m.clock.Go(p.onTurn) }
 
 func (p *partition) beginTurn() {
 	m := p.job.m
+	if p.stage == over {
+		return
+	}
+	p.stage = onGPU
 	p.device, _ = p.Turn()
 	if m.turns[p.device]++; m.turns[p.device] == 1 {
 		m.gpusBusy++
@@ -93,12 +122,20 @@ func (p *partition) beginTurn() {
 	m.clock.At(m.clock.Now()+p.work.Proving, p.proved)
 }
 
-func (p *partition) endTurn() {
+func (p *partition) leaveGPU() {
 	m := p.job.m
+	p.stage = offGPU
 	if m.turns[p.device]--; m.turns[p.device] == 0 {
 		m.gpusBusy--
 	}
-	if p.work.Tail == 0 {
+}
+
+func (p *partition) endTurn() {
+	m := p.job.m
+	if p.stage == over {
+		return
+	}
+	if p.leaveGPU(); p.work.Tail == 0 {
 		p.end()
 		return
 	}
@@ -109,17 +146,50 @@ func (p *partition) endTurn() {
 
 func (p *partition) end() {
 	j, m := p.job, p.job.m
-	if c := m.circuits[j.Circuit]; p.Alone {
+	switch c := m.circuits[j.Circuit]; {
+	case p.stage == over:
+		return
+	case p.work.Peak > 0:
+		m.childrenEnded(c, p.work.Peak, j.WorkingSet)
+	case p.Alone:
 		m.watch(c, c.settled())
 	}
-	m.monitor.use(-p.uses)
+	p.finish()
 	ended := p.Release([2]*engine.Buffers{}, true)
 	m.Partitions++
-	m.end, p.times.Ended = m.clock.Now(), m.clock.Now()
+	if !j.Preemptible && p.work.Peak == 0 {
+		m.spare = append(m.spare, p)
+	}
+	j.endIf(ended)
+}
+
+// stop throws the work away at once, and hands the partition back to run again.
+func (p *partition) stop() {
+	j, m := p.job, p.job.m
+	switch p.stage {
+	case over: // it finished first
+		return
+	case inSynthesis:
+		m.cpu.abandon(&p.synthesis)
+	case onGPU:
+		p.leaveGPU()
+	case offGPU:
+	}
+	now, t := m.clock.Now(), &p.times
+	t.Stopped, t.Synthesized, t.GPUStarted = true, min(t.Synthesized, now), min(t.GPUStarted, now)
+	m.Preempted.add(now - t.Started)
+	m.Circuits[j.Circuit].Preempted.add(now - t.Started)
+	p.finish()
+	j.endIf(p.Requeue([2]*engine.Buffers{}))
+}
+
+// finish does what every end of a run has in common.
+func (p *partition) finish() {
+	m := p.job.m
+	m.monitor.use(-p.uses)
+	p.stage, m.end, p.times.Ended = over, m.clock.Now(), m.clock.Now()
 	if m.Page != nil {
-		row := &m.Page.Jobs[j.index]
+		row := &m.Page.Jobs[p.job.index]
 		row.Partitions = append(row.Partitions, p.times)
 	}
-	m.spare = append(m.spare, p)
-	j.endIf(ended)
 }

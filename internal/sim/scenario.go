@@ -27,6 +27,7 @@ type Scenario struct {
 	Mode               engine.Mode
 	Adaptive           bool
 	MinIdle, MaxBypass time.Duration
+	PreemptAfter       time.Duration
 	Contention         float64 // as engine.Contention, for this machine
 
 	Circuits []Circuit // those with jobs come first, in order of first use
@@ -74,6 +75,7 @@ type Circuit struct {
 	Typical    Work // of a partition that was not measured
 	TimesFrom  Origin
 	Speedup    float64 // of synthesis, by the PCE
+	Growth     float64 // the share of a synthesis over which child processes grow to their peak
 	Extraction time.Duration
 	// Measured loads in their order, as if each had had the disk to itself.
 	SRSLoads, PCELoads []time.Duration
@@ -85,6 +87,7 @@ type Work struct {
 	Proving   time.Duration // on its GPU
 	Tail      time.Duration // from then until it is released
 	Uses      int64         // as Circuit.Uses, when it was recorded; 0 if it was not
+	Peak      int64         // of the child processes that do the work, in place of Uses; 0 if there are none
 	Shape
 }
 
@@ -116,7 +119,8 @@ type Job struct {
 	Priority   ledger.Priority
 	Work       []Work // of its first partitions; the others are typical
 	// Abandoned says that it failed or was cancelled when recorded. Partitions is then how many it ran.
-	Abandoned bool
+	Abandoned   bool
+	Preemptible bool
 }
 
 // Untrusted reports whether so many slots are outside the range in which the model was checked.
@@ -149,6 +153,7 @@ type Result struct {
 	SRSLoads, PCELoads             int
 	Reloads                        int // the loads that followed an eviction
 	Extractions, Evictions         int
+	Preempted                      Durations       // how long each run that was stopped had lasted
 	Circuits                       []CircuitResult // as in Scenario.Circuits
 	Limit                          Limit           // what the GPUs mostly waited for; see Diagnose
 }
@@ -170,6 +175,7 @@ type CircuitResult struct {
 	Wait           Durations     // from arrival until the first partition is admitted
 	Latency        Durations     // from arrival until the job is complete
 	Median, P99    time.Duration // of that
+	Preempted      Durations     // as in Result
 }
 
 // percentiles returns the median and the 99th percentile, by nearest rank. It sorts the series.
@@ -194,6 +200,12 @@ func (d *Durations) add(t time.Duration) {
 	d.count++
 	d.sum += float64(t)
 }
+
+// Count is the length of the series.
+func (d Durations) Count() int { return d.count }
+
+// Sum stops just past the horizon.
+func (d Durations) Sum() time.Duration { return clamp(d.sum) }
 
 // Mean is zero for an empty series.
 func (d Durations) Mean() time.Duration { return time.Duration(d.sum / float64(max(d.count, 1))) }

@@ -120,8 +120,17 @@ func TestPagesAreRepeatableSelfContainedAndKeepTextAsText(t *testing.T) {
 	}
 }
 
+func TestAStoppedRunShowsOverAnyOtherAndIsNoPartition(t *testing.T) {
+	var d runData
+	d.setJobs([]Job{{Partitions: []Partition{{0, 0, 1 * s, 1 * s, 4 * s, false}, {1 * s, 2 * s, 3 * s, 3 * s, 3 * s, true}}}}, clock(s))
+	want := []int64{phases + synthesizing, phases + proving, phases + stopped, phases + proving}
+	if j := d.Jobs; !slices.Equal(j.Bars[0], want) || j.Partitions[0] != 1 || j.Stopped[0] != 1 {
+		t.Errorf("%+v", j)
+	}
+}
+
 func TestBarFollowsThePartitionFurthestAlong(t *testing.T) {
-	j := Job{Arrived: 1 * s, Partitions: []Partition{{20 * s, 20 * s, 22 * s, 22 * s, 23 * s}, {3 * s, 4 * s, 8 * s, 9 * s, 11 * s}, {4 * s, 4 * s, 13 * s, 13 * s, 14 * s}}}
+	j := Job{Arrived: 1 * s, Partitions: []Partition{{20 * s, 20 * s, 22 * s, 22 * s, 23 * s, false}, {3 * s, 4 * s, 8 * s, 9 * s, 11 * s, false}, {4 * s, 4 * s, 13 * s, 13 * s, 14 * s, false}}}
 	decode := func(bar []int64) (out [][2]int64) {
 		for _, segment := range bar {
 			out = append(out, [2]int64{segment % phases, segment / phases})
@@ -173,7 +182,7 @@ func TestAveragingKeepsTheGPUsBusyTime(t *testing.T) {
 func TestLongRunsShowEachPhasesTotal(t *testing.T) {
 	j := Job{}
 	for i := range time.Duration(1000) {
-		j.Partitions = append(j.Partitions, Partition{3 * i * s, 3 * i * s, (3*i + 1) * s, (3*i + 1) * s, (3*i + 2) * s})
+		j.Partitions = append(j.Partitions, Partition{3 * i * s, 3 * i * s, (3*i + 1) * s, (3*i + 1) * s, (3*i + 2) * s, false})
 	}
 	var d runData
 	if !d.setJobs(slices.Repeat([]Job{j}, maxSegments/2999+1), clock(s)) {

@@ -32,7 +32,7 @@ type Job struct {
 	Circuit    string
 	Arrived    time.Duration
 	Rejected   string      // why it did not run; empty if it did
-	Partitions []Partition // those that ran, in any order
+	Partitions []Partition // every run, in any order
 }
 
 // A Partition is five instants, which never fall from one to the next.
@@ -42,6 +42,7 @@ type Partition struct {
 	Synthesized time.Duration
 	GPUStarted  time.Duration
 	Ended       time.Duration
+	Stopped     bool // it was preempted at Ended, and its work lost
 }
 
 // Past these, a page is thinned to stay a few megabytes.
@@ -73,6 +74,7 @@ type runData struct {
 		Circuit    []int     `json:"circuit"`
 		Rejected   []int     `json:"rejected"`
 		Partitions []int     `json:"partitions"`
+		Stopped    []int     `json:"stopped"` // runs, which are not among Partitions
 		Steps      []int64   `json:"steps"`
 		Bars       [][]int64 `json:"bars"` // segments, each ticks*phases + phase
 	} `json:"jobs"`
@@ -164,7 +166,13 @@ func (d *runData) setJobs(jobs []Job, c clock) (summed bool) {
 		out.ID = append(out.ID, shorten(text.Show(j.ID)))
 		out.Circuit = append(out.Circuit, names.number(text.Show(j.Circuit)))
 		out.Rejected = append(out.Rejected, names.number(j.Rejected))
-		out.Partitions = append(out.Partitions, len(j.Partitions))
+		stops := 0
+		for _, p := range j.Partitions {
+			if p.Stopped {
+				stops++
+			}
+		}
+		out.Partitions, out.Stopped = append(out.Partitions, len(j.Partitions)-stops), append(out.Stopped, stops)
 		out.Steps = append(out.Steps, c.ticks(j.Arrived))
 
 		bar := bars.bar(j, c)

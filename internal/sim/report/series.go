@@ -108,6 +108,7 @@ const (
 	synthesizing
 	queuedForGPU
 	proving
+	stopped // all of a run that was preempted; it is last so that no other hides it
 	phases
 )
 
@@ -116,8 +117,8 @@ const (
 type barMaker struct{ edges []edge }
 
 type edge struct {
-	at    int64
-	phase int64 // the one that a partition leaves; from proving it goes nowhere
+	at             int64
+	leaves, enters int // a partition that is not running is waiting
 }
 
 // bar returns segments from the job's arrival on, each as ticks*phases + phase.
@@ -125,19 +126,27 @@ func (m *barMaker) bar(j Job, c clock) []int64 {
 	m.edges = m.edges[:0]
 	at := c.ticks(j.Arrived)
 	for _, p := range j.Partitions {
-		floor := at
-		for phase, t := range [phases]time.Duration{p.Admitted, p.Started, p.Synthesized, p.GPUStarted, p.Ended} {
+		floor, phase := at, waiting
+		enter := func(next int, t time.Duration) {
 			floor = max(floor, c.ticks(t))
-			m.edges = append(m.edges, edge{floor, int64(phase)})
+			m.edges, phase = append(m.edges, edge{floor, phase, next}), next
 		}
+		if enter(loading, p.Admitted); p.Stopped {
+			enter(stopped, p.Started)
+		} else {
+			enter(synthesizing, p.Started)
+			enter(queuedForGPU, p.Synthesized)
+			enter(proving, p.GPUStarted)
+		}
+		enter(waiting, p.Ended)
 	}
 	slices.SortFunc(m.edges, func(a, b edge) int { return cmp.Compare(a.at, b.at) })
 
 	bar := []int64{}
-	var inPhase [phases + 1]int
+	var inPhase [phases]int
 	for _, e := range m.edges {
 		if e.at > at {
-			phase := int64(proving)
+			phase := int64(stopped)
 			for phase > waiting && inPhase[phase] == 0 {
 				phase--
 			}
@@ -147,8 +156,8 @@ func (m *barMaker) bar(j Job, c clock) []int64 {
 			bar[len(bar)-1] += (e.at - at) * phases
 			at = e.at
 		}
-		inPhase[e.phase]--
-		inPhase[e.phase+1]++
+		inPhase[e.leaves]--
+		inPhase[e.enters]++
 	}
 	return bar
 }

@@ -103,7 +103,7 @@ func (r *jsonlReader) record(n int, kind string) error {
 	case "job_end":
 		return r.readJobEnd()
 	case "preemption":
-		return r.dec.decode(new(trace.Preemption)) // a replay makes its own
+		return r.readPreemption()
 	case "load":
 		return decodeThen(&r.dec, r.addLoad)
 	case "eviction":
@@ -142,6 +142,9 @@ func (r *jsonlReader) readHeader() error {
 	}
 	if version == 0 {
 		return errors.New("there is no version 0; the first is 1")
+	}
+	if h.Origin == trace.Recorded {
+		h.PreemptAfter = max(h.PreemptAfter, 0) // the recorder leaves out a zero
 	}
 	r.endRun()
 	r.beginRun(h)
@@ -204,7 +207,7 @@ func (r *jsonlReader) readJob(n int) (err error) {
 	}
 	a := Arrival{
 		ID: j.ID, Circuit: j.Circuit, At: j.At, Line: n, Partitions: max(j.Partitions, 0), WorkingSet: j.WorkingSet,
-		Priority: j.Priority, HasPriority: r.dec.has("priority"), Ended: Unknown,
+		Priority: j.Priority, HasPriority: r.dec.has("priority"), Preemptible: j.Preemptible, Ended: Unknown,
 	}
 	if j.Seq != Unknown {
 		if i, taken := r.jobs[j.Seq]; taken {
@@ -212,7 +215,7 @@ func (r *jsonlReader) readJob(n int) (err error) {
 		}
 		r.jobs[j.Seq] = len(r.Jobs)
 		if early := r.orphans[j.Seq]; early != nil {
-			a.Outcome, a.Ended, a.Timings = early.Outcome, early.Ended, early.Timings
+			a.Outcome, a.Ended, a.Timings, a.Stops = early.Outcome, early.Ended, early.Timings, early.Stops
 			delete(r.orphans, j.Seq)
 		}
 	}
@@ -259,11 +262,27 @@ func (r *jsonlReader) readPartition() error {
 		measured = r.Circuits[i].Measured
 	}
 	j.Timings = append(j.Timings, r.timing(Timing{
-		Measured: measured,
+		Measured: measured, Peak: p.Peak,
 		Admitted: p.Admitted, Started: p.Started, Synthesized: p.Synthesized, ProveStarted: p.ProveStarted, Ended: p.Ended,
 		TurnBegan: p.TurnBegan, TurnEnded: p.TurnEnded, Busy: p.Busy, Index: int32(p.Index), WithPCE: p.WithPCE, Failed: p.Err != "",
 	}))
 	return nil
+}
+
+func (r *jsonlReader) readPreemption() error {
+	var p trace.Preemption
+	if err := r.dec.decode(&p); err != nil {
+		return err
+	}
+	if p.Ended < p.Started {
+		return errors.New("the run is stopped before it starts")
+	}
+	j, err := r.arrival(p.Seq)
+	if err == nil {
+		j.Stops = append(j.Stops, Stop{Started: r.instant(p.Started), Ended: r.end(p.Ended), Peak: p.Peak, Index: p.Index})
+		r.timings++
+	}
+	return err
 }
 
 func (r *jsonlReader) readJobEnd() error {

@@ -31,7 +31,7 @@ var small = trace.Circuit{
 
 var v1Header = trace.Header{
 	Origin: trace.Synthetic, Note: "every record of version 1", Budget: 1000, Reserve: 50, Slots: 4,
-	ConcurrentLoads: 2, PCEMode: "auto", MinIdle: 5 * time.Minute, MaxBypass: 10 * time.Minute, Adaptive: true,
+	ConcurrentLoads: 2, PCEMode: "auto", MinIdle: 5 * time.Minute, MaxBypass: 10 * time.Minute, PreemptAfter: Unknown, Adaptive: true,
 }
 
 func v1File(t testing.TB) string {

@@ -5,6 +5,7 @@ package workload
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -44,7 +45,7 @@ type Trace struct {
 	Source Source
 
 	// Settings are those of the first run that has jobs. Where the input is silent,
-	// Reserve, MinIdle and MaxBypass are Unknown, Adaptive is on, and the others are zero.
+	// Reserve, MinIdle, MaxBypass and PreemptAfter are Unknown, Adaptive is on, and the others are zero.
 	Settings trace.Header
 	GPUs     int // 0 if not known
 
@@ -66,6 +67,16 @@ type Trace struct {
 	Warnings []string
 }
 
+// Preemptions counts the runs that were stopped when recorded, and sums how long they had run.
+func (t *Trace) Preemptions() (n int, lost time.Duration) {
+	for i := range t.Jobs {
+		for _, s := range t.Jobs[i].Stops {
+			n, lost = n+1, lost+min(s.Ended-s.Started, math.MaxInt64-lost)
+		}
+	}
+	return n, lost
+}
+
 // An Arrival is a job and whatever was measured of it.
 type Arrival struct {
 	ID          string
@@ -75,10 +86,19 @@ type Arrival struct {
 	Partitions  int   // 0 for the circuit's own count
 	WorkingSet  int64 // 0 for the circuit's own
 	Priority    budget.Priority
-	HasPriority bool          // if not, the circuit's own applies
+	HasPriority bool // if not, the circuit's own applies
+	Preemptible bool
 	Outcome     trace.Outcome // "" if the input does not say
 	Ended       time.Duration // Unknown if Outcome is ""
 	Timings     []Timing      // by index; partitions with no record are absent
+	Stops       []Stop        // in the order recorded
+}
+
+// A Stop is a run of a partition that was preempted.
+type Stop struct {
+	Started, Ended time.Duration
+	Peak           int64 // as in Timing, by then
+	Index          int
 }
 
 // A Timing is a partition's measured instants, which never fall from one to the next.
@@ -93,6 +113,7 @@ type Timing struct {
 	TurnBegan, TurnEnded time.Duration
 	Busy                 time.Duration // as in trace.Partition; 0 if not known
 	Measured             int64         // what its circuit had been measured at by its end, if that is more than its working set
+	Peak                 int64         // what its child processes used; 0 if it had none
 	Index                int32
 	WithPCE              bool
 	Failed               bool
@@ -112,7 +133,7 @@ func between(from, to time.Duration) (time.Duration, bool) {
 }
 
 func unknownSettings() trace.Header {
-	return trace.Header{Reserve: Unknown, MinIdle: Unknown, MaxBypass: Unknown, Adaptive: true}
+	return trace.Header{Reserve: Unknown, MinIdle: Unknown, MaxBypass: Unknown, PreemptAfter: Unknown, Adaptive: true}
 }
 
 // A builder makes a Trace from either kind of input. It lays runs end to end and

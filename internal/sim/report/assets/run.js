@@ -2,8 +2,9 @@
 // it has pixels, picked anew for every view, so a long run draws as fast as a short one.
 const PHASES = [
   ["Waiting for memory or a slot", "waiting"], ["Loading", "loading"], ["Synthesis", "synthesis"],
-  ["Waiting for GPU", "queued"], ["On GPU", "gpu"],
+  ["Waiting for GPU", "queued"], ["On GPU", "gpu"], ["Preempted run", "ink"],
 ];
+const phasesFor = anyStopped => anyStopped ? PHASES : PHASES.slice(0, -1);
 const KINDS = [["SRS", "srs"], ["PCE", "pce"], ["Working sets", "working"]];
 const LABEL_WIDTH = 112, ROW_HEIGHT = 16;
 
@@ -205,11 +206,13 @@ const jobsChart = timeChart("jobs", {
   if (!job) return null;
   const facts = [["Circuit", data.jobs.names[data.jobs.circuit[job.i]]], ["Arrived", showClock(job.arrived)]];
   if (job.rejected) facts.push(["Rejected", job.rejected, "bad"]);
-  if (data.jobs.partitions[job.i] > 0) {
+  const stopped = data.jobs.stopped[job.i];
+  if (stopped) facts.push(["Preemptions", count(stopped)]);
+  if (data.jobs.partitions[job.i] + stopped > 0) {
     const totals = PHASES.map(() => 0);
     for (const segment of job.bar) totals[phaseOf(segment)] += lengthOf(segment);
     facts.push(["Partitions", count(data.jobs.partitions[job.i])],
-      ...PHASES.map(([name, colourName], phase) => [name, totals[phase] ? showDuration(totals[phase]) : "none", colourName]),
+      ...phasesFor(stopped).map(([name, colourName], phase) => [name, totals[phase] ? showDuration(totals[phase]) : "none", colourName]),
       ["In all", showDuration(job.latency)]);
   }
   return {title: job.id || "job " + count(job.i + 1), rows: facts};
@@ -263,5 +266,5 @@ byId("find").oninput = ({target}) => {
 };
 
 legend("memory-legend", [...KINDS, ["Budget", "bad"], ...data.restarts.length ? [["Restart", "muted"]] : []]);
-legend("jobs-legend", [...PHASES, ...jobs.some(job => job.rejected) ? [["Rejected", "bad"]] : []]);
+legend("jobs-legend", [...phasesFor(data.jobs.stopped?.some(Boolean)), ...jobs.some(job => job.rejected) ? [["Rejected", "bad"]] : []]);
 show(0, end);
