@@ -11,6 +11,10 @@ import (
 // replay has them grow evenly, and reads them this many times meanwhile.
 const readings = 32
 
+// killTime is about how long child processes take to go. Were it none, a run would start again in
+// the room that it had just left, before the others had grown into it.
+const killTime = 25 * time.Millisecond
+
 // usualGrowth is Circuit.Growth where no stopped run shows it.
 const usualGrowth = 0.5
 

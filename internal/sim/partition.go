@@ -67,7 +67,7 @@ func (j *job) start(g *engine.Partition) {
 		p.grow(clamp(float64(alone) * c.Growth))
 	}
 	if j.Preemptible {
-		g.OnStop(p.stop)
+		g.OnStop(p.interrupt)
 	}
 }
 
@@ -163,7 +163,15 @@ func (p *partition) end() {
 	j.endIf(ended)
 }
 
-// stop throws the work away at once, and hands the partition back to run again.
+func (p *partition) interrupt() {
+	if p.work.Peak > 0 {
+		p.job.m.clock.After(killTime, p.stop)
+	} else {
+		p.stop()
+	}
+}
+
+// stop throws the work away, and hands the partition back to run again.
 func (p *partition) stop() {
 	j, m := p.job, p.job.m
 	switch p.stage {
