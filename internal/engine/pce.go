@@ -52,7 +52,7 @@ func (e *Engine) choosePCE(p *price, srsScratch int64) pceChoice {
 		choice.use = ledger.Sum(p.Bytes, srsScratch, pce.Size, choice.scratch, e.tx.Unreclaimed()) <= e.tx.Room(ledger.Normal)
 		return choice
 	}
-	whole := ledger.Sum(max(p.workingSet, srsScratch), srs.Bytes(), max(pce.Bytes(), pce.Charged()), choice.scratch)
+	whole := ledger.Sum(max(p.workingSet+p.floor, srsScratch), srs.Bytes(), max(pce.Bytes(), pce.Charged()), choice.scratch)
 	most := e.tx.Capacity(p.Priority)
 	choice.use = whole <= most
 	if choice.blocked = choice.use && whole > most-e.heldElsewhere(c); choice.blocked {
