@@ -3,6 +3,7 @@ package sim
 import (
 	"fmt"
 	"reflect"
+	"strings"
 	"testing"
 	"time"
 
@@ -64,6 +65,23 @@ func TestCommandsThatOutgrowTheBudgetAreStoppedAndRunAgain(t *testing.T) {
 	}
 	if r := simulate(t, commands(1, 200), Flags{}); r.TooLarge != 1 || r.Preempted.Count() != 1 {
 		t.Errorf("with room for none: %+v", r)
+	}
+}
+
+func TestCommandsOfAnUnknownSizeCanBePlanned(t *testing.T) {
+	lines := strings.Replace(commands(4, 40), `"partitions":1`, `"partitions":1,"auto":true`, 1)
+	sweep, err := Plan(build(t, lines, nil, Flags{Sweep: true}), 0, 0, nil)
+	check(t, err)
+	if r := sweep.Chosen; r == nil || r.Budget < 150<<20 || r.Budget > 200<<20 {
+		t.Errorf("for four of 40 MiB it chooses %+v", r)
+	}
+}
+
+func TestARerunThatFitsOnlyWithoutThePCEGoesWithout(t *testing.T) {
+	s := build(t, `{"type":"job","circuit":"snap-32g","at_ms":0,"partitions":3,"preemptible":true}`, nil, Flags{Budget: 77 * gib})
+	s.Circuits[0].Typical.Peak = 30 * gib
+	if r := runOf(t, s); r.Completed != 1 || r.Preempted.Count() == 0 {
+		t.Errorf("%+v", r)
 	}
 }
 
