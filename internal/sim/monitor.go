@@ -57,7 +57,7 @@ func (m *machine) look() bool {
 	w.changed, w.due = false, false
 	s := &w.sample
 	s.Stats, s.Uses = m.engine.Observe()
-	s.At, s.Resident, s.Reach = m.clock.Now(), w.resident(&s.Stats)-s.Stats.Watched.Resident, adapt.NoLimit
+	s.At, s.Resident, s.Reach = m.clock.Now(), w.resident(&s.Stats)-s.Watched.Resident, adapt.NoLimit
 	out := w.adapter.Step(s)
 	if len(out.Changed) > 0 || out.Ceiling != w.ceiling {
 		w.ceiling = out.Ceiling

@@ -125,7 +125,7 @@ func bounds(s *Scenario, free *Result) (low, high int64) {
 	var files, each int64
 	for i, c := range free.Circuits {
 		if c.Jobs > 0 {
-			uses := max(s.Circuits[i].WorkingSet, s.Circuits[i].Typical.Peak) // Fit knows nothing of an unsized circuit's
+			uses := max(s.Circuits[i].WorkingSet, s.Circuits[i].Typical.Peak) // Fit.Least lacks this if the circuit is unsized
 			low, each = max(low, c.Fit.Least, uses), max(each, uses)
 			files = ledger.Sum(files, c.Fit.SRSBytes, c.Fit.PCEBytes)
 		}
