@@ -20,6 +20,7 @@ import (
 
 	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/admit/metrics"
+	"github.com/headroom-go/headroom/admit/statuspage"
 	"github.com/headroom-go/headroom/budget"
 )
 
@@ -41,6 +42,7 @@ func (p prover) serve(ctx context.Context, l net.Listener) error {
 	mux.HandleFunc("POST /prove", p.handleProve)
 	mux.HandleFunc("GET /readyz", p.handleReady)
 	mux.Handle("GET /status", p.StatusHandler())
+	mux.Handle("GET /headroom/", statuspage.Handler(p.Controller))
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 
 	// ReadTimeout stops counting once a body has been read, so it does not limit a job.

@@ -122,6 +122,7 @@ func TestACircuitIsRegisteredAndMeasuredWhenARequestNamesIt(t *testing.T) {
 	d.verify("split", d.expect("POST /prove", splitJob, http.StatusOK, ""))
 	d.verify("split", d.expect("POST /prove", `{"circuit":" Split","secret":"s"}`, http.StatusOK, ""))
 	d.expect("GET /metrics", "", http.StatusOK, `headroom_loads_total{circuit="split",kind="srs"} 1`)
+	d.expect("GET /headroom/", "", http.StatusOK, "<title>")
 	if c := d.Status().Circuits[0]; c.Circuit != "split" || c.WorkingSetBytes == 0 {
 		t.Errorf("not measured: %+v", c)
 	}
