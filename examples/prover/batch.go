@@ -107,6 +107,9 @@ func (b batch) run(ctx context.Context, s settings) (r result, err error) {
 		return r, cmp.Or(err, interrupted)
 	}
 	r.Seconds, r.Proofs, r.PeakBytes = time.Since(start).Seconds(), verified.Load(), peakRSS()
+	if s.children {
+		r.IdleBytes, r.PeakBytes = 0, 0 // this process's own would flatter the result
+	}
 	return r, nil
 }
 

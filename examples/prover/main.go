@@ -1,5 +1,5 @@
 // Command prover makes and verifies Groth16 proofs with gnark, within a memory budget that Headroom keeps.
-// prove.go holds all the wiring; docs/prover.md is the manual.
+// prove.go holds the wiring, and children.go that for child processes; docs/prover.md is the manual.
 package main
 
 import (
@@ -33,6 +33,7 @@ const usage = `usage: prover COMMAND [flags]
   worker    prove jobs from a queue in NATS JetStream
   fleet     run a batch on several workers, and a NATS server for them
   setup     make the keys; the other commands do so if they must
+  partition make one proof, as asked on standard input; -children starts it
 
 "prover COMMAND -h" lists a command's flags.
 `
@@ -77,7 +78,7 @@ func parseFlags(args []string, stderr io.Writer) (o options, err error) {
 	if len(args) > 0 {
 		o.command, o.flags = args[0], args[1:]
 	}
-	if !o.is("serve", "batch", "compare", "worker", "fleet", "setup") {
+	if !o.is("serve", "batch", "compare", "worker", "fleet", "setup", "partition") {
 		fmt.Fprint(stderr, usage)
 		if o.is("-h", "-help", "--help", "help") {
 			return o, flag.ErrHelp
@@ -104,13 +105,16 @@ func parseFlags(args []string, stderr io.Writer) (o options, err error) {
 func (o *options) define(flags *flag.FlagSet) {
 	cache, _ := os.UserCacheDir() // without one, the working directory does
 	flags.StringVar(&o.ParamCache, "keys", filepath.Join(cache, "headroom-prover"), "the `folder` of keys")
-	if !o.is("setup") {
+	if !o.is("setup", "partition") {
 		flags.Func("budget", fmt.Sprintf("the memory budget: a `size`, or auto (default %dMiB)", defaultBudget/mib), o.SetTotalBudget)
 		flags.Func("key-url", "download missing keys from this `URL` of a folder, and set up none", o.setKeyURL)
 	}
 	if o.is("serve", "batch", "compare", "worker") {
 		flags.StringVar(&o.trace, "trace", "", "record Headroom's run in this `file`, for headroom simulate")
 		flags.StringVar(&o.StateFile, "state", "", "remember measured sizes in this `file`")
+	}
+	if o.is("serve", "batch") {
+		flags.BoolVar(&o.children, "children", false, "prove each partition in a child process, which Headroom may stop and run again")
 	}
 	if o.is("setup", "batch", "compare", "fleet") {
 		flags.StringVar(&o.types, "type", o.types, fmt.Sprintf("mixed, or a `list` of %v, chain-N and chain-N..M", circuitIDs()))
@@ -162,6 +166,8 @@ func (o *options) check(extra []string) (err error) {
 		return fmt.Errorf("-type: %w", err)
 	case !slices.Contains(admissions, b.admission):
 		return fmt.Errorf("-admission %q: must be one of %v", b.admission, admissions)
+	case o.children && (o.keyURL != nil || b.admission != "headroom"):
+		return errors.New("-children works with neither -key-url nor another -admission")
 	case o.is("worker") && o.fleet.url == "":
 		return errors.New("-nats is required")
 	case o.fleet.url != "" && (o.fleet.store != "" || o.fleet.port != 0):
@@ -182,6 +188,9 @@ func (o *options) check(extra []string) (err error) {
 }
 
 func (o options) run(ctx context.Context) (err error) {
+	if o.is("partition") {
+		return provePartition(ctx, o.ParamCache, os.Stdin, os.Stdout)
+	}
 	if err := os.MkdirAll(o.ParamCache, 0o755); err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/url"
 	"os"
+	"path/filepath"
 
 	"github.com/headroom-go/headroom/admit"
 )
@@ -20,8 +21,9 @@ type request struct {
 // settings are what the flags say of a prover.
 type settings struct {
 	admit.Config
-	keyURL *url.URL // nil unless keys are downloaded
-	trace  string
+	keyURL   *url.URL // nil unless keys are downloaded
+	trace    string
+	children bool
 }
 
 // A prover makes proofs as Headroom admits them.
@@ -29,12 +31,17 @@ type prover struct {
 	*admit.Controller
 	keys  *admit.Loader[keys]
 	trace io.Closer // nil unless it records
+	// childKeys is the folder from which child processes load their keys. It is empty if this process proves.
+	childKeys string
 }
 
 func openProver(s settings) (p prover, err error) {
 	p.keys = &admit.Loader[keys]{Load: loadKeys}
 	if s.keyURL != nil {
 		p.keys.Fetch = s.fetchKeys
+	}
+	if s.children {
+		p.childKeys = filepath.Clean(s.ParamCache)
 	}
 	options := []admit.Option{admit.WithSRSLoader(p.keys)}
 	if s.trace != "" {
@@ -54,7 +61,11 @@ func (p prover) register(name string) (circuit, error) {
 	if err != nil {
 		return c, err
 	}
-	return c, p.AddCircuit(c.id, admit.Circuit{SRSFile: c.keyFile(), WorkingSet: admit.Auto, Partitions: c.partitions, Priority: c.priority})
+	spec := admit.Circuit{SRSFile: c.keyFile(), WorkingSet: admit.Auto, Partitions: c.partitions, Priority: c.priority}
+	if p.childKeys != "" {
+		spec.SRSFile = "" // a child's key is part of its working set
+	}
+	return c, p.AddCircuit(c.id, spec)
 }
 
 // prove returns a verified proof for each partition of the job. It calls admitted, unless that is nil, as each starts.
@@ -62,6 +73,9 @@ func (p prover) prove(ctx context.Context, req request, admitted func()) ([]proo
 	c, err := p.register(req.Circuit)
 	if err != nil {
 		return nil, err
+	}
+	if p.childKeys != "" {
+		return p.proveInChildren(ctx, c, req)
 	}
 	proofs := make([]proof, c.partitions)
 	return proofs, p.Run(ctx, admit.Job{ID: req.ID, Circuit: c.id}, func(_ context.Context, g *admit.Grant) (err error) {
