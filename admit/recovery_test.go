@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"bytes"
 	"context"
 	"os"
 	"path/filepath"
@@ -132,6 +133,34 @@ func TestAVersion1StateFileOpensWhole(t *testing.T) {
 	wantTotalGiB(t, c, 81)
 	if got := c.Status().Circuits[0].MeasuredBytes; got != 15*size.GiB {
 		t.Errorf("measured use is %s", size.Format(got))
+	}
+}
+
+func TestAVersion1StateFileWithAutoSizesOpensWhole(t *testing.T) {
+	p := newRememberingHost(t)
+	p.cfg.Circuits = map[string]Circuit{
+		"c":     {SRSFile: "c.params", WorkingSet: Auto, Partitions: 1},
+		"child": {WorkingSet: Auto, Partitions: 1},
+	}
+	if err := os.Truncate(filepath.Join(p.cfg.ParamCache, "c.params"), 4); err != nil { // the size that the file remembers
+		t.Fatal(err)
+	}
+	data, err := os.ReadFile("testdata/state-v1-auto.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	p.writeState(data)
+	c := p.open()
+	circuits := c.Status().Circuits
+	if got := circuits[0]; got.WorkingSetBytes != 10*size.GiB || got.MeasuredBytes != 12*size.GiB || got.SRS.Bytes != 2*size.GiB {
+		t.Errorf("%+v", got)
+	}
+	if got := circuits[1]; got.WorkingSetBytes != size.GiB || got.ChargedBytes != 4*size.GiB {
+		t.Errorf("%+v", got)
+	}
+	p.close(c)
+	if got := p.readState(); !bytes.Equal(bytes.TrimSpace(got), bytes.TrimSpace(data)) {
+		t.Errorf("it was written back as\n%swant\n%s", got, data)
 	}
 }
 

@@ -108,6 +108,36 @@ func TestVersion1StaysReadable(t *testing.T) {
 	}
 }
 
+// A key or a record that the reader did not know would give a warning.
+func TestVersion1WithTurnsAndPreemptionStaysReadable(t *testing.T) {
+	data, err := os.ReadFile("../../trace/testdata/v1-turns.jsonl")
+	if err != nil {
+		t.Fatal(err)
+	}
+	want := &Trace{
+		Source: Recording, Duration: 49 * ms,
+		Settings: trace.Header{
+			Origin: trace.Synthetic, Note: "what version 1 has gained", Budget: 1000, Slots: 4, ConcurrentLoads: 2, PCEMode: "auto",
+			MinIdle: 5 * time.Minute, MaxBypass: 10 * time.Minute, Adaptive: true, PreemptAfter: 30 * time.Second,
+			GPUs: 2, GPUMemory: 800, GPUQueueDepth: 3,
+		},
+		Circuits: []trace.Circuit{{
+			ID: "small", SRSBytes: 400, WorkingSet: 100, Partitions: 1, Priority: budget.Normal, Auto: true, GPUMemory: 300, Measured: 120, Settled: true,
+		}},
+		Jobs: []Arrival{{
+			ID: "a", Circuit: "small", At: ms, Line: 3, Partitions: 1, WorkingSet: 150,
+			Priority: budget.Low, HasPriority: true, Outcome: trace.Done, Ended: 50 * ms,
+			Timings: []Timing{{
+				Admitted: 10 * ms, Started: 11 * ms, Synthesized: 30 * ms, ProveStarted: 36 * ms, Ended: 50 * ms,
+				TurnBegan: 35 * ms, TurnEnded: 48 * ms, Busy: 12 * ms, Measured: 120,
+			}},
+		}},
+	}
+	if got := mustRead(t, string(data)); !reflect.DeepEqual(got, want) {
+		t.Errorf("got\n%+v\nwant\n%+v", got, want)
+	}
+}
+
 func TestJobLinesLeaveTheRestUnknown(t *testing.T) {
 	got := mustRead(t, `{"type":"job","id":"late","circuit":"x","at_ms":1e3,"partitions":4.0,"priority":"low"}
 		{ "Type": "JOB", "ID": "early", " circuit ": " y ", "AT_MS": 0, "priority": null }`)
