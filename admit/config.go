@@ -46,8 +46,8 @@ func (m *PCEMode) UnmarshalText(name []byte) error {
 	return nil
 }
 
-// Config holds a controller's settings. Get one from [LoadConfig] or
-// [DefaultConfig] and change its fields; the zero value is not valid.
+// Config holds a controller's settings. Get one from [LoadConfig], [DefaultConfig]
+// or [EmptyConfig] and change its fields; the zero value is not valid.
 // Sizes are in bytes. Each field's comment begins with its key in the file.
 type Config struct {
 	// [memory] total_budget: all that may be charged. Auto is the host's or
@@ -85,7 +85,7 @@ type Config struct {
 	// [pipeline] max_parallel_synthesis: how many partitions may be in synthesis
 	// at once. Zero acts as 18.
 	SynthesisSlots int
-	// [scheduler] max_queued_jobs: further jobs are refused. At most 1,000,000.
+	// [scheduler] max_queued_jobs: further jobs are refused, unless critical. At most 1,000,000.
 	MaxQueuedJobs int
 	// [scheduler] preempt_after: how long high work waits before it stops preemptible
 	// work of a lower priority. Critical work does so at once.

@@ -92,7 +92,7 @@ type Head struct {
 	Bytes      int64           `json:"bytes"` // what admitting it would charge
 	WaitedSecs float64         `json:"waited_secs"`
 	// Reason is "memory", "slot", "load", "fetch", "eviction", "spared", "host",
-	// "collection", "unmeasured", "trial", "gpu", "passed" or "behind".
+	// "collection", "unmeasured", "trial", "gpu", "passed", "switch" or "behind".
 	Reason string `json:"reason"`
 	Why    string `json:"why"` // the same for people
 }

@@ -4,6 +4,7 @@
 // A [Job] asks for partitions of a [Circuit], and holds nothing while it waits. When it is first and
 // one partition fits, the engine starts the loads of what is absent, and the job steps out of the way
 // until they end. Once its SRS is resident, each [Partition] is granted all that it needs in one step.
+// A preemptible one may be asked to stop, and then goes back to its job's place in the queue.
 //
 // The engine is the ledger's policy, and the ledger's lock guards it. It does no I/O and calls no user:
 // the ledger starts loads and evictions once the lock is dropped.
