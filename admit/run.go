@@ -14,6 +14,7 @@ import (
 //
 // If a call fails or panics, or ctx ends, the partitions that are still queued never start, the
 // context of those that are running is cancelled, and Run returns the first error.
+// A partition that was preempted has not failed: it is called again. See [Job.Preemptible].
 func (c *Controller) Run(ctx context.Context, job Job, prove func(ctx context.Context, g *Grant) error) error {
 	if err := ctx.Err(); err != nil {
 		return err

@@ -84,7 +84,7 @@ type GPUStatus struct {
 	BusySecs   float64 `json:"busy_secs"` // with at least one turn
 }
 
-// Head is the first in the queue.
+// A Head is the first waiter of one priority.
 type Head struct {
 	Label      string          `json:"label"`      // a job's ID or a request's label
 	Circuit    string          `json:"circuit_id"` // empty unless it is a job
