@@ -89,8 +89,12 @@ func (p *process) takes(n int64) proveFunc {
 func (p *process) work(circuit string, partitions int, n int64) (time.Duration, int) {
 	p.t.Helper()
 	start := time.Now()
+	p.mem.Lock()
 	p.mostRunning = 0
+	p.mem.Unlock()
 	lt.Is(p.t, p.Run(p.t.Context(), admit.Job{Circuit: circuit, Partitions: partitions}, p.takes(n)), nil)
+	p.mem.Lock()
+	defer p.mem.Unlock()
 	return time.Since(start), p.mostRunning
 }
 
