@@ -88,14 +88,15 @@ func (e *Engine) waivable(p *price) int64 {
 }
 
 // pads is what must stay free once p is granted: its own pad, and those of the partitions that run.
+// What these are about to gain counts too, or p would be started only to be stopped.
 func (e *Engine) pads(p *price) int64 {
 	switch {
 	case e.beside(p) == 0:
 		return 0
 	case p.Priority >= ledger.Critical:
-		return ledger.Sum(p.pad, p.circuit.pads)
+		return ledger.Sum(p.pad, p.circuit.pads, e.rising)
 	}
-	return ledger.Sum(p.pad, e.running.pads)
+	return ledger.Sum(p.pad, e.running.pads, e.rising)
 }
 
 // heldForPads reports whether p must wait because it would leave too little free for the pads. A pad is

@@ -36,3 +36,22 @@ func TestARequestThatOvertakesAPaddedJobIsNotWaivedTheMarginTwice(t *testing.T) 
 	request(80)
 	lt.Equal(t, "used", e.Stats().Used, 51)
 }
+
+func TestNothingStartsThatAGrowingPartitionWouldStopAtOnce(t *testing.T) {
+	world := new(inert)
+	e, err := New(Settings{Total: 1000, Slots: 4, Runtime: world})
+	lt.Is(t, err, nil)
+	submit := func(id string, workingSet int64) *Job {
+		c := e.Add(Spec{ID: id, WorkingSet: workingSet, Keyless: true}, Files{}, world)
+		j := &Job{Circuit: c, Partitions: 1, Preemptible: true, Waker: world}
+		lt.Is(t, e.Submit(j), nil)
+		return j
+	}
+	growing, err := e.Take(submit("growing", 100))
+	lt.Is(t, err, nil)
+	e.Measured(Reading{growing, 600})
+	submit("next", 350)
+	lt.Equal(t, "partitions while the first grows", e.Stats().Partitions, 1)
+	e.Measured(Reading{growing, 600})
+	lt.Equal(t, "partitions once it is steady", e.Stats().Partitions, 2)
+}

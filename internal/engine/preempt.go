@@ -144,7 +144,7 @@ func (e *Engine) wouldStart(w *price, f *relief) bool {
 	case w.alone():
 		return false
 	default:
-		short += e.pads(w) - f.pads
+		short += e.pads(w) - f.pads - f.rising
 	}
 	return short <= 0 && e.freeSlots(w.Priority)+f.slots > 0
 }
