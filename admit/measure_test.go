@@ -199,6 +199,18 @@ func TestAutoMeasuresAgainWhenTheKeyIsAnother(t *testing.T) {
 	})
 }
 
+func TestAutoMeasuresAgainWhenTheKeyIsGone(t *testing.T) {
+	measured(t, 256, func(t *testing.T, p *process) {
+		p.open()
+		p.add("a", admit.Circuit{SRSFile: p.file("a.key", 2), WorkingSet: admit.Auto})
+		p.work("a", 1, 5)
+		p.restart()
+		p.add("a", admit.Circuit{WorkingSet: admit.Auto})
+		p.work("a", 20, 50)
+		p.staysWithinTheBudget()
+	})
+}
+
 func TestAutoBelievesNoPartitionThatFailedOrWasRemovedHalfway(t *testing.T) {
 	measured(t, 256, func(t *testing.T, p *process) {
 		a := admit.Circuit{WorkingSet: admit.Auto}

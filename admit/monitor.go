@@ -103,7 +103,11 @@ func (m *monitor) watch(cc *served) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.watchFrom(cc, m.c.keeper.Circuit(cc.ID).Memory)
+	remembered := m.c.keeper.Circuit(cc.ID).Memory
+	if remembered.KeyBytes > 0 && cc.Keyless { // its partitions may now load the key themselves
+		remembered = adapt.Memory{}
+	}
+	m.watchFrom(cc, remembered)
 }
 
 // keyChanged has an Auto circuit measured again if its key is not the one that it was measured with.
