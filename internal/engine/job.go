@@ -61,7 +61,7 @@ func (e *Engine) Submit(j *Job) error {
 		return fmt.Errorf("%w: %d jobs are waiting", ErrQueueFull, e.jobs)
 	}
 	// High work does not wait for room to extract in, but that is what a preload is for.
-	if j.Partitions == 0 && j.Circuit.files.PCE == Extractor && e.fits(j.Circuit, 0, ledger.Normal) == nil {
+	if j.Partitions == 0 && j.Circuit.files.PCE == Extractor && e.fits(j.Circuit, j.WorkingSet, ledger.Normal) == nil {
 		rank = min(rank, ledger.Normal)
 	}
 	j.ticket, j.Since = e.tx.Ticket(rank), e.tx.Now()

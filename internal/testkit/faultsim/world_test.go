@@ -332,7 +332,7 @@ func (w *world) submit() {
 		if j.rank = j.Priority; min(j.Priority, j.c.Priority) == ledger.Critical {
 			j.rank = ledger.Reserved
 		}
-		if j.Partitions == 0 && w.e.Fit(j.Circuit).PCE == engine.Extractor && w.e.Fits(j.Circuit, 0, ledger.Normal) == nil {
+		if j.Partitions == 0 && w.e.Fit(j.Circuit).PCE == engine.Extractor && w.e.Fits(j.Circuit, j.WorkingSet, ledger.Normal) == nil {
 			j.rank = min(j.rank, ledger.Normal) // a preload waits for room to extract in
 		}
 		err = w.e.Submit(&j.Job)
