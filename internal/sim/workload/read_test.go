@@ -126,10 +126,11 @@ func TestVersion1WithTurnsAndPreemptionStaysReadable(t *testing.T) {
 		}},
 		Jobs: []Arrival{{
 			ID: "a", Circuit: "small", At: ms, Line: 3, Partitions: 1, WorkingSet: 150,
-			Priority: budget.Low, HasPriority: true, Outcome: trace.Done, Ended: 50 * ms,
+			Priority: budget.Low, HasPriority: true, Preemptible: true, Outcome: trace.Done, Ended: 50 * ms,
+			Stops: []Stop{{Started: 2 * ms, Ended: 9 * ms, Peak: 170}},
 			Timings: []Timing{{
 				Admitted: 10 * ms, Started: 11 * ms, Synthesized: 30 * ms, ProveStarted: 36 * ms, Ended: 50 * ms,
-				TurnBegan: 35 * ms, TurnEnded: 48 * ms, Busy: 12 * ms, Measured: 120,
+				TurnBegan: 35 * ms, TurnEnded: 48 * ms, Busy: 12 * ms, Measured: 120, Peak: 180,
 			}},
 		}},
 	}
