@@ -200,7 +200,7 @@ func TestAutoMeasuresAgainWhenTheKeyIsAnother(t *testing.T) {
 }
 
 func TestAutoMeasuresAgainWhenTheKeyIsGone(t *testing.T) {
-	measured(t, 256, func(t *testing.T, p *process) {
+	measured(t, 256, func(_ *testing.T, p *process) {
 		p.open()
 		p.add("a", admit.Circuit{SRSFile: p.file("a.key", 2), WorkingSet: admit.Auto})
 		p.work("a", 1, 5)
