@@ -231,10 +231,8 @@ func (m *monitor) childrenEnded(cc *served, peak, jobsWorkingSet int64, endedWel
 		return
 	}
 	m.c.engine.Correct(cc.Circuit, cc.estimate.Correction())
-	if before.WorkingSet == 0 && use.WorkingSet > 0 {
-		cc.estimate.KeyBytes = cc.files[engine.SRS].diskBytes.Load()
-		cc.setWorkingSet(use.WorkingSet)
-		m.c.log.Info("working set measured", "circuit", cc.ID, "working_set", size.Format(use.WorkingSet))
+	if before.WorkingSet == 0 {
+		m.sized(cc)
 	}
 	if m.learned(cc); !use.Auto && use.Children > max(use.WorkingSet, cc.advised)*21/20 {
 		cc.advised = use.Children

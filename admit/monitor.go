@@ -234,12 +234,17 @@ func (m *monitor) beforeCredit(cc *served, endedWell bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.sample(); endedWell && m.circuits[cc.Circuit] != nil && cc.estimate.WorkingSet() == 0 && cc.estimate.Size() > 0 {
-		cc.estimate.KeyBytes = cc.files[engine.SRS].diskBytes.Load()
 		m.c.engine.Correct(cc.Circuit, cc.estimate.Correction())
-		cc.setWorkingSet(cc.estimate.WorkingSet())
+		m.sized(cc)
 		m.learned(cc)
-		m.c.log.Info("working set measured", "circuit", cc.ID, "working_set", size.Format(cc.estimate.WorkingSet()))
 	}
+}
+
+// sized makes an Auto circuit's first measurement its working set, for as long as it keeps its key.
+func (m *monitor) sized(cc *served) {
+	cc.estimate.KeyBytes = cc.files[engine.SRS].diskBytes.Load()
+	cc.setWorkingSet(cc.estimate.WorkingSet())
+	m.c.log.Info("working set measured", "circuit", cc.ID, "working_set", size.Format(cc.estimate.WorkingSet()))
 }
 
 func (m *monitor) unexplainedBytes() int64 {
