@@ -82,7 +82,7 @@ type Circuit struct {
 	partitions heap.Heap[*Partition] // youngest first
 	watched    heap.Heap[*Partition] // those that have been measured, largest peak first
 	use        Use
-	runTime    time.Duration // of the partition that ended last
+	runTime    time.Duration // of the partition that ended last, as if it had had any PCE that the circuit uses
 	inRunning  heap.Node[*Circuit]
 }
 

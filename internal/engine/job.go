@@ -36,6 +36,7 @@ type Job struct {
 	ticket          ledger.Ticket
 	queued          bool
 	admitted        int
+	counted         int           // in its lane's waiting
 	reruns          []attempt     // stopped partitions, by number
 	loading         time.Duration // since its last partition
 	granted, newest *Partition    // admitted but not taken, oldest first
@@ -66,6 +67,7 @@ func (e *Engine) Submit(j *Job) error {
 	}
 	j.ticket, j.Since = e.tx.Ticket(rank), e.tx.Now()
 	j.foundBusy = e.jobs > 0 || e.running.ordinaryBytes > 0
+	j.lane().lastJob = j.Partitions
 	e.enqueue(j)
 	return nil
 }
@@ -75,6 +77,7 @@ func (e *Engine) enqueue(j *Job) {
 		j.queued = true
 		e.jobs++
 	}
+	j.recount()
 	j.lane().jobs.Put(&j.inLane, j, j.ticket.Seq)
 	j.lane().largest = max(j.lane().largest, j.largest())
 	e.refile(j.Circuit)
@@ -91,8 +94,18 @@ func (j *Job) workingSet() int64 { return cmp.Or(j.WorkingSet, j.Circuit.working
 
 func (j *Job) lane() *lane { return &j.Circuit.lanes[j.ticket.Priority-ledger.Low] }
 
+// recount keeps the lane's sum of waiting partitions in step with j.
+func (j *Job) recount() {
+	n := 0
+	if j.queued {
+		n = j.Partitions - j.admitted + len(j.reruns)
+	}
+	j.lane().waiting, j.counted = j.lane().waiting+n-j.counted, n
+}
+
 func (e *Engine) dequeue(j *Job) {
 	j.queued = false
+	j.recount()
 	j.inLane.Remove()
 	j.clearDeadline()
 	e.jobs--

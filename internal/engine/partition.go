@@ -81,7 +81,6 @@ func (e *Engine) grant(pr *price) {
 		if j.Preemptible {
 			e.preemptible.Put(&p.inPreemptible, p, 0)
 		}
-		e.level(pr.Priority).served = j.lane()
 		if j.granted == nil {
 			j.granted = p
 		} else {
@@ -94,7 +93,7 @@ func (e *Engine) grant(pr *price) {
 	} else {
 		j.admitted++
 	}
-	if j.admitted >= j.Partitions && len(j.reruns) == 0 {
+	if j.recount(); j.admitted >= j.Partitions && len(j.reruns) == 0 {
 		e.dequeue(j)
 	}
 	j.Waker.Wake()
@@ -223,7 +222,9 @@ func (p *Partition) release(buffers [2]*Buffers, succeeded bool) (jobEnded bool)
 	e, j := p.engine, p.job
 	p.setWatched(false)
 	if c := j.Circuit; succeeded {
-		c.runTime = e.tx.Now() - p.Started
+		if c.runTime = e.tx.Now() - p.Started; p.values[PCE] == nil && e.usesPCE(c) {
+			c.runTime = time.Duration(float64(c.runTime) / Speedup)
+		}
 		c.use.Ended++
 	}
 	p.endTurn()

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"cmp"
-	"math"
 	"slices"
 	"time"
 
@@ -10,13 +9,8 @@ import (
 	"github.com/headroom-go/headroom/internal/ledger/heap"
 )
 
-// passFactor is how many times the cost of a switch a job may be passed for. Switching then
-// takes a twentieth of the time at most, so longer passing would gain next to nothing.
-const passFactor = 20
-
 // passing is a level's record of who has gone before whom.
 type passing struct {
-	served *lane           // last
 	passes []pass          // each by a later job than the last
 	due    heap.Heap[*Job] // jobs that may be passed no more, for their deadlines' sake, by arrival
 }
@@ -36,83 +30,80 @@ type patience struct {
 	inDue     heap.Node[*Job]
 }
 
-// passer returns the job that goes before head, if one does, and until when it may.
-//
-// Circuits that do not fit side by side would evict each other at every job, and those that barely
-// do would leave no room for partitions. So they are served in stretches: later jobs of head's
-// priority go first if their SRS is resident, and head's is absent with no room, or would crowd theirs.
-func (e *Engine) passer(head *Job, end ledger.Ticket) (j *Job, until time.Duration) {
-	p, lv := head.ticket.Priority, e.level(head.ticket.Priority)
-	j = first(&lv.resident)
-	last := lv.served
-	crowded := last != nil && last != head.lane() && lv.resident.Has(&last.inLevel) && e.crowds(head.Circuit, last.circuit)
-	if crowded {
-		j = last.jobs.Min()
+// choose plans the mix of head's priority, and returns the job that goes next: head, unless its circuit is to wait.
+func (e *Engine) choose(head *Job, end ledger.Ticket) *Job {
+	if head.ticket.Priority >= ledger.Critical {
+		return head
 	}
-	if j == nil || j == head || p >= ledger.Critical || !j.ticket.Before(end) || earlier(j, lv.due.Min()) != j {
+	if loading, until := e.switchingTo(head); loading != nil {
+		if e.planMix(loading, head.lane()); e.role(head.lane()) == waits {
+			e.serveAgain(until)
+		}
+		return head
+	}
+	if e.planMix(e.lead(head), head.lane()); e.role(head.lane()) != waits {
+		return head
+	}
+	if j, until := e.passer(head, end); j != nil {
+		e.notePass(head, j, until)
+		return j
+	}
+	e.planMix(head.lane(), head.lane()) // its own stretch begins
+	return head
+}
+
+// lead returns the lane whose stretch it is: the first of the mix that runs and has a job, or else the first that needs no load.
+func (e *Engine) lead(head *Job) *lane {
+	lv := e.level(head.ticket.Priority)
+	for ln := range lv.ready {
+		return ln
+	}
+	return cmp.Or(lv.resident.Min(), head.lane())
+}
+
+// ready yields the lanes of the mix that run, and have a job that needs no load.
+func (lv *level) ready(yield func(*lane) bool) {
+	for i := range lv.mix.members {
+		if ln := lv.mix.members[i].lane; lv.mix.roles[i] != waits && lv.resident.Has(&ln.inLevel) && !yield(ln) {
+			return
+		}
+	}
+}
+
+// switchingTo returns the lane of a job before head that was passed and now loads for its own stretch, if there is one.
+// It leads already, or the last stretch would fill the room again, and both would run half empty.
+// In case the load hangs, it leads only until that has lasted twice as long as it should.
+func (e *Engine) switchingTo(head *Job) (ln *lane, until time.Duration) {
+	j := first(&e.level(head.ticket.Priority).parked)
+	if j == nil || !j.passed || !j.ticket.Before(head.ticket) {
 		return nil, 0
 	}
-	if srs := head.Circuit.values[SRS]; head.passed && srs.began > head.passedAt && srs.State() == ledger.Ready {
-		return nil, 0 // the switch to its circuit has been paid for, and a passer would undo it
+	v := e.awaited(j.lane())
+	until = v.began + min(2*cmp.Or(v.took, head.Circuit.values[v.kind].took), ages[late])
+	if !v.underWay || e.tx.Now() >= until {
+		return nil, 0
 	}
-	now := e.tx.Now()
+	return j.lane(), until
+}
+
+// passer returns the first job of the circuits that run, if that may go before head, and until when it may.
+func (e *Engine) passer(head *Job, end ledger.Ticket) (j *Job, until time.Duration) {
+	lv, now := e.level(head.ticket.Priority), e.tx.Now()
+	for ln := range lv.ready {
+		j = earlier(j, ln.jobs.Min())
+	}
 	began := now
 	if head.passed {
 		began = head.passedAt
 	}
-	// Every circuit that waits must get its stretch before the first job that was passed has waited MaxBypass.
-	share := e.settings.MaxBypass / time.Duration(lv.resident.Len()+lv.absent.Len()-1)
-	until = min(later(began, min(share, e.passTime(head.Circuit, j.Circuit))), later(lv.firstPassed(head, now), e.settings.MaxBypass))
-	if now >= until {
-		return nil, 0
-	}
-	if price := e.priceJob(head); !crowded && e.tx.Shortfall(&price.Need, ledger.Spare) <= 0 {
+	until = min(later(began, lv.mix.stretch), later(lv.firstPassed(head, now), e.settings.MaxBypass))
+	if now >= until || !j.ticket.Before(end) || earlier(j, lv.due.Min()) != j {
 		return nil, 0
 	}
 	if price := e.priceJob(j); e.tx.Shortfall(&price.Need, ledger.Recent) > e.running.ordinaryBytes {
 		return nil, 0 // it could not start even once running work ends
 	}
 	return j, until
-}
-
-// heldForSwitch reports whether p's job must wait because one that has been passed is loading for its own stretch.
-// The room that the last stretch leaves would otherwise be filled again meanwhile, and both would run half empty.
-// It waits at most twice as long as such a load has taken, in case this one hangs.
-func (e *Engine) heldForSwitch(p *price) bool {
-	if p.job == nil || p.Priority >= ledger.Critical || e.settings.MaxBypass == 0 {
-		return false
-	}
-	next := first(&e.level(p.Priority).parked)
-	if next == nil || !next.passed || !next.ticket.Before(p.job.ticket) {
-		return false
-	}
-	v := next.Circuit.values[SRS]
-	until := v.began + min(2*cmp.Or(v.took, p.circuit.values[SRS].took), ages[late])
-	if !v.underWay || e.tx.Now() >= until || !e.crowds(next.Circuit, p.circuit) {
-		return false
-	}
-	e.serveAgain(until)
-	return true
-}
-
-// crowds reports whether keeping both circuits' files would slow either by more than switching between them does.
-func (e *Engine) crowds(a, b *Circuit) bool {
-	slowed := func(c, other *Circuit) bool {
-		room := e.tx.Total() - e.reserve.bytes - e.fileBytes(c)
-		return e.rate(c, max(room-e.fileBytes(other), 0)) < e.rate(c, max(room, 0))*(1-1.0/passFactor)
-	}
-	return slowed(a, b) || slowed(b, a)
-}
-
-// passTime is how long passing pays. A switch and the switch back cost two loads, and
-// the machine runs half empty while the last partitions end.
-func (e *Engine) passTime(passed, resident *Circuit) time.Duration {
-	if resident.use.Ended == 0 {
-		return math.MaxInt64
-	}
-	back := resident.values[SRS].took
-	cost := cmp.Or(passed.values[SRS].took, back) + back + resident.runTime/2
-	return min(cost, math.MaxInt64/passFactor) * passFactor
 }
 
 // firstPassed is when j was first passed, or now if it has not been.

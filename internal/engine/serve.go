@@ -26,11 +26,7 @@ func (e *Engine) serve(end ledger.Ticket) ledger.Blocked {
 		if e.next = nil; j == nil || !j.ticket.Before(end) {
 			return ledger.Blocked{}
 		}
-		if passer, until := e.passer(j, end); passer != nil {
-			e.notePass(j, passer, until)
-			j = passer
-		}
-		if e.replaceOutdated(j) {
+		if j = e.choose(j, end); e.replaceOutdated(j) {
 			continue
 		}
 		if b := e.admit(j); b.Reason != ledger.None {
@@ -73,7 +69,7 @@ func (e *Engine) held(p *price) ledger.Reason {
 		return Slot
 	case e.heldForGPU(p.Priority):
 		return GPU
-	case e.heldForSwitch(p):
+	case p.job != nil && e.role(p.job.lane()) == waits:
 		return Switch
 	}
 	return ledger.None

@@ -14,20 +14,26 @@ func (e *Engine) spares(p *price) (spared bool, recheck time.Duration) {
 		e.tx.Shortfall(&p.Need, ledger.Spare) <= 0 || e.tx.Shortfall(&p.Need, ledger.Recent) > 0 {
 		return false, 0
 	}
-	// A job that passes others does so to have the machine to its circuit, which their idle files would undo.
-	if p.job != nil && p.job != e.head() {
-		return false, 0
-	}
 	recheck = e.tx.Age(&p.Need, e.settings.MinIdle)
 	short := e.tx.Shortfall(&p.Need, ledger.Stale)
 	beyond := e.running.ordinaryBytes - short
 	if short <= 0 || beyond < 0 {
 		return false, 0
 	}
-	// In a backlog, where others wait too or this job found the machine busy, they must free enough for
-	// the rest of it. Or the whole backlog would trickle through beside an idle entry.
-	if j := p.job; j != nil && (e.jobs > 1 || j.foundBusy) && int64(j.Partitions-j.admitted-1) > beyond/max(p.workingSet, 1) {
+	if p.job != nil && e.needsIdleRoom(p, beyond) {
 		return false, 0
 	}
 	return true, recheck
+}
+
+// needsIdleRoom reports whether p's lane would trickle through beside an idle entry, as running partitions
+// free only so many bytes beyond p's. Where the mix is timed, it has weighed that against the reload. Otherwise a backlog outweighs it.
+func (e *Engine) needsIdleRoom(p *price, beyond int64) bool {
+	if int64(p.job.lane().waiting-1) <= beyond/max(p.workingSet, 1) {
+		return false
+	}
+	if m := &e.level(p.Priority).mix; m.timed {
+		return float64(ledger.Sum(e.running.ordinaryBytes, p.workingSet, p.excess)) <= m.room
+	}
+	return e.inBacklog(p.job)
 }

@@ -24,6 +24,7 @@ type circuit struct {
 	urgency    ledger.Priority // of the jobs that have waited during its present loads
 	fetching   [2]bool         // by Kind
 	removed    bool
+	timed      bool // a partition has ended
 }
 
 func (w *world) addCircuit() {

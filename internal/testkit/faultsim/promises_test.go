@@ -408,7 +408,7 @@ func (w *world) checkProgress() {
 }
 
 func (w *world) checkEvictions() {
-	var leaving, largest, running, rest int64
+	var leaving, largest, running, rest, size int64
 	young := false
 	for _, v := range w.values {
 		// Within the reserve, a value may make less room than its size.
@@ -436,10 +436,11 @@ func (w *world) checkEvictions() {
 		}
 	}
 	for _, j := range waiting {
-		if urgent = urgent || j.rank >= ledger.High; j.c != nil && (len(waiting) > 1 || j.foundBusy) {
-			rest = max(rest, int64(j.Partitions-1)*j.size())
+		// A lone job's rest counts only once the engine has times to weigh it by.
+		if urgent = urgent || j.rank >= ledger.High; j.c != nil && (len(waiting) > 1 || j.foundBusy || j.c.timed) {
+			rest, size = rest+int64(j.Partitions), max(size, j.size())
 		}
 	}
-	stretch := w.settings.MaxBypass > 0 && slices.ContainsFunc(waiting, func(j *job) bool { return j.c != waiting[0].c })
-	require(!young || stretch || over > 0 || urgent || w.last.Loading > 0 || worst+rest > running, "5: a recently used entry is spared if running work frees enough")
+	rest = max(rest-1, 0) * size
+	require(!young || over > 0 || urgent || w.last.Loading > 0 || worst+rest > running, "5: a recently used entry is spared if running work frees enough")
 }

@@ -463,6 +463,7 @@ func (w *world) release(g *grant) {
 		v.lastBusy = w.Now()
 	}
 	if g.Partition != nil {
+		g.job.c.timed = true
 		g.Release([2]*engine.Buffers{w.pool(g, engine.Early), w.pool(g, engine.Late)}, true)
 	} else if g.job.request.Hold.Release(); w.fault("second release") {
 		w.soon(time.Minute, g.job.request.Hold.Release)
