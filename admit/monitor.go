@@ -237,6 +237,7 @@ func (m *monitor) beforeCredit(cc *served, endedWell bool) {
 		m.c.engine.Correct(cc.Circuit, cc.estimate.Correction())
 		m.sized(cc)
 		m.learned(cc)
+		m.sample() // its use is no longer unexplained
 	}
 }
 

@@ -105,7 +105,8 @@ func (cc *served) noteUse(use adapt.Memory) bool {
 func (c *Controller) startTrace(w io.Writer) {
 	s := c.engine.Stats()
 	c.trace.Store(trace.NewWriter(w, trace.Header{
-		Budget: s.Total, Reserve: s.Reserve, Slots: c.cfg.SynthesisSlots, ConcurrentLoads: c.cfg.MaxConcurrentLoads,
+		Budget: s.Total, Reserve: s.Reserve, AutoReserve: c.cfg.UrgentReserve == Auto,
+		Slots: c.cfg.SynthesisSlots, ConcurrentLoads: c.cfg.MaxConcurrentLoads,
 		PCEMode: string(c.cfg.PCE), MinIdle: c.cfg.EvictionMinIdle, MaxBypass: c.cfg.MaxBypass,
 		PreemptAfter: min(c.cfg.PreemptAfter, 365*24*time.Hour), // a reader refuses "for ever"
 

@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/headroom-go/headroom/admit"
 	lt "github.com/headroom-go/headroom/internal/testkit/ledgertest"
 )
 
@@ -40,4 +41,59 @@ func TestTheLastStretchWaitsForTheNextOnesLoadButNotIfItHangs(t *testing.T) {
 		p.hasNotStarted()
 		p.startsWithin(5 * time.Second)
 	})
+}
+
+// takeTurns runs jobs of two circuits in turn, one at a time, with files that take so long to load.
+func (d *daemon) takeTurns(jobs, partitions int, load, length time.Duration) {
+	d.t.Helper()
+	d.slowLoads(load, "a SRS", "a PCE", "b SRS", "b PCE")
+	d.boot()
+	for i := range jobs {
+		p := d.prove(order{circuit: []string{"a", "b"}[i%2], partitions: partitions, length: length})
+		for lt.Pass(time.Second); !p.Done(); {
+			lt.Pass(time.Second)
+		}
+		p.Value()
+	}
+}
+
+func TestCircuitsInTurnGoWithoutAPCEThatCostsMoreToReloadThanItSaves(t *testing.T) {
+	for name, c := range map[string]struct {
+		total        int64
+		mode         admit.PCEMode
+		load, length time.Duration
+		reloads      bool
+	}{
+		"slow loads":     {60, admit.PCEAuto, 30 * time.Second, 2 * time.Second, false},
+		"long jobs":      {60, admit.PCEAuto, 2 * time.Second, time.Minute, true},
+		"brief loads":    {60, admit.PCEAuto, 100 * time.Millisecond, 10 * time.Millisecond, true},
+		"the PCE always": {60, admit.PCEAlways, 30 * time.Second, 2 * time.Second, true},
+		"room for both":  {100, admit.PCEAuto, 30 * time.Second, 2 * time.Second, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			everyWay(t, c.total, func(t *testing.T, d *daemon) {
+				d.cfg.PCE, d.cfg.SynthesisSlots = c.mode, 2
+				d.define("a", 5, 30, 5)
+				d.define("b", 5, 30, 5)
+				d.takeTurns(12, 1, c.load, c.length)
+				a, b := d.circuit("a").PCE.Loads.Count, d.circuit("b").PCE.Loads.Count
+				if c.reloads && a+b != 12 || !c.reloads && (a+b > 3 || a+b < 2) {
+					t.Errorf("the PCEs were loaded %d and %d times", a, b)
+				}
+			})
+		})
+	}
+}
+
+func TestALoneJobEvictsTheOtherCircuitOnlyIfItGainsMoreThanTheReloads(t *testing.T) {
+	for length, loads := range map[time.Duration]int64{time.Second: 1, 20 * time.Second: 4} {
+		everyWay(t, 100, func(t *testing.T, d *daemon) {
+			d.define("a", 44, 0, 10)
+			d.define("b", 44, 0, 10)
+			d.takeTurns(8, 5, 10*time.Second, length)
+			if got := d.circuit("a").SRS.Loads.Count; got > loads || got < loads-1 {
+				t.Errorf("with partitions of %v, its SRS was loaded %d times", length, got)
+			}
+		})
+	}
 }

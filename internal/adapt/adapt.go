@@ -101,7 +101,7 @@ func (a *Adapter) Step(s *Sample) Corrections {
 
 	grown := s.Resident - a.idle
 	if out.Unexplained = max(a.rest-a.idle, 0); !s.Blurred {
-		out.Unexplained = max(out.Unexplained, grown-s.Garbage-s.Used)
+		out.Unexplained = max(out.Unexplained, grown-s.Garbage-s.Used-a.justSized(s))
 	}
 	out.Ceiling, out.HostLimit = NoLimit, NoLimit
 	if over := out.Unexplained - noise(s.Total); over > 0 {
@@ -113,6 +113,17 @@ func (a *Adapter) Step(s *Sample) Corrections {
 		out.Ceiling = min(out.Ceiling, out.HostLimit-a.margin)
 	}
 	return out
+}
+
+// justSized is the use of partitions that ran uncharged to be measured, and now have been. They are
+// about to be released, and a ceiling that was still lowered for them would have the next ones evict.
+func (a *Adapter) justSized(s *Sample) (n int64) {
+	for _, u := range s.Uses {
+		if e := a.estimates[u.Circuit]; e != nil && u.Partitions > 0 && u.Estimate == 0 {
+			n += e.workingSet
+		}
+	}
+	return n
 }
 
 // learn shows each circuit how the partitions' use compares with their estimates.

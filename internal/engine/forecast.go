@@ -78,11 +78,12 @@ func (e *Engine) inBacklog(j *Job) bool { return e.jobs > 1 || j.foundBusy }
 
 // workTime is how long o's partitions take in the given room, which is for ever if none fits.
 func (e *Engine) workTime(o *member, pce bool, room float64) float64 {
+	atOnce := min(math.Floor(max(room, 0)/float64(o.circuit.each())), o.partitions)
 	work := o.partitions * o.run
 	if o.usesPCE && !pce {
 		work *= Speedup
 	}
-	return work / e.rate(min(math.Floor(max(room, 0)/float64(o.circuit.each())), o.partitions))
+	return work / e.rate(atOnce)
 }
 
 func (e *Engine) aloneTime(o *member) float64 {

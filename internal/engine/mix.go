@@ -120,11 +120,13 @@ func (s *search) weigh(roles [mixSize]role) (seconds, left float64) {
 			seconds += o.alone
 			continue
 		}
-		// Counting what must be loaded first keeps a close call from flipping. But a lone job
-		// does not bear that cost, or a load that pays only over many jobs would never be made.
-		if seconds += s.engine.workTime(o, pce, left); s.backlog {
-			seconds += o.absentTime(pce)
+		// Counting what must be loaded first keeps a close call from flipping. A lone job
+		// bears only a share of that, or a load that pays over several would never be made.
+		first := o.absentTime(pce)
+		if !s.backlog {
+			first /= stretchFactor
 		}
+		seconds += first + s.engine.workTime(o, pce, left)
 	}
 	return seconds, left
 }

@@ -230,6 +230,9 @@ func (p *Partition) release(buffers [2]*Buffers, succeeded bool) (jobEnded bool)
 	p.endTurn()
 	p.pool(Early, buffers[Early])
 	p.pool(Late, buffers[Late])
+	if p.Alone {
+		e.tx.Owe(max(j.Circuit.workingSet-p.bytes-p.excess, 0)) // it was used, though never charged
+	}
 	p.note(p.excess, -p.excess) // it may have been used
 	p.credit(p.bytes)
 	e.tx.Owe(p.pad) // and so may that

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"strings"
@@ -10,7 +11,7 @@ import (
 	"github.com/headroom-go/headroom/internal/engine"
 )
 
-func example(t *testing.T, name string) *ConfigFile {
+func example(t tester, name string) *ConfigFile {
 	t.Helper()
 	cfg, err := LoadConfig("../../examples/traces/" + name)
 	check(t, err)
@@ -27,7 +28,7 @@ func steady(n int, gap float64, circuits ...string) string {
 }
 
 // worstStep returns how many times as slow as a smaller one any budget from 80 to 260 GiB is, and which.
-func worstStep(t *testing.T, s *Scenario, first, step int64) (worst float64, at int64) {
+func worstStep(t tester, s *Scenario, first, step int64) (worst float64, at int64) {
 	fastest := time.Duration(math.MaxInt64)
 	for budget := first; budget <= 260; budget += step {
 		s.Budget = budget * gib
@@ -40,16 +41,70 @@ func worstStep(t *testing.T, s *Scenario, first, step int64) (worst float64, at 
 	return worst, at
 }
 
+var porepAndSnap = [][]string{
+	{porep}, {snap}, {porep, snap}, {snap, porep}, {porep, porep, snap}, {porep, snap, snap, snap}, {porep, porep, snap, snap},
+}
+
+// drawWorkload makes the i-th of a series: each mix in turn, all at once and then arriving steadily, with from least to twice as many jobs.
+func drawWorkload(t tester, i int, mixes [][]string, least int) (s *Scenario, name string) {
+	random := rand.New(rand.NewPCG(1, uint64(i)))
+	mix, jobs, gap := mixes[i/2%len(mixes)], least+random.IntN(least+1), float64(i%2*(15+random.IntN(120)))
+	cfg := []*ConfigFile{nil, example(t, "stated.toml")}[random.IntN(2)]
+	s = build(t, steady(jobs, gap, mix...), cfg, Flags{Sweep: true})
+	return s, fmt.Sprintf("%d of %v, %v s apart, adaptive %v", jobs, mix, gap, s.Adaptive)
+}
+
 func TestMoreMemoryIsNeverMuchSlower(t *testing.T) {
-	mixes := [][]string{{porep}, {snap}, {porep, snap}, {snap, porep}, {porep, porep, snap}, {porep, snap, snap, snap}}
-	random := rand.New(rand.NewPCG(1, 2))
-	for i := range 2 * len(mixes) {
-		mix, jobs, gap := mixes[i/2], 20+random.IntN(30), float64(i%2*(30+random.IntN(50)))
-		cfg := []*ConfigFile{nil, example(t, "stated.toml")}[random.IntN(2)]
-		s := build(t, steady(jobs, gap, mix...), cfg, Flags{Sweep: true})
-		worst, at := worstStep(t, s, 80+random.Int64N(3), 3)
-		if t.Logf("%d of %v, %v s apart, adaptive %v: %.3f at %d GiB", jobs, mix, gap, s.Adaptive, worst, at); worst > 1.05 {
+	for i := range 2 * len(porepAndSnap) {
+		s, name := drawWorkload(t, i, porepAndSnap, 20)
+		worst, at := worstStep(t, s, 80+int64(i%3), 3)
+		if t.Logf("%s: %.3f at %d GiB", name, worst, at); worst > 1.05 {
 			t.Error("that is over 5% slower than a smaller budget")
+		}
+	}
+}
+
+// BenchmarkMoreMemory is that property at every GiB, and for workloads where it does not always hold.
+func BenchmarkMoreMemory(b *testing.B) {
+	more := [][]string{{porep, snap, "porep-64g"}, {porep, snap, "snap-64g"}, {porep, snap, "porep-64g", "snap-64g"}}
+	for _, c := range []struct {
+		name  string
+		mixes [][]string
+		least int
+	}{{"two", porepAndSnap, 20}, {"two,short", porepAndSnap, 8}, {"more", more, 20}} {
+		b.Run(c.name, func(b *testing.B) {
+			var worst, over float64
+			for i := 0; b.Loop(); i++ {
+				s, _ := drawWorkload(b, i, c.mixes, c.least)
+				step, _ := worstStep(b, s, 80, 1)
+				if worst = max(worst, step); step > 1.05 {
+					over++
+				}
+			}
+			b.ReportMetric(worst, "worst")
+			b.ReportMetric(over, "over-5%")
+		})
+	}
+}
+
+func TestJobsInTurnDoNotTrickleBesideEachOthersIdleFiles(t *testing.T) {
+	// From 129 GiB all four files fit beside one partition, and a job that spared them would take several times as long.
+	s := build(t, steady(20, 280, porep, snap), example(t, "stated.toml"), Flags{Budget: 128 * gib})
+	below := runOf(t, s).Median
+	for ; s.Budget <= 200*gib; s.Budget += 3 * gib {
+		if r := runOf(t, s); r.Median > below+below/5 {
+			t.Errorf("the median latency is %v in %d GiB, and %v in 128", r.Median, s.Budget/gib, below)
+		}
+	}
+}
+
+func TestABacklogOfSmallJobsDoesNotTrickleBesideIdleFiles(t *testing.T) {
+	lines := batch(1, porep) + strings.ReplaceAll(batch(60, snap), "}", `,"partitions":1}`)
+	s := build(t, lines, example(t, "stated.toml"), Flags{Budget: 119 * gib})
+	below := runOf(t, s)
+	for ; s.Budget <= 200*gib; s.Budget += 9 * gib {
+		if r := runOf(t, s); r.PerProof() > within(below) {
+			t.Errorf("%v a proof in %d GiB, and %v in 119", r.PerProof(), s.Budget/gib, below.PerProof())
 		}
 	}
 }

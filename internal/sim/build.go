@@ -131,12 +131,28 @@ func noFlag[T any](config, recorded choice[T]) T {
 	return v
 }
 
+// recordedReserve is the header's, unless that is only what was known at the start: a critical circuit
+// may have been measured or added since.
+func (b *builder) recordedReserve() choice[int64] {
+	rec := b.trace.Settings
+	var least int64
+	for _, c := range b.Circuits {
+		if c.Priority == ledger.Critical {
+			least = ledger.Sum(least, c.WorkingSet, c.SRSBytes)
+		}
+	}
+	if rec.AutoReserve && rec.Reserve < least {
+		return choice[int64]{engine.AutoReserve, true}
+	}
+	return ifKnown(rec.Reserve)
+}
+
 func (b *builder) settle(recordedGPUs int) error {
 	cfg, rec, from := b.cfg, b.trace.Settings, &b.From
 	b.Slots, from.Slots = choose(ifSet(b.flags.Slots), key(cfg, cfg.SynthesisSlots, "pipeline", "max_parallel_synthesis"), ifSet(rec.Slots))
 	b.GPUs, from.GPUs = choose(ifSet(b.flags.GPUs), choice[int]{max(cfg.GPUs, 1), cfg.GPUs > 0}, ifSet(recordedGPUs))
 	b.Mode, from.Mode = choose(ifSet(b.flags.Mode), key(cfg, engine.Mode(cfg.PCE), "memory", "pce"), ifSet(engine.Mode(rec.PCEMode)))
-	b.Reserve = noFlag(key(cfg, cfg.UrgentReserve, "memory", "urgent_reserve"), ifKnown(rec.Reserve))
+	b.Reserve = noFlag(key(cfg, cfg.UrgentReserve, "memory", "urgent_reserve"), b.recordedReserve())
 	b.MinIdle = noFlag(key(cfg, cfg.EvictionMinIdle, "memory", "eviction_min_idle"), ifKnown(rec.MinIdle))
 	b.MaxBypass = noFlag(key(cfg, cfg.MaxBypass, "memory", "max_bypass"), ifKnown(rec.MaxBypass))
 	b.PreemptAfter = noFlag(key(cfg, cfg.PreemptAfter, "scheduler", "preempt_after"), ifKnown(rec.PreemptAfter))

@@ -58,6 +58,30 @@ func TestAReplayStartsKnowingWhatItsDaemonKnew(t *testing.T) {
 	}
 }
 
+func TestAReplaysFirstMeasurementEvictsNothing(t *testing.T) {
+	const lines = `{"type":"header","version":1,"budget_bytes":128000000}
+{"type":"circuit","id":"idle","srs_bytes":30000000,"working_set_bytes":1000000,"partitions":1}
+{"type":"circuit","id":"c","srs_bytes":0,"working_set_bytes":40000000,"partitions":3,"auto":true}
+{"type":"job","circuit":"idle","at_ms":0}
+{"type":"job","circuit":"c","at_ms":1000}`
+	if r := simulate(t, lines, Flags{}); r.Evictions != 0 || r.Peak != 110e6 {
+		t.Errorf("%d evictions, and a peak of %d", r.Evictions, r.Peak)
+	}
+}
+
+func TestAReplayKeepsTheReserveThatItsDaemonCameToHave(t *testing.T) {
+	const lines = `{"type":"header","version":1,"budget_bytes":1000,HEADER}
+{"type":"circuit","id":"c","srs_bytes":20,"working_set_bytes":100,"partitions":1,"priority":"critical"}
+{"type":"job","circuit":"c","at_ms":0}`
+	for header, want := range map[string]int64{
+		`"reserve_bytes":0`: 0, `"reserve_bytes":20,"auto_reserve":true`: 120, `"reserve_bytes":300,"auto_reserve":true`: 300,
+	} {
+		if r := simulate(t, strings.Replace(lines, "HEADER", header, 1), Flags{}); r.Reserve != want {
+			t.Errorf("%s: the reserve is %d, want %d", header, r.Reserve, want)
+		}
+	}
+}
+
 func TestTheConfigGivesTimesAndSharesAGPU(t *testing.T) {
 	const circuit = "[circuits.c]\nworking_set = \"1GiB\"\npartitions = 2\nsynthesis_time = \"10s\"\ngpu_time = \"4s\"\ngpu_memory = \"8GiB\"\n"
 	for gpus, turns := range map[string]float64{"": 2, "[gpus]\nmemory = \"16GiB\"": 1} {

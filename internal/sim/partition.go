@@ -153,6 +153,8 @@ func (p *partition) end() {
 		m.childrenEnded(c, p.work.Peak, j.WorkingSet)
 	case p.Alone:
 		m.watch(c, c.settled())
+		m.monitor.changed = true
+		m.look()
 	}
 	p.finish()
 	ended := p.Release([2]*engine.Buffers{}, true)

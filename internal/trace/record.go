@@ -64,6 +64,7 @@ type Header struct {
 	Note                string
 	Budget              int64
 	Reserve             int64 // the part of Budget kept for critical work
+	AutoReserve         bool  // Reserve grows as the critical circuits' sizes become known
 	Slots               int
 	ConcurrentLoads     int
 	PCEMode             string // "auto", "always" or "never"
@@ -86,6 +87,7 @@ func (h *Header) Fields(c Codec) {
 	c.Text("note", &h.Note, Optional)
 	c.Number("budget_bytes", &h.Budget, Optional)
 	c.Number("reserve_bytes", &h.Reserve, Usual)
+	c.Flag("auto_reserve", &h.AutoReserve, Optional)
 	c.Count("slots", &h.Slots, Optional)
 	c.Count("concurrent_loads", &h.ConcurrentLoads, Optional)
 	c.Word("pce", &h.PCEMode, Optional, "auto", "always", "never")
