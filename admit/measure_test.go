@@ -144,16 +144,16 @@ func TestAutoMeasuresTheKeyAndTheFirstPartitionAloneAndOnlyOnce(t *testing.T) {
 
 func TestAFirstMeasurementLeavesNoLowCeilingOrUnreclaimedMemoryBehind(t *testing.T) {
 	for _, keepsFree := range []bool{false, true} {
-		measured(t, 128, func(t *testing.T, p *process) {
-			p.keys["idle"] = 30
+		measured(t, 125, func(t *testing.T, p *process) {
+			p.keys["idle"] = 40
 			p.open(admit.WithReclaim(p.trim))
-			p.add("idle", admit.Circuit{SRSFile: p.file("idle.key", 30), WorkingSet: mib})
+			p.add("idle", admit.Circuit{SRSFile: p.file("idle.key", 40), WorkingSet: mib})
 			p.add("a", admit.Circuit{WorkingSet: admit.Auto})
 			p.work("idle", 1, 1)
 			p.trim()
 			p.keepsFree = keepsFree
 			other := p.grant("idle")
-			job := p.run(t.Context(), admit.Job{Circuit: "a", Partitions: 3}, p.takes(40))
+			job := p.run(t.Context(), admit.Job{Circuit: "a", Partitions: 9}, p.takes(40))
 			other.Release()
 			p.finish(job)
 			lt.Equal(t, "partitions at once", p.mostRunning, 2)

@@ -204,7 +204,7 @@ var explanations = map[ledger.Reason]string{
 	engine.Padded:     "a circuit that has not been measured yet is given room for twice its working set",
 	engine.GPU:        "max_gpu_queue_depth partitions already wait for a GPU",
 	engine.Passed:     "its circuit does not fit well beside one that is loaded, whose jobs go first, for at most max_bypass",
-	engine.Switch:     "an earlier job's SRS is loading, and there is too little room for both circuits",
+	engine.Switch:     "another circuit is loading for its stretch, and the two do not run well side by side",
 	engine.Behind:     "more urgent work goes first",
 }
 

@@ -85,6 +85,17 @@ func TestCircuitsInTurnGoWithoutAPCEThatCostsMoreToReloadThanItSaves(t *testing.
 	}
 }
 
+func TestAPCEThatPaysOnlyOverSeveralJobsIsLoadedWhereItCanStay(t *testing.T) {
+	everyWay(t, 100, func(t *testing.T, d *daemon) {
+		d.define("a", 5, 30, 5)
+		d.define("b", 5, 30, 5)
+		d.takeTurns(2, 1, 10*time.Second, 10*time.Second)
+		lt.Is(t, d.Evict("a"), nil)
+		p := d.prove(order{circuit: "a"}).startsWithin(time.Minute)
+		lt.Equal(t, "partitions with the PCE", p.withPCE.Load(), 1)
+	})
+}
+
 func TestALoneJobEvictsTheOtherCircuitOnlyIfItGainsMoreThanTheReloads(t *testing.T) {
 	for length, loads := range map[time.Duration]int64{time.Second: 1, 20 * time.Second: 4} {
 		everyWay(t, 100, func(t *testing.T, d *daemon) {

@@ -18,7 +18,6 @@ func (e *Engine) Audit() error {
 		kept                                         [len(e.levels)]kept
 		watched                                      Watched
 		waiting                                      int
-		residentBytes                                int64
 	}
 	r := &e.running
 	have := sums{
@@ -26,7 +25,7 @@ func (e *Engine) Audit() error {
 		bytes: r.bytes, pads: r.pads, ordinaryBytes: r.ordinaryBytes, valueBytes: r.valueBytes, watched: e.watched,
 	}
 	for i := range e.levels {
-		have.kept[i], have.residentBytes = e.levels[i].kept, have.residentBytes+e.levels[i].residentBytes
+		have.kept[i] = e.levels[i].kept
 	}
 
 	var want sums
@@ -56,9 +55,6 @@ func (e *Engine) Audit() error {
 		want.jobs, have.waiting = want.jobs+ln.jobs.Len(), have.waiting+ln.waiting
 		for _, j := range ln.jobs.Values() {
 			want.waiting += j.Partitions - j.admitted + len(j.reruns)
-		}
-		if c := ln.circuit; e.level(ln.priority).resident.Has(&ln.inLevel) {
-			want.residentBytes += c.values[SRS].Charged() + c.values[PCE].Charged()
 		}
 		k := &want.kept[ln.priority-ledger.Low]
 		*k = k.plus(ln.kept, 1)

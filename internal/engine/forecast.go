@@ -87,9 +87,11 @@ func (e *Engine) workTime(o *member, pce bool, room float64) float64 {
 }
 
 func (e *Engine) aloneTime(o *member) float64 {
-	room := float64(e.tx.Total()-e.reserve.bytes) - o.fileBytes(true)
-	return e.workTime(o, true, max(room, float64(o.circuit.each())))
+	return e.workTime(o, true, max(e.ordinaryRoom()-o.fileBytes(true), float64(o.circuit.each())))
 }
+
+// ordinaryRoom is what the files and partitions of a mix share.
+func (e *Engine) ordinaryRoom() float64 { return float64(e.tx.Total() - e.reserve.bytes) }
 
 // switchTime is what each of o's stretches costs.
 func (o *member) switchTime(pce bool) float64 {

@@ -19,18 +19,16 @@ type lane struct {
 	loading      bool  // it waits for a load
 	loadingSince time.Duration
 
-	waiting, lastJob int   // the partitions that its jobs have yet to be granted, and those of the last to arrive
-	residentBytes    int64 // of its files, while it is among the level's resident
+	waiting, lastJob int // the partitions that its jobs have yet to be granted, and those of the last to arrive
 }
 
 // A level is the lanes of one priority, each heap by the arrival of its lanes' first jobs.
 type level struct {
-	resident      heap.Heap[*lane] // their SRS is ready
-	absent        heap.Heap[*lane] // it must be loaded
-	parked        heap.Heap[*lane] // they wait for a load or an eviction, and block no one
-	kept          kept
-	residentBytes int64 // the sum of its lanes'
-	mix           mix
+	resident heap.Heap[*lane] // their SRS is ready
+	absent   heap.Heap[*lane] // it must be loaded
+	parked   heap.Heap[*lane] // they wait for a load or an eviction, and block no one
+	kept     kept
+	mix      mix
 	passing
 }
 
@@ -92,22 +90,12 @@ func (e *Engine) refile(c *Circuit) {
 		} else {
 			lv.absent.Put(&ln.inLevel, ln, j.ticket.Seq)
 		}
-		lv.recount(ln)
 		e.keepRoom(ln, loading)
 		e.timeLoading(ln, loading != nil)
 	}
 	for _, v := range c.values {
 		e.want(v, awaited && v.State() != ledger.Absent && v.State() != ledger.Leaving || v.extracting && v.age < overdue && c.removed == nil)
 	}
-}
-
-// recount keeps the level's resident bytes in step with ln.
-func (lv *level) recount(ln *lane) {
-	var n int64
-	if c := ln.circuit; lv.resident.Has(&ln.inLevel) {
-		n = c.values[SRS].Charged() + c.values[PCE].Charged()
-	}
-	lv.residentBytes, ln.residentBytes = lv.residentBytes+n-ln.residentBytes, n
 }
 
 // timeLoading books the time that a lane waits for loads to its first job.

@@ -67,13 +67,7 @@ func (e *Engine) planMix(lead, head *lane) {
 		return
 	}
 	m.forecast = e.forecast(lv)
-
-	// Any other resident circuits that have jobs keep their files.
-	room := e.tx.Total() - e.reserve.bytes - lv.residentBytes
-	for _, o := range m.members {
-		room += o.residentBytes
-	}
-	s := search{engine: e, mix: m, room: float64(room), least: math.Inf(1)}
+	s := search{engine: e, mix: m, least: math.Inf(1)}
 	m.roles = [...]role{runs, waits, waits, waits} // in case no roles leave room for a partition
 	s.try([mixSize]role{}, 0)
 }
@@ -82,7 +76,6 @@ func (e *Engine) planMix(lead, head *lane) {
 type search struct {
 	engine *Engine
 	*mix
-	room  float64 // for the members' files and partitions
 	least float64
 }
 
@@ -90,7 +83,7 @@ type search struct {
 func (s *search) try(roles [mixSize]role, i int) {
 	if i == len(s.members) {
 		if seconds, left := s.weigh(roles); seconds < s.least {
-			s.least, s.roles, s.mix.room = seconds, roles, left
+			s.least, s.roles, s.room = seconds, roles, left
 		}
 		return
 	}
@@ -105,7 +98,7 @@ func (s *search) try(roles [mixSize]role, i int) {
 
 // weigh returns how long a round takes in the given roles, and the room that they leave for partitions.
 func (s *search) weigh(roles [mixSize]role) (seconds, left float64) {
-	left, switches := s.room, slices.Contains(roles[:], waits)
+	left, switches := s.engine.ordinaryRoom(), slices.Contains(roles[:], waits)
 	for i := range s.members {
 		if roles[i] != waits {
 			left -= s.members[i].fileBytes(roles[i] == runs)

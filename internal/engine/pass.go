@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -31,34 +32,47 @@ type patience struct {
 }
 
 // choose plans the mix of head's priority, and returns the job that goes next: head, unless its circuit is to wait.
+// If it waits for a lead that is loading, there is no other, and head is held.
 func (e *Engine) choose(head *Job, end ledger.Ticket) *Job {
 	if head.ticket.Priority >= ledger.Critical {
 		return head
 	}
-	if loading, until := e.switchingTo(head); loading != nil {
-		if e.planMix(loading, head.lane()); e.role(head.lane()) == waits {
+	lead, loadingUntil := e.lead(head)
+	if e.planMix(lead, head.lane()); e.role(head.lane()) != waits {
+		return head
+	}
+	j := lead.jobs.Min()
+	if loadingUntil > 0 {
+		if until := min(loadingUntil, e.passLimit(head, j)); e.tx.Now() < until {
 			e.serveAgain(until)
+			return head
 		}
-		return head
-	}
-	if e.planMix(e.lead(head), head.lane()); e.role(head.lane()) != waits {
-		return head
-	}
-	if j, until := e.passer(head, end); j != nil {
-		e.notePass(head, j, until)
-		return j
+	} else {
+		for ln := range e.level(lead.priority).ready {
+			j = earlier(j, ln.jobs.Min())
+		}
+		if until := e.passLimit(head, j); e.tx.Now() < until && j.ticket.Before(end) && e.startsInTime(j) {
+			e.notePass(head, j, until)
+			return j
+		}
 	}
 	e.planMix(head.lane(), head.lane()) // its own stretch begins
 	return head
 }
 
 // lead returns the lane whose stretch it is: the first of the mix that runs and has a job, or else the first that needs no load.
-func (e *Engine) lead(head *Job) *lane {
+func (e *Engine) lead(head *Job) (ln *lane, loadingUntil time.Duration) {
 	lv := e.level(head.ticket.Priority)
-	for ln := range lv.ready {
-		return ln
+	if len(lv.mix.members) > 0 {
+		last := lv.mix.members[0].lane
+		if until := e.leadsWhileLoading(last, head); e.tx.Now() < until {
+			return last, until
+		}
 	}
-	return cmp.Or(lv.resident.Min(), head.lane())
+	for ln := range lv.ready {
+		return ln, 0
+	}
+	return cmp.Or(lv.resident.Min(), head.lane()), 0
 }
 
 // ready yields the lanes of the mix that run, and have a job that needs no load.
@@ -70,40 +84,36 @@ func (lv *level) ready(yield func(*lane) bool) {
 	}
 }
 
-// switchingTo returns the lane of a job before head that was passed and now loads for its own stretch, if there is one.
-// It leads already, or the last stretch would fill the room again, and both would run half empty.
-// In case the load hangs, it leads only until that has lasted twice as long as it should.
-func (e *Engine) switchingTo(head *Job) (ln *lane, until time.Duration) {
-	j := first(&e.level(head.ticket.Priority).parked)
-	if j == nil || !j.passed || !j.ticket.Before(head.ticket) {
-		return nil, 0
+// leadsWhileLoading is until when ln stays the lead though it waits for a load, in case that hangs. It does if head would
+// load files only to lose them to it, or has had its stretch and would fill the room again, so that both ran half empty.
+func (e *Engine) leadsWhileLoading(ln *lane, head *Job) time.Duration {
+	if !ln.loading || head.Circuit.values[SRS].State() != ledger.Absent && !ln.jobs.Min().passed {
+		return 0
 	}
-	v := e.awaited(j.lane())
-	until = v.began + min(2*cmp.Or(v.took, head.Circuit.values[v.kind].took), ages[late])
-	if !v.underWay || e.tx.Now() >= until {
-		return nil, 0
-	}
-	return j.lane(), until
+	v := e.awaited(ln)
+	return v.began + min(2*cmp.Or(v.took, head.Circuit.values[v.kind].took), ages[late])
 }
 
-// passer returns the first job of the circuits that run, if that may go before head, and until when it may.
-func (e *Engine) passer(head *Job, end ledger.Ticket) (j *Job, until time.Duration) {
+// passLimit is until when j may go before head.
+func (e *Engine) passLimit(head, j *Job) time.Duration {
 	lv, now := e.level(head.ticket.Priority), e.tx.Now()
-	for ln := range lv.ready {
-		j = earlier(j, ln.jobs.Min())
+	switch {
+	case j.ticket.Before(head.ticket):
+		return math.MaxInt64
+	case earlier(j, lv.due.Min()) != j:
+		return 0
 	}
 	began := now
 	if head.passed {
 		began = head.passedAt
 	}
-	until = min(later(began, lv.mix.stretch), later(lv.firstPassed(head, now), e.settings.MaxBypass))
-	if now >= until || !j.ticket.Before(end) || earlier(j, lv.due.Min()) != j {
-		return nil, 0
-	}
-	if price := e.priceJob(j); e.tx.Shortfall(&price.Need, ledger.Recent) > e.running.ordinaryBytes {
-		return nil, 0 // it could not start even once running work ends
-	}
-	return j, until
+	return min(later(began, lv.mix.stretch), later(lv.firstPassed(head, now), e.settings.MaxBypass))
+}
+
+// startsInTime reports whether j could start once running work ends.
+func (e *Engine) startsInTime(j *Job) bool {
+	p := e.priceJob(j)
+	return e.tx.Shortfall(&p.Need, ledger.Recent) <= e.running.ordinaryBytes
 }
 
 // firstPassed is when j was first passed, or now if it has not been.

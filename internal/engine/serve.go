@@ -9,11 +9,11 @@ const (
 	Padded ledger.Reason = "unmeasured" // it would leave too little free for the pads
 	GPU    ledger.Reason = "gpu"        // enough partitions wait for a turn
 	Spared ledger.Reason = "spared"     // running partitions will free enough, so a recently used entry is kept
-	Switch ledger.Reason = "switch"     // an earlier job's SRS is loading, and the two would crowd each other
+	Switch ledger.Reason = "switch"     // its circuit is to wait for the stretch of one that is loading
 	// Serving never stops for these four. They are for reports.
 	Load   ledger.Reason = "load"   // its file is loading, or every load slot is taken
 	Fetch  ledger.Reason = "fetch"  // its file is being made
-	Passed ledger.Reason = "passed" // jobs whose SRS is resident go first
+	Passed ledger.Reason = "passed" // its circuit waits, and later jobs of others go first
 	Behind ledger.Reason = "behind" // more urgent work goes first
 )
 

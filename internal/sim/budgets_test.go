@@ -43,6 +43,7 @@ func worstStep(t tester, s *Scenario, first, step int64) (worst float64, at int6
 
 var porepAndSnap = [][]string{
 	{porep}, {snap}, {porep, snap}, {snap, porep}, {porep, porep, snap}, {porep, snap, snap, snap}, {porep, porep, snap, snap},
+	{porep, snap, porep, snap, porep, snap, wpost},
 }
 
 // drawWorkload makes the i-th of a series: each mix in turn, all at once and then arriving steadily, with from least to twice as many jobs.
@@ -99,13 +100,12 @@ func TestJobsInTurnDoNotTrickleBesideEachOthersIdleFiles(t *testing.T) {
 }
 
 func TestABacklogOfSmallJobsDoesNotTrickleBesideIdleFiles(t *testing.T) {
-	lines := batch(1, porep) + strings.ReplaceAll(batch(60, snap), "}", `,"partitions":1}`)
-	s := build(t, lines, example(t, "stated.toml"), Flags{Budget: 119 * gib})
-	below := runOf(t, s)
-	for ; s.Budget <= 200*gib; s.Budget += 9 * gib {
-		if r := runOf(t, s); r.PerProof() > within(below) {
-			t.Errorf("%v a proof in %d GiB, and %v in 119", r.PerProof(), s.Budget/gib, below.PerProof())
-		}
+	small := strings.ReplaceAll(steady(200, 0, snap), `"at_ms":0`, `"at_ms":100000,"partitions":1`)
+	took := func(lines string) time.Duration {
+		return runOf(t, build(t, lines, example(t, "stated.toml"), Flags{Budget: 150 * gib})).Latency.Max
+	}
+	if beside, alone := took(batch(1, porep)+small), took(small); beside > alone+alone/20 {
+		t.Errorf("the last is done after %v, and after %v with no PoRep before them", beside, alone)
 	}
 }
 

@@ -59,12 +59,13 @@ func TestAReplayStartsKnowingWhatItsDaemonKnew(t *testing.T) {
 }
 
 func TestAReplaysFirstMeasurementEvictsNothing(t *testing.T) {
-	const lines = `{"type":"header","version":1,"budget_bytes":128000000}
-{"type":"circuit","id":"idle","srs_bytes":30000000,"working_set_bytes":1000000,"partitions":1}
-{"type":"circuit","id":"c","srs_bytes":0,"working_set_bytes":40000000,"partitions":3,"auto":true}
+	const lines = `{"type":"header","version":1,"budget_bytes":125000000}
+{"type":"circuit","id":"idle","srs_bytes":40000000,"working_set_bytes":1000000,"partitions":1}
+{"type":"circuit","id":"c","srs_bytes":0,"working_set_bytes":42000000,"partitions":9,"auto":true}
 {"type":"job","circuit":"idle","at_ms":0}
-{"type":"job","circuit":"c","at_ms":1000}`
-	if r := simulate(t, lines, Flags{}); r.Evictions != 0 || r.Peak != 110e6 {
+{"type":"job","circuit":"c","at_ms":60000}
+{"type":"job","circuit":"c","at_ms":60000}`
+	if r := simulate(t, lines, Flags{}); r.Evictions != 0 || r.Peak != 124e6 {
 		t.Errorf("%d evictions, and a peak of %d", r.Evictions, r.Peak)
 	}
 }

@@ -363,10 +363,11 @@ func (w *world) held(rank ledger.Priority) int64 {
 	return held
 }
 
-// switchesFor reports whether head may be waiting for an earlier job's stretch, whose load is not late.
+// switchesFor reports whether head may be waiting for the stretch of another circuit, whose load is not late.
 func (w *world) switchesFor(head *job) bool {
-	return w.last.Blocked == engine.Switch && w.settings.MaxBypass > 0 && slices.ContainsFunc(w.waiting(), func(j *job) bool {
-		return j.c != nil && j.rank == head.rank && j.index < head.index && j.key().underWay() && w.Now()-j.key().since <= time.Minute
+	return w.last.Blocked == engine.Switch && slices.ContainsFunc(w.waiting(), func(j *job) bool {
+		return j.c != nil && j.c != head.c && j.rank == head.rank && (j.index < head.index || w.settings.MaxBypass > 0) &&
+			(j.c.values[engine.SRS].loadsForUnder(time.Minute) || j.c.values[engine.PCE].loadsForUnder(time.Minute))
 	})
 }
 
