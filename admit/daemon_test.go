@@ -102,6 +102,7 @@ const forever = 1000 * time.Hour
 type order struct {
 	id, circuit      string
 	partitions       int
+	workingSet       int64
 	priority         *budget.Priority
 	length, deadline time.Duration
 }
@@ -124,7 +125,7 @@ func (d *daemon) prove(o order) *proof {
 		d.t.Cleanup(stop)
 	}
 	p := &proof{t: d.t, cancel: cancel}
-	job := admit.Job{ID: cmp.Or(o.id, "j"), Circuit: o.circuit, Partitions: o.partitions, Priority: o.priority}
+	job := admit.Job{ID: cmp.Or(o.id, "j"), Circuit: o.circuit, Partitions: o.partitions, WorkingSet: o.workingSet, Priority: o.priority}
 	work := func(ctx context.Context, g *admit.Grant) error {
 		if p.started.Add(1); d.hasPCE(g) {
 			p.withPCE.Add(1)

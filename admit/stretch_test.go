@@ -43,6 +43,31 @@ func TestTheLastStretchWaitsForTheNextOnesLoadButNotIfItHangs(t *testing.T) {
 	})
 }
 
+func TestStretchesCountTheDaemonsReservationsAndAJobsOwnWorkingSet(t *testing.T) {
+	for name, c := range map[string]struct{ held, workingSet int64 }{
+		"a reservation": {90, 0}, "large jobs": {1, 100},
+	} {
+		t.Run(name, func(t *testing.T) {
+			everyWay(t, 200, func(t *testing.T, d *daemon) {
+				d.cfg.SynthesisSlots = 2
+				d.define("a", 60, 0, 10)
+				d.define("b", 60, 0, 10)
+				d.slowLoads(5*time.Second, "a SRS", "b SRS")
+				d.boot()
+				defer d.hold(c.held * gib).Value().Release()
+				d.prove(order{circuit: "a", length: time.Second})
+				lt.Pass(time.Minute)
+				for i := range 10 {
+					d.prove(order{circuit: []string{"a", "b"}[i%2], workingSet: c.workingSet * gib, partitions: 2, length: time.Second})
+				}
+				lt.Pass(time.Hour)
+				lt.Equal(t, "jobs left", d.Status().Queue.Jobs, 0)
+				lt.Equal(t, "loads", d.circuit("a").SRS.Loads.Count+d.circuit("b").SRS.Loads.Count, 2)
+			})
+		})
+	}
+}
+
 // takeTurns runs jobs of two circuits in turn, one at a time, with files that take so long to load.
 func (d *daemon) takeTurns(jobs, partitions int, load, length time.Duration) {
 	d.t.Helper()

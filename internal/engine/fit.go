@@ -50,8 +50,10 @@ func (e *Engine) fit(c *Circuit) Fit {
 }
 
 // each is what one of c's partitions is charged.
-func (c *Circuit) each() int64 {
-	return max(c.workingSet+scale(c.workingSet, c.correction.Charged), 1)
+func (c *Circuit) each() int64 { return c.charge(c.workingSet) }
+
+func (c *Circuit) charge(workingSet int64) int64 {
+	return max(ledger.Sum(workingSet, scale(workingSet, c.correction.Charged)), 1)
 }
 
 func (e *Engine) fixedBytes(c *Circuit) int64 {

@@ -18,6 +18,7 @@ const (
 
 // A forecast is what a mix is expected to go on like.
 type forecast struct {
+	bytes   float64       // that it has: what the host allows, less the reserve and the daemon's own reservations
 	backlog bool          // so a round is a whole stretch of each member, not one job
 	timed   bool          // every member has ended a partition, and some load took leastLoad
 	stretch time.Duration // how long a job may be passed
@@ -28,7 +29,8 @@ type member struct {
 	*lane
 	usesPCE    bool // when alone
 	partitions float64
-	run        float64    // of one partition, with the PCE
+	each       float64    // the bytes of one
+	run        float64    // the time of one, with the PCE
 	load       [2]float64 // by Kind
 	drain      float64    // lost while its last partitions end in a half empty machine, and others wait
 	alone      float64    // of all the partitions, with the budget to itself
@@ -40,10 +42,12 @@ func (e *Engine) forecast(lv *level) forecast {
 	lead := members[0].circuit
 	var switching, work, longestLoad float64
 	f := forecast{backlog: e.inBacklog(members[0].jobs.Min()), timed: true}
+	f.bytes = float64(e.tx.Capacity(members[0].priority) - (e.tx.Held() - e.running.bytes))
 	for i := range members {
 		o := &members[i]
 		c := o.circuit
-		o.usesPCE, o.partitions = e.usesPCE(c), float64(max(o.waiting, o.lastJob, 1))
+		o.usesPCE, o.partitions = e.usesPCE(c), float64(max(o.waiting, o.lastPartitions, 1))
+		o.each = float64(c.charge(cmp.Or(o.lastWorkingSet, c.workingSet)))
 		o.run, f.timed = cmp.Or(c.runTime, lead.runTime, time.Millisecond).Seconds(), f.timed && c.use.Ended > 0
 		if f.backlog {
 			o.drain = o.run / 2
@@ -52,7 +56,7 @@ func (e *Engine) forecast(lv *level) forecast {
 			o.load[kind] = cmp.Or(v.took, lead.values[kind].took).Seconds()
 			longestLoad = max(longestLoad, o.load[kind])
 		}
-		o.alone = e.aloneTime(o)
+		o.alone = e.aloneTime(o, f.bytes)
 		switching, work = switching+o.switchTime(true), work+o.alone
 	}
 
@@ -67,8 +71,8 @@ func (e *Engine) forecast(lv *level) forecast {
 	round := 2 * f.stretch.Seconds() * float64(len(members))
 	for i := 0; f.backlog && i < len(members); i++ {
 		o := &members[i]
-		o.partitions = max(o.partitions*round/work, float64(o.lastJob), 1)
-		o.alone = e.aloneTime(o)
+		o.partitions = max(o.partitions*round/work, float64(o.lastPartitions), 1)
+		o.alone = e.aloneTime(o, f.bytes)
 	}
 	return f
 }
@@ -78,7 +82,7 @@ func (e *Engine) inBacklog(j *Job) bool { return e.jobs > 1 || j.foundBusy }
 
 // workTime is how long o's partitions take in the given room, which is for ever if none fits.
 func (e *Engine) workTime(o *member, pce bool, room float64) float64 {
-	atOnce := min(math.Floor(max(room, 0)/float64(o.circuit.each())), o.partitions)
+	atOnce := min(math.Floor(max(room, 0)/o.each), o.partitions)
 	work := o.partitions * o.run
 	if o.usesPCE && !pce {
 		work *= Speedup
@@ -86,12 +90,9 @@ func (e *Engine) workTime(o *member, pce bool, room float64) float64 {
 	return work / e.rate(atOnce)
 }
 
-func (e *Engine) aloneTime(o *member) float64 {
-	return e.workTime(o, true, max(e.ordinaryRoom()-o.fileBytes(true), float64(o.circuit.each())))
+func (e *Engine) aloneTime(o *member, bytes float64) float64 {
+	return e.workTime(o, true, max(bytes-o.fileBytes(true), o.each))
 }
-
-// ordinaryRoom is what the files and partitions of a mix share.
-func (e *Engine) ordinaryRoom() float64 { return float64(e.tx.Total() - e.reserve.bytes) }
 
 // switchTime is what each of o's stretches costs.
 func (o *member) switchTime(pce bool) float64 {

@@ -67,7 +67,7 @@ func (e *Engine) Submit(j *Job) error {
 	}
 	j.ticket, j.Since = e.tx.Ticket(rank), e.tx.Now()
 	j.foundBusy = e.jobs > 0 || e.running.ordinaryBytes > 0
-	j.lane().lastJob = j.Partitions
+	j.lane().lastPartitions, j.lane().lastWorkingSet = j.Partitions, j.WorkingSet
 	e.enqueue(j)
 	return nil
 }

@@ -19,7 +19,10 @@ type lane struct {
 	loading      bool  // it waits for a load
 	loadingSince time.Duration
 
-	waiting, lastJob int // the partitions that its jobs have yet to be granted, and those of the last to arrive
+	waiting int // the partitions that its jobs have yet to be granted
+	// Its next job is expected to be like the last to arrive.
+	lastPartitions int
+	lastWorkingSet int64
 }
 
 // A level is the lanes of one priority, each heap by the arrival of its lanes' first jobs.

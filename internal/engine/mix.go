@@ -98,7 +98,7 @@ func (s *search) try(roles [mixSize]role, i int) {
 
 // weigh returns how long a round takes in the given roles, and the room that they leave for partitions.
 func (s *search) weigh(roles [mixSize]role) (seconds, left float64) {
-	left, switches := s.engine.ordinaryRoom(), slices.Contains(roles[:], waits)
+	left, switches := s.bytes, slices.Contains(roles[:], waits)
 	for i := range s.members {
 		if roles[i] != waits {
 			left -= s.members[i].fileBytes(roles[i] == runs)
