@@ -18,7 +18,7 @@ const (
 
 // A forecast is what a mix is expected to go on like.
 type forecast struct {
-	bytes   float64       // that it has: what the host allows, less the reserve and the daemon's own reservations
+	bytes   float64       // for its files and partitions
 	backlog bool          // so a round is a whole stretch of each member, not one job
 	timed   bool          // every member has ended a partition, and some load took leastLoad
 	stretch time.Duration // how long a job may be passed
@@ -42,7 +42,7 @@ func (e *Engine) forecast(lv *level) forecast {
 	lead := members[0].circuit
 	var switching, work, longestLoad float64
 	f := forecast{backlog: e.inBacklog(members[0].jobs.Min()), timed: true}
-	f.bytes = float64(e.tx.Capacity(members[0].priority) - (e.tx.Held() - e.running.bytes))
+	f.bytes = float64(e.obtainable(members))
 	for i := range members {
 		o := &members[i]
 		c := o.circuit
@@ -75,6 +75,15 @@ func (e *Engine) forecast(lv *level) forecast {
 		o.alone = e.aloneTime(o, f.bytes)
 	}
 	return f
+}
+
+// obtainable is the room that the members would have once running partitions had ended and all idle entries had gone.
+func (e *Engine) obtainable(members []member) int64 {
+	n := e.running.ordinaryBytes + e.running.valueBytes - e.tx.Shortfall(&ledger.Need{Priority: members[0].priority}, ledger.Recent)
+	for i := range members {
+		n += members[i].circuit.awaitedBytes()
+	}
+	return n
 }
 
 // inBacklog reports whether other jobs wait beside j, or it found the machine busy.

@@ -35,14 +35,14 @@ type Job struct {
 
 	ticket          ledger.Ticket
 	queued          bool
+	ran, ended      bool
 	admitted        int
 	counted         int           // in its lane's waiting
 	reruns          []attempt     // stopped partitions, by number
 	loading         time.Duration // since its last partition
 	granted, newest *Partition    // admitted but not taken, oldest first
 	running         int           // taken and not released
-	ran, ended      bool
-	err             error // the first reason to stop
+	err             error         // the first reason to stop
 	inLane          heap.Node[*Job]
 	patience
 }

@@ -63,13 +63,17 @@ func (e *Engine) choosePCE(p *price, srsScratch int64) pceChoice {
 
 // heldElsewhere is the bytes that neither an eviction nor the end of running partitions would free for c.
 func (e *Engine) heldElsewhere(c *Circuit) int64 {
-	held := e.tx.Pinned() - e.running.ordinaryBytes - e.running.valueBytes
+	return e.tx.Pinned() - e.running.ordinaryBytes - e.running.valueBytes - c.awaitedBytes()
+}
+
+// awaitedBytes is the part of c's files that is pinned, but not by ordinary partitions.
+func (c *Circuit) awaitedBytes() (n int64) {
 	for _, v := range c.values {
 		if v.InUse() && v.users == 0 {
-			held -= v.Charged()
+			n += v.Charged()
 		}
 	}
-	return held
+	return n
 }
 
 // noteWaitForPCE starts and stops the clock of a circuit whose job has its turn. Only a job does that, never a question.

@@ -118,9 +118,6 @@ func (tx *Tx) usedAfter(n *Need, last Tier) usage {
 // Pinned is the bytes that no eviction would free: holds, and entries in use.
 func (tx *Tx) Pinned() int64 { return tx.usedAfter(&Need{}, Recent).all }
 
-// Held is the bytes of all holds.
-func (tx *Tx) Held() int64 { return tx.used.all - tx.entries.bytes }
-
 func (tx *Tx) charge(n int64, p Priority, h *holder) {
 	tx.used.add(n, p)
 	tx.peak = max(tx.peak, tx.used.all)
