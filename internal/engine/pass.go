@@ -65,7 +65,7 @@ func (e *Engine) lead(head *Job) (ln *lane, loadingUntil time.Duration) {
 	lv := e.level(head.ticket.Priority)
 	if len(lv.mix.members) > 0 {
 		last := lv.mix.members[0].lane
-		if until := e.leadsWhileLoading(last, head); e.tx.Now() < until {
+		if until := e.leadsWhileLoading(last, head); until > 0 && e.tx.Now() < until {
 			return last, until
 		}
 	}
