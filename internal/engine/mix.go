@@ -31,35 +31,36 @@ type mix struct {
 	forecast
 }
 
-func (m *mix) index(ln *lane) int {
-	return slices.IndexFunc(m.members, func(o member) bool { return o.lane == ln })
+func (m *mix) index(c *Circuit) int {
+	return slices.IndexFunc(m.members, func(o member) bool { return o.circuit == c })
 }
 
 // role is ln's in the last plan of its priority.
 func (e *Engine) role(ln *lane) role {
 	m := &e.level(ln.priority).mix
-	if i := m.index(ln); i >= 0 {
+	if i := m.index(ln.circuit); i >= 0 {
 		return m.roles[i]
 	}
 	return runs
 }
 
-// planMix gives roles to lead, to head, and to those of the last plan that have jobs or are expected back.
+// planMix gives roles to lead, to head, and to those of the last plans that have jobs or are expected back.
+// More urgent circuits count too, though only for what is to become of their files.
 func (e *Engine) planMix(lead, head *lane) {
-	lv := e.level(lead.priority)
-	m := &lv.mix
-	if len(m.members) == 1 && m.members[0].lane == lead && lead == head {
-		return
-	}
 	lanes := append(make([]*lane, 0, 2+mixSize), lead, head)
-	for _, o := range m.members {
-		if srs := o.circuit.values[SRS]; o.jobs.Len() > 0 || srs.State() == ledger.Ready && e.tx.Idle(&srs.Entry) < e.settings.MinIdle {
-			lanes = append(lanes, o.lane)
+	for p := lead.priority; p < ledger.Critical; p++ {
+		last := e.level(p).mix.members
+		for i := range last {
+			if ln := last[i].lane; ln.priority == lead.priority && ln.jobs.Len() > 0 || e.usedLately(ln.circuit) {
+				lanes = append(lanes, ln)
+			}
 		}
 	}
+	lv := e.level(lead.priority)
+	m := &lv.mix
 	*m = mix{members: m.members[:0]}
 	for _, ln := range lanes {
-		if len(m.members) < mixSize && m.index(ln) < 0 {
+		if len(m.members) < mixSize && m.index(ln.circuit) < 0 {
 			m.members = append(m.members, member{lane: ln})
 		}
 	}
@@ -70,6 +71,11 @@ func (e *Engine) planMix(lead, head *lane) {
 	s := search{engine: e, mix: m, least: math.Inf(1)}
 	m.roles = [...]role{runs, waits, waits, waits} // in case no roles leave room for a partition
 	s.try([mixSize]role{}, 0)
+}
+
+func (e *Engine) usedLately(c *Circuit) bool {
+	srs := c.values[SRS]
+	return srs.State() == ledger.Ready && e.tx.Idle(&srs.Entry) < e.settings.MinIdle
 }
 
 // A search finds a mix's best roles. Of equal ones it keeps the first, so nothing waits or loses its PCE for no gain.

@@ -99,6 +99,13 @@ func TestJobsInTurnDoNotTrickleBesideEachOthersIdleFiles(t *testing.T) {
 	}
 }
 
+func TestALoneJobDoesNotTrickleBesideAMoreUrgentCircuitsIdleFiles(t *testing.T) {
+	lines := jobLine(porep, 0) + jobLine(wpost, 200) + jobLine(porep, 400)
+	if r := runOf(t, build(t, lines, example(t, "stated.toml"), Flags{Budget: 170 * gib})); r.Makespan > 500*time.Second {
+		t.Errorf("the last PoRep ends at %v", r.Makespan)
+	}
+}
+
 func TestABacklogOfSmallJobsDoesNotTrickleBesideIdleFiles(t *testing.T) {
 	small := strings.ReplaceAll(steady(200, 0, snap), `"at_ms":0`, `"at_ms":100000,"partitions":1`)
 	took := func(lines string) time.Duration {
