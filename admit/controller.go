@@ -239,6 +239,7 @@ func (c *Controller) Close() error {
 	go func() {
 		defer close(ended)
 		<-c.watcher.done
+		c.monitor.tick() // what stays resident may be worth advice; only now do the evictions not blur it
 		c.monitor.advise()
 		c.keeper.Close()
 		c.logs.Flush()

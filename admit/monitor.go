@@ -146,7 +146,7 @@ func (m *monitor) tick() time.Duration {
 	if m == nil {
 		return reviewInterval
 	}
-	if now := m.c.engine.Now(); now >= m.hostAt { // only the watcher ticks
+	if now := m.c.engine.Now(); now >= m.hostAt { // ticks never overlap
 		m.hostAt = now + hostInterval
 		_ = inquire(m.c.engine.Context(), &m.hosts, nil)
 	}

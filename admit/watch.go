@@ -63,7 +63,6 @@ func (c *Controller) startWatching() {
 		for reviewed := -reviewInterval; ; {
 			select {
 			case <-w.quit:
-				c.monitor.tick() // what is resident at the end may be worth advice
 				return
 			case <-w.kick:
 			case <-timer.C:
