@@ -60,7 +60,8 @@ type Config struct {
 	// Auto covers the critical circuits whose SRS can be loaded.
 	UrgentReserve int64
 	// [memory] eviction_min_idle: an SRS or PCE idle for less than this is
-	// spared while running partitions will free enough without it.
+	// spared while running partitions will free enough without it, unless
+	// reloading it would cost less than the wait.
 	EvictionMinIdle time.Duration
 	// [memory] max_bypass: the longest that a job may be passed by jobs of a
 	// circuit that its own does not run well beside. Zero turns passing off.

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -69,14 +70,16 @@ func TestMoreMemoryIsNeverMuchSlower(t *testing.T) {
 func BenchmarkMoreMemory(b *testing.B) {
 	more := [][]string{{porep, snap, "porep-64g"}, {porep, snap, "snap-64g"}, {porep, snap, "porep-64g", "snap-64g"}}
 	for _, c := range []struct {
-		name  string
-		mixes [][]string
-		least int
-	}{{"two", porepAndSnap, 20}, {"two,short", porepAndSnap, 8}, {"more", more, 20}} {
+		name      string
+		mixes     [][]string
+		least     int
+		maxBypass time.Duration // 0 for the default
+	}{{"two", porepAndSnap, 20, 0}, {"two,short", porepAndSnap, 8, 0}, {"more", more, 20, 0}, {"more,patient", more, 20, time.Hour}} {
 		b.Run(c.name, func(b *testing.B) {
 			var worst, over float64
 			for i := 0; b.Loop(); i++ {
 				s, _ := drawWorkload(b, i, c.mixes, c.least)
+				s.MaxBypass = cmp.Or(c.maxBypass, s.MaxBypass)
 				step, _ := worstStep(b, s, 80, 1)
 				if worst = max(worst, step); step > 1.05 {
 					over++
