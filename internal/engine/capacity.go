@@ -67,5 +67,5 @@ func (e *Engine) evictable(n ledger.Need, more int64) ledger.Tier {
 func (e *Engine) wouldQueue(c *Circuit, rank ledger.Priority) bool {
 	j, w := e.head(), e.tx.Head()
 	return j != nil && j.ticket.Priority >= rank || w != nil && w.Priority >= rank ||
-		e.awaited(&c.lanes[rank-ledger.Low]) != nil || c.values[SRS].State() == ledger.Absent && !e.mayLoad(rank)
+		e.awaited(c.lane(rank)) != nil || c.values[SRS].State() == ledger.Absent && !e.mayLoad(rank)
 }

@@ -92,7 +92,7 @@ func (e *Engine) Fits(c *Circuit, workingSet int64, p ledger.Priority) error {
 // workingSet is 0 if it is not known yet.
 func (j *Job) workingSet() int64 { return cmp.Or(j.WorkingSet, j.Circuit.workingSet) }
 
-func (j *Job) lane() *lane { return &j.Circuit.lanes[j.ticket.Priority-ledger.Low] }
+func (j *Job) lane() *lane { return j.Circuit.lane(j.ticket.Priority) }
 
 // recount keeps the lane's sum of waiting partitions in step with j.
 func (j *Job) recount() {

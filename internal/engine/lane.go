@@ -37,6 +37,8 @@ type level struct {
 
 func (e *Engine) level(p ledger.Priority) *level { return &e.levels[p-ledger.Low] }
 
+func (c *Circuit) lane(p ledger.Priority) *lane { return &c.lanes[p-ledger.Low] }
+
 func first(lanes *heap.Heap[*lane]) *Job {
 	if ln := lanes.Min(); ln != nil {
 		return ln.jobs.Min()
