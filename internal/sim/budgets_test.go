@@ -48,17 +48,17 @@ var porepAndSnap = [][]string{
 }
 
 // drawWorkload makes the i-th of a series: each mix in turn, all at once and then arriving steadily, with from least to twice as many jobs.
-func drawWorkload(t tester, i int, mixes [][]string, least int) (s *Scenario, name string) {
+func drawWorkload(t tester, i int, mixes [][]string, least int, warm bool) (s *Scenario, name string) {
 	random := rand.New(rand.NewPCG(1, uint64(i)))
 	mix, jobs, gap := mixes[i/2%len(mixes)], least+random.IntN(least+1), float64(i%2*(15+random.IntN(120)))
 	cfg := []*ConfigFile{nil, example(t, "stated.toml")}[random.IntN(2)]
-	s = build(t, steady(jobs, gap, mix...), cfg, Flags{Sweep: true})
+	s = build(t, steady(jobs, gap, mix...), cfg, Flags{Sweep: true, Warm: warm})
 	return s, fmt.Sprintf("%d of %v, %v s apart, adaptive %v", jobs, mix, gap, s.Adaptive)
 }
 
 func TestMoreMemoryIsNeverMuchSlower(t *testing.T) {
 	for i := range 2 * len(porepAndSnap) {
-		s, name := drawWorkload(t, i, porepAndSnap, 20)
+		s, name := drawWorkload(t, i, porepAndSnap, 20, false)
 		worst, at := worstStep(t, s, 80+int64(i%3), 3)
 		if t.Logf("%s: %.3f at %d GiB", name, worst, at); worst > 1.05 {
 			t.Error("that is over 5% slower than a smaller budget")
@@ -73,12 +73,19 @@ func BenchmarkMoreMemory(b *testing.B) {
 		name      string
 		mixes     [][]string
 		least     int
+		warm      bool
 		maxBypass time.Duration // 0 for the default
-	}{{"two", porepAndSnap, 20, 0}, {"two,short", porepAndSnap, 8, 0}, {"more", more, 20, 0}, {"more,patient", more, 20, time.Hour}} {
+	}{
+		{name: "two", mixes: porepAndSnap, least: 20},
+		{name: "two,short", mixes: porepAndSnap, least: 8},
+		{name: "two,short,warm", mixes: porepAndSnap, least: 8, warm: true},
+		{name: "more", mixes: more, least: 20},
+		{name: "more,patient", mixes: more, least: 20, maxBypass: time.Hour},
+	} {
 		b.Run(c.name, func(b *testing.B) {
 			var worst, over float64
 			for i := 0; b.Loop(); i++ {
-				s, _ := drawWorkload(b, i, c.mixes, c.least)
+				s, _ := drawWorkload(b, i, c.mixes, c.least, c.warm)
 				s.MaxBypass = cmp.Or(c.maxBypass, s.MaxBypass)
 				step, _ := worstStep(b, s, 80, 1)
 				if worst = max(worst, step); step > 1.05 {
