@@ -283,3 +283,30 @@ func (m *monitor) advise() {
 			"kept", size.Format(m.native))
 	}
 }
+
+// childrenEnded corrects cc by the peak of a partition's commands, before its memory is granted again.
+func (m *monitor) childrenEnded(cc *served, peak, jobsWorkingSet int64, endedWell bool) {
+	if m == nil {
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.circuits[cc.Circuit] == nil {
+		return // it has been removed
+	}
+	before := cc.estimate.Memory()
+	cc.estimate.ChildrenUsed(peak, jobsWorkingSet, endedWell)
+	use := cc.estimate.Memory()
+	if use == before || use.WorkingSet == 0 {
+		return
+	}
+	m.c.engine.Correct(cc.Circuit, cc.estimate.Correction())
+	if before.WorkingSet == 0 {
+		m.sized(cc)
+	}
+	if m.learned(cc); !use.Auto && use.Children > max(use.WorkingSet, cc.advised)*21/20 {
+		cc.advised = use.Children
+		m.c.log.Warn("child processes use more than their working set, and are charged for it; put this in the config", "circuit", cc.ID,
+			"estimate", size.Format(use.WorkingSet), "measured", size.Format(use.Children), "working_set", adapt.Advice(use.Children))
+	}
+}
