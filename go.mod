@@ -1,6 +1,6 @@
 module github.com/headroom-go/headroom
 
-go 1.26.0
+go 1.25.0
 
 // Each version here is forced on every user, so raise one only for a feature, or for a fault in a
 // package that Headroom compiles. docs/install.md says what sets each.
@@ -13,11 +13,11 @@ require (
 	github.com/spf13/cobra v1.4.0
 	github.com/tidwall/gjson v1.14.4
 	go.uber.org/goleak v1.3.0
-	golang.org/x/crypto v0.18.0
-	golang.org/x/sync v0.7.0
-	golang.org/x/sys v0.44.0
-	golang.org/x/term v0.16.0
-	golang.org/x/text v0.14.0
+	golang.org/x/crypto v0.55.0
+	golang.org/x/sync v0.22.0
+	golang.org/x/sys v0.47.0
+	golang.org/x/term v0.45.0
+	golang.org/x/text v0.41.0
 	pgregory.net/rapid v1.3.0
 )
 

@@ -55,7 +55,7 @@ func benchRun(b *testing.B, partitions, queued int) {
 			time.Sleep(time.Millisecond)
 		}
 		for range queued {
-			if _, err := c.Submit(admit.Job{Circuit: "c", Priority: new(budget.Low)}); err != nil {
+			if _, err := c.Submit(admit.Job{Circuit: "c", Priority: low}); err != nil {
 				b.Fatal(err)
 			}
 		}

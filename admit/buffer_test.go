@@ -136,7 +136,7 @@ func TestBuffersPooledInTheReserveDoNotAdmitOrdinaryWork(t *testing.T) {
 		r.fill(g.Buffer, 100)
 		g.Release()
 		daemon := r.hold(200).Value()
-		h, err := r.Submit(admit.Job{Circuit: tiny, Priority: new(budget.Low)})
+		h, err := r.Submit(admit.Job{Circuit: tiny, Priority: low})
 		lt.Is(t, err, nil)
 		ordinary := r.next(h)
 		ordinary.Waits()

@@ -29,7 +29,8 @@ func loadConfig(path string) (cfg Config, given config.Given, err error) {
 		defer f.Close()
 		cfg, given, err = readConfig(f)
 	}
-	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
+	var pathErr *os.PathError
+	if errors.As(err, &pathErr) {
 		err = pathErr.Err // it would repeat the path, unquoted
 	}
 	if err != nil {

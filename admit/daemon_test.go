@@ -107,7 +107,9 @@ type order struct {
 	length, deadline time.Duration
 }
 
-var low, high, critical = new(budget.Low), new(budget.High), new(budget.Critical)
+var low, high, critical = priority(budget.Low), priority(budget.High), priority(budget.Critical)
+
+func priority(p budget.Priority) *budget.Priority { return &p }
 
 // A proof is an order under way.
 type proof struct {

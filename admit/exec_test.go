@@ -165,7 +165,7 @@ func TestAKilledChildRunsAgainWithMoreButNotForEver(t *testing.T) {
 	lt.Equal(t, "charges", fmt.Sprint(charges), "[4 8]")
 
 	charges, err = run(false, dies)
-	_, exited := errors.AsType[*exec.ExitError](err)
+	exited := errors.As(err, new(*exec.ExitError))
 	lt.Equal(t, "ran once, with the command's error", exited && len(charges) == 1, true)
 
 	// A command's own context kills it with the same signal.

@@ -273,7 +273,8 @@ func TestEveryCallbackMayCallBackIn(t *testing.T) {
 					in := func(callback string) {
 						if start := time.Now(); callback == from && armed.Swap(false) {
 							call(d)
-							took.Store(new(time.Since(start)))
+							elapsed := time.Since(start)
+							took.Store(&elapsed)
 						}
 					}
 					d.srs.Size = func(admit.File) int64 { in("Size"); return 10 * gib }

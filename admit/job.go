@@ -25,7 +25,7 @@ type Job struct {
 	ID         string // for logs and reports; it need not be unique
 	Circuit    string
 	Partitions int              // 0 for the circuit's own count
-	Priority   *budget.Priority // nil for the circuit's own; for another, write new(budget.High)
+	Priority   *budget.Priority // nil for the circuit's own
 	// WorkingSet is what each of its partitions takes; 0 for the circuit's own. The early release
 	// and any measured correction scale with it.
 	WorkingSet int64
@@ -158,7 +158,8 @@ func (h *Handle) take(ctx context.Context) (*engine.Partition, error) {
 			return p, err
 		}
 		if h.signal.Load() == nil {
-			h.signal.CompareAndSwap(nil, new(make(chan struct{}, 1)))
+			signal := make(chan struct{}, 1)
+			h.signal.CompareAndSwap(nil, &signal)
 			continue
 		}
 		if deadline, ok := ctx.Deadline(); ok && !woken {

@@ -60,7 +60,7 @@ func TestBadJobsAreRefusedWithTheCause(t *testing.T) {
 			`did you mean "porep-32g"`:   {Circuit: "porep-23g"},
 			"-1 partitions":              {Circuit: porep, Partitions: -1},
 			"100001 partitions":          {Circuit: porep, Partitions: 100_001},
-			"unknown priority 7":         {Circuit: porep, Priority: new(budget.Priority(7))},
+			"unknown priority 7":         {Circuit: porep, Priority: priority(7)},
 			r.cfg.Circuits[snap].SRSFile: {Circuit: snap},
 		} {
 			_, err := r.Submit(job)

@@ -76,7 +76,7 @@ func TestSparingServesOneJobButDoesNotThrottleABacklog(t *testing.T) {
 func TestSparingNeverMakesHighPriorityWait(t *testing.T) {
 	bubble(t, 100, func(t *testing.T, r *rig) {
 		running, third := sparing(r)
-		h, err := r.Submit(admit.Job{Circuit: snap, Partitions: 1, Priority: new(budget.High)})
+		h, err := r.Submit(admit.Job{Circuit: snap, Partitions: 1, Priority: high})
 		lt.Is(t, err, nil)
 		releaseAll(append(running, r.next(h).Value(), third.Value()))
 	})

@@ -314,7 +314,7 @@ func TestOnlyOneOrdinaryJobWaitsForAPCEThatALeaseKeepsOut(t *testing.T) {
 		lt.Is(t, err, nil)
 		defer lease.Release()
 
-		urgent, err := r.Submit(admit.Job{Circuit: porep, Partitions: 1, Priority: new(budget.High)})
+		urgent, err := r.Submit(admit.Job{Circuit: porep, Partitions: 1, Priority: high})
 		lt.Is(t, err, nil)
 		r.next(urgent).Value().Release()
 

@@ -113,7 +113,8 @@ func TestBuildReportsAWriteErrorAtAnyOffset(t *testing.T) {
 	noLeaks(t)
 	c := cubic()
 	for n := range len(c.bytes()) {
-		if err := c.write(new(fullDisk(n))); !errors.Is(err, io.ErrShortWrite) {
+		disk := fullDisk(n)
+		if err := c.write(&disk); !errors.Is(err, io.ErrShortWrite) {
 			t.Fatalf("room for %d bytes: %v", n, err)
 		}
 	}

@@ -58,7 +58,8 @@ func parseManifest(r io.Reader) (Manifest, error) {
 		return Manifest{}, fmt.Errorf("larger than %d MiB, the limit for a parameters.json", maxManifestBytes>>20)
 	}
 	var whole json.RawMessage
-	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, &whole)); ok {
+	var syntax *json.SyntaxError
+	if err := json.Unmarshal(data, &whole); errors.As(err, &syntax) {
 		return Manifest{}, fmt.Errorf("line %d: not JSON: %w", 1+bytes.Count(data[:syntax.Offset], []byte("\n")), syntax)
 	}
 	m := Manifest{digests: map[string]string{}}

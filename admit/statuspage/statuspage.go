@@ -29,7 +29,8 @@ func Handler(c *admit.Controller) http.Handler {
 	return &handler{read: func() reading {
 		r := reading{Status: c.Status()}
 		if own, err := host.Resident(); err == nil {
-			r.resident = new(own + proctree.Children())
+			resident := own + proctree.Children()
+			r.resident = &resident
 		}
 		return r
 	}}

@@ -88,7 +88,8 @@ func busy(t *testing.T, suffix string) (*admit.Controller, *admit.Grant) {
 	check(t, err)
 	submit(t, c, admit.Job{ID: "second" + suffix, Circuit: id})
 	submit(t, c, admit.Job{ID: "third" + suffix, Circuit: id})
-	submit(t, c, admit.Job{ID: "humble" + suffix, Circuit: id, Priority: new(budget.Low)})
+	low := budget.Low
+	submit(t, c, admit.Job{ID: "humble" + suffix, Circuit: id, Priority: &low})
 	return c, g
 }
 

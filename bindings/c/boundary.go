@@ -119,7 +119,8 @@ func goPriority(p C.int32_t) (*budget.Priority, error) {
 	if p == C.HEADROOM_PRIORITY_DEFAULT {
 		return nil, nil
 	}
-	return new(budget.Low + budget.Priority(p-C.HEADROOM_PRIORITY_LOW)), nil
+	priority := budget.Low + budget.Priority(p-C.HEADROOM_PRIORITY_LOW)
+	return &priority, nil
 }
 
 // goBytes keeps a huge size huge, so that admit refuses it as that.

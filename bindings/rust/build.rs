@@ -36,7 +36,7 @@ fn main() {
         .arg(Path::new(&out).join("libheadroom.a"))
         .arg("./bindings/c")
         .status()
-        .unwrap_or_else(|e| panic!("cannot run {go:?}: {e}; install Go 1.26, or set GO to its path"));
+        .unwrap_or_else(|e| panic!("cannot run {go:?}: {e}; install Go 1.25, or set GO to its path"));
     assert!(status.success(), "go build failed: {status}");
 
     println!("cargo:rustc-link-search=native={out}");

@@ -76,7 +76,8 @@ func diagnoseFile(status admit.FileStatus, want *binfile.Kind, builtin bool) fil
 		info, err := srs.Inspect(f.Path)
 		return info.VerifyingKey, err
 	})
-	content, refused := errors.AsType[*binfile.ContentError](err)
+	var content *binfile.ContentError
+	refused := errors.As(err, &content)
 	switch {
 	case keyOnly && builtin:
 		f.State, f.Detail = stateDamaged, text.Show(f.Path)+": only a verifying key: give the circuit's .params file as its srs_file"

@@ -75,7 +75,7 @@ func run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		return 0
 	}
 	printError(stderr, err)
-	if _, usage := errors.AsType[usageError](err); usage || !started {
+	if errors.As(err, new(usageError)) || !started {
 		fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
 		return exitUsage
 	}

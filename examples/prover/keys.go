@@ -73,7 +73,8 @@ func loadKeys(_ context.Context, f admit.File) (k keys, err error) {
 	}
 	defer file.Close()
 	err = k.read(bufio.NewReader(file), c)
-	if _, diskFault := errors.AsType[*fs.PathError](err); err != nil && !diskFault {
+	diskFault := errors.As(err, new(*fs.PathError))
+	if err != nil && !diskFault {
 		err = fmt.Errorf("%q: %w: %w", f.Path, srs.ErrCorrupt, err) // so that no good key is evicted for it again
 	}
 	return k, err

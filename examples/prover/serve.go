@@ -62,7 +62,7 @@ func (p prover) serve(ctx context.Context, l net.Listener) error {
 func (p prover) handleProve(w http.ResponseWriter, r *http.Request) {
 	// net/http notices a client leaving, and ends r's context, only once the body has been read to its end.
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequest))
-	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+	if errors.As(err, new(*http.MaxBytesError)) {
 		refuse(w, http.StatusRequestEntityTooLarge, fmt.Errorf("the request is longer than %d bytes", maxRequest))
 		return
 	}

@@ -112,9 +112,11 @@ func (e Entry) Apply(keys Keys) error {
 		}
 		e.d.given[foldedKey(key.path)] = true
 		err := set(key.value)
-		if instead, ok := errors.AsType[deprecation](err); ok {
+		var instead deprecation
+		var cause tolerated
+		if errors.As(err, &instead) {
 			e.d.warn("%s is deprecated and ignored: %s", foldedKey(key.path), instead)
-		} else if cause, ok := errors.AsType[tolerated](err); ok {
+		} else if errors.As(err, &cause) {
 			e.d.warn("%s is ignored: %s", key, cause.error)
 		} else if err != nil {
 			return fmt.Errorf("%s: %w", key, err)

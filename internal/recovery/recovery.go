@@ -115,7 +115,7 @@ func prepare(path string, log *slog.Logger) (state, error) {
 		return state{}, err
 	}
 	s, err := read(path)
-	_, unreadable := errors.AsType[*fs.PathError](err)
+	unreadable := errors.As(err, new(*fs.PathError))
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return s, os.MkdirAll(filepath.Dir(path), 0o755)

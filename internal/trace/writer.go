@@ -152,7 +152,8 @@ func enqueue[R any, P recordPointer[R]](w *Writer, r R) {
 	if w.closed || len(w.queue) >= maxQueued {
 		w.lost.Add(1)
 	} else {
-		w.queue = append(w.queue, P(new(r)))
+		queued := r
+		w.queue = append(w.queue, P(&queued))
 	}
 	w.mu.Unlock()
 	w.signal()

@@ -55,7 +55,7 @@ func (e *lineError) Error() string { return fmt.Sprintf("line %d: %v", e.line, e
 func (e *lineError) Unwrap() error { return e.err }
 
 func atLine(n int, err error) error {
-	if _, placed := errors.AsType[*lineError](err); placed {
+	if errors.As(err, new(*lineError)) {
 		return err
 	}
 	return &lineError{n, err}

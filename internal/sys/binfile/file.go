@@ -48,7 +48,8 @@ func Use(path string, read func(File) error) error {
 
 // Named puts the path in front of err, fit for a terminal.
 func Named(path string, err error) error {
-	if pe, ok := errors.AsType[*fs.PathError](err); ok && pe.Path == path {
+	var pe *fs.PathError
+	if errors.As(err, &pe) && pe.Path == path {
 		err = pe.Err // it would repeat the path, unescaped
 	}
 	return fmt.Errorf("%s: %w", text.Show(path), err)
