@@ -18,7 +18,6 @@ import (
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/sys/goheap"
 	"github.com/headroom-go/headroom/internal/sys/logqueue"
-	"github.com/headroom-go/headroom/internal/sys/offheap"
 	"github.com/headroom-go/headroom/internal/trace"
 )
 
@@ -96,6 +95,7 @@ func Open(cfg Config, opts ...Option) (*Controller, error) {
 		Total: total, Reserve: cfg.UrgentReserve, Mode: engine.Mode(cfg.PCE),
 		Slots: cfg.SynthesisSlots, Loads: cfg.MaxConcurrentLoads, MaxJobs: cfg.MaxQueuedJobs,
 		MinIdle: cfg.EvictionMinIdle, MaxBypass: cfg.MaxBypass, Reclaim: c.reclaimCredited, Needless: c.reclaimIsNeedless, OnResize: c.resized,
+		AfterResize:  c.limitHeap,
 		PreemptAfter: cfg.PreemptAfter,
 		GPUs:         engine.GPUSettings{Devices: min(cfg.GPUs, mostGPUs), Memory: cfg.GPUMemory, QueueDepth: cfg.MaxGPUQueueDepth},
 	}); err != nil {
@@ -197,7 +197,6 @@ func (c *Controller) resized(total int64) {
 	if w := c.trace.Load(); w != nil {
 		w.Resize(trace.Resize{Budget: total, At: c.engine.Now()})
 	}
-	c.limitHeap()
 }
 
 // filesChanged follows the end of a load or an eviction.
@@ -207,10 +206,10 @@ func (c *Controller) filesChanged() {
 	}
 }
 
-// limitHeap keeps the runtime's soft limit at the heap's share of the budget.
+// limitHeap keeps the runtime's soft limit at the heap's share of the budget. It may stop the world.
 func (c *Controller) limitHeap() {
 	if c.heapLimit != nil {
-		c.heapLimit.Set(func() int64 { return c.total.Load() - offheap.Mapped() - c.allocated.Load() })
+		c.heapLimit.Set(func() int64 { return c.total.Load() - c.allocated.Load() })
 	}
 }
 

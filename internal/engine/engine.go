@@ -31,10 +31,11 @@ type Settings struct {
 	PreemptAfter       time.Duration // how long high work waits before it stops other work
 	GPUs               GPUSettings
 
-	Runtime  ledger.Runtime                   // nil for real time
-	Reclaim  func(credited, total int64)      // as in ledger.Config
-	Needless func(credited, total int64) bool // likewise
-	OnResize func(total int64)                // called under the lock
+	Runtime     ledger.Runtime                   // nil for real time
+	Reclaim     func(credited, total int64)      // as in ledger.Config
+	Needless    func(credited, total int64) bool // likewise
+	OnResize    func(total int64)                // called under the lock
+	AfterResize func()                           // called once the lock is dropped
 }
 
 // An Engine admits jobs into one ledger. Its exported methods take the lock.
@@ -114,6 +115,9 @@ func (p *policy) Resized() {
 	e.refuseAllTooLarge()
 	if e.settings.OnResize != nil {
 		e.settings.OnResize(e.tx.Total())
+	}
+	if e.settings.AfterResize != nil {
+		e.tx.Then(e.settings.AfterResize)
 	}
 }
 

@@ -29,7 +29,8 @@ type Config struct {
 	// Reclaim, if set, returns once credited bytes are no longer resident.
 	// Until then they are not handed to a waiter.
 	Reclaim func(credited, total int64)
-	// Needless, if set, is asked first, under the lock, whether Reclaim would have nothing to do. That spares the waiter a wake-up.
+	// Needless, if set, is asked first whether Reclaim would have nothing to do. That spares the waiter a wake-up.
+	// It is called as [Tx.Then] calls, so it must not wait.
 	Needless func(credited, total int64) bool
 }
 
@@ -55,6 +56,7 @@ type Ledger struct {
 	now     time.Duration
 	timed   bool     // now has been read since the lock was taken
 	tasks   []func() // to start once the lock is dropped
+	then    []func() // to call once the lock is dropped
 
 	ctx      context.Context // ends at Close
 	cancel   context.CancelFunc
@@ -95,15 +97,22 @@ func (l *Ledger) Lock() *Tx {
 func (tx *Tx) Unlock() {
 	tx.settle()
 	tasks := tx.tasks
-	tx.tasks, tx.timed = nil, false
+	then := tx.then
+	tx.tasks, tx.then, tx.timed = nil, nil, false
 	tx.mu.Unlock()
 	for _, task := range tasks {
 		tx.cfg.Runtime.Go(task)
+	}
+	for _, f := range then {
+		f()
 	}
 }
 
 // Go runs f in the background once the lock is dropped.
 func (tx *Tx) Go(f func()) { tx.tasks = append(tx.tasks, f) }
+
+// Then has Unlock call f once the lock is dropped. It is for brief work that reads the runtime or stops the world.
+func (tx *Tx) Then(f func()) { tx.then = append(tx.then, f) }
 
 // Leave unlocks a ledger that has not been changed.
 func (tx *Tx) Leave() {

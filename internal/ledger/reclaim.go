@@ -21,19 +21,37 @@ func (tx *Tx) Unreclaimed() int64 { return tx.reclaim.owed }
 // Reclaim starts to have the credited bytes made free in fact, and reports whether they are already.
 func (tx *Tx) Reclaim() (done bool) {
 	r := &tx.reclaim
-	if r.owed > 0 && !r.running && tx.cfg.Needless != nil && tx.cfg.Needless(r.owed, tx.limits.total) {
-		r.owed = 0
-	}
 	if r.owed == 0 || r.running || tx.closed {
 		return r.owed == 0
 	}
 	r.running = true
-	credited, total := r.owed, tx.limits.total
-	tx.Go(func() {
-		tx.cfg.Reclaim(credited, total)
-		defer tx.ledger().Lock().Unlock()
-		r.owed, r.running = max(r.owed-credited, 0), false
-		tx.signal()
+	l, credited, total := tx.ledger(), r.owed, tx.limits.total
+	if tx.cfg.Needless == nil {
+		tx.Go(func() { l.runReclaim(credited, total) })
+		return false
+	}
+	// There is often nothing to do. The caller finds that out itself, so that
+	// its own request is granted before it has gone to sleep.
+	tx.Then(func() {
+		if l.cfg.Needless(credited, total) {
+			l.endReclaim(credited)
+		} else {
+			l.cfg.Runtime.Go(func() { l.runReclaim(credited, total) })
+		}
 	})
 	return false
+}
+
+func (l *Ledger) runReclaim(credited, total int64) {
+	l.cfg.Reclaim(credited, total)
+	l.endReclaim(credited)
+}
+
+// endReclaim lets waiters have the bytes that were owed when the reclaim began.
+func (l *Ledger) endReclaim(credited int64) {
+	tx := l.Lock()
+	defer tx.Unlock()
+	tx.reclaim.owed = max(tx.reclaim.owed-credited, 0)
+	tx.reclaim.running = false
+	tx.signal()
 }

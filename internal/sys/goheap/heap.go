@@ -58,7 +58,8 @@ func NewCollector() *Collector {
 	return &Collector{floor: read().heap, read: read, free: debug.FreeOSMemory}
 }
 
-// Needless reports whether Collect would have nothing to do, and if so counts the bytes as it would. It never waits.
+// Needless reports whether Collect would have nothing to do, and if so counts the bytes as it would.
+// It reads the runtime's figures, but waits for no collection.
 func (c *Collector) Needless(credited, total int64) bool {
 	if !c.mu.TryLock() {
 		return false
@@ -68,7 +69,7 @@ func (c *Collector) Needless(credited, total int64) bool {
 	if suspect >= slack {
 		return false
 	}
-	c.suspect, c.credited = suspect, c.credited+min(credited, math.MaxInt64-c.credited)
+	c.count(credited, suspect)
 	return true
 }
 
@@ -79,24 +80,29 @@ func (c *Collector) weigh(credited, total int64, now usage) (suspect, slack int6
 	return min(c.suspect+min(credited, grown), grown), min(max(total/100, now.all/200, size.MiB), 256*size.MiB)
 }
 
+func (c *Collector) count(credited, suspect int64) {
+	c.suspect = suspect
+	c.credited += min(credited, math.MaxInt64-c.credited)
+}
+
 // Collect returns once the credited bytes are not resident, give or take a hundredth of total.
 func (c *Collector) Collect(credited, total int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	before := c.read()
 	suspect, slack := c.weigh(credited, total, before)
-	if c.suspect, c.credited = suspect, c.credited+min(credited, math.MaxInt64-c.credited); suspect < slack {
+	c.count(credited, suspect)
+	if suspect < slack {
 		return
 	}
 	// A program with a large heap of its own and working sets elsewhere would collect at every
 	// release and find nothing. Once that is the pattern, give it a twentieth of the time.
-	start, trifle := time.Now(), max(slack, c.credited/100)
+	start := time.Now()
+	trifle := max(slack, c.credited/100)
 	if c.futile >= 3 && start.Before(c.restUntil) && before.allocs-c.allocs < trifle {
 		return
 	}
-	c.free()
-	after := c.read()
-	c.suspect, c.credited, c.allocs = 0, 0, after.allocs
+	after := c.collect()
 	c.restUntil = start.Add(20 * time.Since(start))
 	// Running partitions may have allocated meanwhile, which hides what was freed.
 	if freed := before.heap - after.heap + after.allocs - before.allocs; freed < trifle {
@@ -104,4 +110,24 @@ func (c *Collector) Collect(credited, total int64) {
 	} else {
 		c.futile = 0
 	}
+}
+
+// CollectNow collects and returns memory to the system, however little may be garbage.
+// A measurement needs that: work that reuses garbage seems to take nothing.
+func (c *Collector) CollectNow() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.collect()
+	c.futile = 0
+}
+
+// collect frees the garbage, and starts to count credited bytes afresh.
+func (c *Collector) collect() (after usage) {
+	c.free()
+	after = c.read()
+	c.floor = min(c.floor, after.heap)
+	c.suspect = 0
+	c.credited = 0
+	c.allocs = after.allocs
+	return after
 }

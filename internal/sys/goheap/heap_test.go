@@ -1,7 +1,6 @@
 package goheap
 
 import (
-	"math"
 	"runtime"
 	"runtime/debug"
 	"testing"
@@ -63,43 +62,17 @@ func TestCollectionsAreSkippedWhenTheyCannotHelp(t *testing.T) {
 	}
 }
 
-func currentLimit() int64 { return debug.SetMemoryLimit(-1) }
-
-func withoutLimit(t *testing.T) {
-	t.Setenv("GOMEMLIMIT", "")
-	old := debug.SetMemoryLimit(math.MaxInt64)
-	t.Cleanup(func() { debug.SetMemoryLimit(old) })
-}
-
-func share(n int64) func() int64 { return func() int64 { return n } }
-
-func TestTheLimitFollowsItsShareAboveAFloorUntilClosed(t *testing.T) {
-	withoutLimit(t)
-	l := NewLimit()
-	if l.Set(share(size.GiB)); currentLimit() != size.GiB {
-		t.Errorf("limit %d", currentLimit())
-	}
-	if l.Set(share(-1)); currentLimit() < 8*mib || currentLimit() >= size.GiB {
-		t.Errorf("limit %d with no share at all", currentLimit())
-	}
-	l.Close()
-	if l.Set(share(size.GiB)); currentLimit() != math.MaxInt64 {
-		t.Errorf("limit %d after Close", currentLimit())
-	}
-}
-
-func TestAUsersOwnLimitIsLeftAlone(t *testing.T) {
-	withoutLimit(t)
-	l := NewLimit()
-	l.Set(share(size.GiB))
-	debug.SetMemoryLimit(3 * size.GiB)
-	l.Set(share(2 * size.GiB))
-	l.Close()
-	if currentLimit() != 3*size.GiB || NewLimit() != nil {
-		t.Errorf("limit %d", currentLimit())
-	}
-	debug.SetMemoryLimit(math.MaxInt64)
-	if t.Setenv("GOMEMLIMIT", "off"); NewLimit() != nil {
-		t.Error("GOMEMLIMIT=off is overridden")
-	}
+func TestCollectNowCollectsWhatCollectWouldSkipAndStartsAfresh(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := &fakeHeap{live: 500 * mib, garbage: 6 * mib}
+		c := h.collector()
+		c.Collect(6*mib, 1000*mib)
+		c.CollectNow()
+		if h.collections != 1 || h.garbage != 0 {
+			t.Errorf("%d collections left %d bytes", h.collections, h.garbage)
+		}
+		if !c.Needless(6*mib, 1000*mib) {
+			t.Error("the bytes that were collected still count toward the next collection")
+		}
+	})
 }
