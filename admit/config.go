@@ -95,8 +95,10 @@ type Config struct {
 	GPUs int
 	// [gpus] devices: their numbers, for [Turn.Device]. Where none is given, a GPU's number is its position.
 	GPUDevices []int
-	// [gpus] memory: that of each device. Zero gives each turn a device to itself.
+	// [gpus] memory: that of each device. With it, turns of circuits that give their GPUMemory share a device if they fit.
 	GPUMemory int64
+	// [gpus] gpu_workers_per_device: how many turns of unknown size a device takes at once. Zero acts as 1.
+	GPUWorkers int
 	// [pipeline] max_gpu_queue_depth: synthesis below high priority waits while this many
 	// partitions wait for a GPU turn. Zero turns that off.
 	MaxGPUQueueDepth int
@@ -150,6 +152,7 @@ func (c Config) Validate() error {
 		checkAtLeast("scheduler.preempt_after", c.PreemptAfter, 0),
 		checkAtLeast("gpus.devices", c.GPUs, 0),
 		checkSize("gpus.memory", c.GPUMemory, 0),
+		checkAtLeast("gpus.gpu_workers_per_device", c.GPUWorkers, 0),
 		checkAtLeast("pipeline.max_gpu_queue_depth", c.MaxGPUQueueDepth, 0),
 	); err != nil {
 		return err

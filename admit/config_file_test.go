@@ -63,22 +63,27 @@ func TestVersion1ConfigKeepsItsMeaning(t *testing.T) {
 	}
 }
 
-func TestCuzksConfigLoadsWithoutWarnings(t *testing.T) {
-	check := func(t *testing.T, path string, depth int) {
+func TestCuzksConfigWarnsOnlyOfItsEmptyDeviceList(t *testing.T) {
+	check := func(t *testing.T, path string, depth, workers int) {
 		t.Helper()
 		want := DefaultConfig()
 		got, err := LoadConfig(path)
+		if len(got.Warnings) != 1 || !strings.Contains(got.Warnings[0], "gpus.devices") {
+			t.Errorf("warnings %q", got.Warnings)
+		}
+		want.Warnings = got.Warnings
+		want.GPUWorkers = workers
 		if want.SafetyMargin, want.MaxGPUQueueDepth = 5*size.GiB, depth; err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("error %v\n got %+v\nwant %+v", err, got, want)
 		}
 	}
-	t.Run("fixture", func(t *testing.T) { check(t, "testdata/cuzk.toml", 6) })
+	t.Run("fixture", func(t *testing.T) { check(t, "testdata/cuzk.toml", 6, 0) })
 	t.Run("cuzk's own example", func(t *testing.T) {
 		samples := os.Getenv("HEADROOM_SAMPLES")
 		if samples == "" {
 			t.Skip("set HEADROOM_SAMPLES to the folder that has cuzk.example.toml")
 		}
-		check(t, filepath.Join(samples, "cuzk.example.toml"), 0)
+		check(t, filepath.Join(samples, "cuzk.example.toml"), 0, 2)
 	})
 }
 
@@ -86,7 +91,7 @@ func TestConfigsThatMeanTheDefaults(t *testing.T) {
 	for _, source := range []string{
 		"", "\ufeff", "# nothing", "[memory]\n[circuits]\n[circuits.PoRep-32G]",
 		"[memory]\ntotal_budget = ' Auto '\nsafety_margin = 'AUTO'\neviction_min_idle = 300",
-		"pipeline.max_parallel_synthesis = 0", "gpus = { devices = [] }",
+		"pipeline.max_parallel_synthesis = 0", "gpus = { gpu_workers_per_device = 1 }",
 	} {
 		if got := configFrom(t, source); !reflect.DeepEqual(got, DefaultConfig()) {
 			t.Errorf("%q: %+v", source, got)
@@ -293,6 +298,15 @@ func TestAGPUQueueDepthThatIsNoCountStillLoads(t *testing.T) {
 		cfg, _, err := readConfig(strings.NewReader("[pipeline]\nmax_gpu_queue_depth = " + value))
 		if err != nil || cfg.MaxGPUQueueDepth != 0 || len(cfg.Warnings) != 1 {
 			t.Errorf("%s gives %d, %q, %v", value, cfg.MaxGPUQueueDepth, cfg.Warnings, err)
+		}
+	}
+}
+
+func TestGPUKeysThatAreNotObeyedDrawAWarning(t *testing.T) {
+	for key, value := range map[string]string{"devices": "[]", "gpu_workers_per_device": "'two'"} {
+		cfg, err := ParseConfig("[gpus]\n" + key + " = " + value)
+		if err != nil || len(cfg.Warnings) != 1 || !strings.Contains(cfg.Warnings[0], "gpus."+key) {
+			t.Errorf("%s gives %q, %v", key, cfg.Warnings, err)
 		}
 	}
 }

@@ -39,7 +39,9 @@ func configTables(c *Config) map[string]config.Keys {
 		"gpus": {
 			"devices":     config.Devices(&c.GPUs, &c.GPUDevices),
 			"memory":      config.Value(&c.GPUMemory, size.ParseMemory),
-			"gpu_threads": cuzkOnly, "gpu_workers_per_device": cuzkOnly,
+			"gpu_threads": cuzkOnly,
+
+			"gpu_workers_per_device": config.Lenient(config.Value(&c.GPUWorkers, parseWorkers)),
 		},
 		"synthesis": {
 			"threads":           cuzkOnly,
@@ -86,6 +88,15 @@ func circuitKeys(c *Circuit) config.Keys {
 func parseDepth(s string) (int, error) {
 	n, err := config.ParseCount(s)
 	return max(n, 0), cmp.Or(err, checkAtLeast("the depth", n, 0))
+}
+
+// parseWorkers gives 0 for one worker, so that a file which spells out the default equals one that does not.
+func parseWorkers(s string) (int, error) {
+	n, err := config.ParseCount(s)
+	if err != nil || n <= 1 {
+		return 0, cmp.Or(err, checkAtLeast("the number of workers", n, 0))
+	}
+	return n, nil
 }
 
 func parseBuiltins(s string) (map[string]Circuit, error) {

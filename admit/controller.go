@@ -97,7 +97,7 @@ func Open(cfg Config, opts ...Option) (*Controller, error) {
 		MinIdle: cfg.EvictionMinIdle, MaxBypass: cfg.MaxBypass, Reclaim: c.reclaimCredited, Needless: c.reclaimIsNeedless, OnResize: c.resized,
 		AfterResize:  c.limitHeap,
 		PreemptAfter: cfg.PreemptAfter,
-		GPUs:         engine.GPUSettings{Devices: min(cfg.GPUs, mostGPUs), Memory: cfg.GPUMemory, QueueDepth: cfg.MaxGPUQueueDepth},
+		GPUs:         engine.GPUSettings{Devices: min(cfg.GPUs, mostGPUs), Memory: cfg.GPUMemory, Workers: cfg.GPUWorkers, QueueDepth: cfg.MaxGPUQueueDepth},
 	}); err != nil {
 		return nil, err
 	}

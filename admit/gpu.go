@@ -50,8 +50,8 @@ func (s turnSignal) Wake() {
 }
 
 // GPU waits for a turn on one of the configured devices, by priority, then job arrival, then partition.
-// It implies Synthesized. A turn has its device to itself, unless the circuit's GPUMemory and the
-// config's say that several fit. A grant may take several turns, one after another.
+// It implies Synthesized. A turn has its device to itself, unless [Config.GPUWorkers] is above 1, or the circuit's
+// GPUMemory and the config's say that several fit. A grant may take several turns, one after another.
 func (g *Grant) GPU(ctx context.Context) (Turn, error) {
 	if err := ctx.Err(); err != nil {
 		g.Synthesized()

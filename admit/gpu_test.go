@@ -150,3 +150,27 @@ func TestATraceHasEachPartitionsTurn(t *testing.T) {
 		lt.Mentions(t, errors.New(trace.String()), `"turn_began_ms":1000,"turn_ended_ms":3000,"device":1`, `"turn_began_ms":3000,"turn_ended_ms":5000`)
 	})
 }
+
+func TestEachGPUTakesAsManyTurnsAsItHasWorkers(t *testing.T) {
+	for _, memory := range []string{"", "memory = '32GiB'"} {
+		plain(t, 100, func(t *testing.T, r *rig) {
+			cfg, err := admit.ParseConfig("[gpus]\ndevices = [3, 7]\ngpu_workers_per_device = 3\n" + memory)
+			lt.Is(t, err, nil)
+			r.cfg.GPUs = cfg.GPUs
+			r.cfg.GPUDevices = cfg.GPUDevices
+			r.cfg.GPUMemory = cfg.GPUMemory
+			r.cfg.GPUWorkers = cfg.GPUWorkers
+			r.open()
+			r.add("a", admit.Circuit{WorkingSet: mib})
+			grants := r.take(r.submit("a", 8), 8)
+			on := map[int]int{}
+			for _, g := range grants {
+				if turn := r.turn(g); turn.Done() {
+					on[turn.Value().Device()]++
+				}
+			}
+			lt.Equal(t, "turns on each", [2]int{on[3], on[7]}, [2]int{3, 3})
+			releaseAll(grants)
+		})
+	}
+}

@@ -111,6 +111,7 @@ func (c *Controller) startTrace(w io.Writer) {
 		PreemptAfter: min(c.cfg.PreemptAfter, 365*24*time.Hour), // a reader refuses "for ever"
 
 		Adaptive: c.monitor != nil, GPUs: c.cfg.GPUs, GPUMemory: c.cfg.GPUMemory, GPUQueueDepth: c.cfg.MaxGPUQueueDepth,
+		GPUWorkers: c.cfg.GPUWorkers,
 	}))
 	for _, cc := range c.circuits.sorted() {
 		cc.recordNow()

@@ -2,6 +2,7 @@ package config
 
 import (
 	"encoding"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -90,6 +91,9 @@ func Devices(count *int, numbers *[]int) Setter {
 		devices, ok := value.([]tomlValue)
 		if !ok {
 			return fmt.Errorf("expected a list of GPU numbers such as [0, 1], found %s", describeValue(value))
+		}
+		if len(devices) == 0 {
+			return tolerated{errors.New("an empty list asks for every GPU, but Headroom cannot count them and uses one; list them, as in [0, 1]")}
 		}
 		inOrder := true
 		for i, device := range devices {

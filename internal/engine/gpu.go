@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -13,7 +14,8 @@ import (
 // GPUSettings describes the devices.
 type GPUSettings struct {
 	Devices int   // 0 acts as 1
-	Memory  int64 // of each; 0 if that is not known, and a turn has its device to itself
+	Memory  int64 // of each; 0 if that is not known
+	Workers int   // how many turns of unknown size share a device; 0 acts as 1
 	// QueueDepth, if positive, holds back synthesis below high priority while that many partitions wait for a turn.
 	QueueDepth int
 }
@@ -57,12 +59,14 @@ const indexBits = 20
 // gpuNeed is what a turn of c takes of a device, whose whole is gpuWhole.
 func (e *Engine) gpuNeed(c *Circuit) int64 {
 	if c.GPUMemory == 0 || e.settings.GPUs.Memory == 0 {
-		return e.gpuWhole()
+		return max(e.gpuWhole()/e.gpuWorkers(), 1)
 	}
 	return c.GPUMemory
 }
 
-func (e *Engine) gpuWhole() int64 { return max(e.settings.GPUs.Memory, 1) }
+func (e *Engine) gpuWhole() int64 { return cmp.Or(e.settings.GPUs.Memory, e.gpuWorkers()) }
+
+func (e *Engine) gpuWorkers() int64 { return int64(max(e.settings.GPUs.Workers, 1)) }
 
 func (e *Engine) fitsGPU(c *Circuit) error {
 	if e.gpuNeed(c) <= e.gpuWhole() {

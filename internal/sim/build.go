@@ -160,6 +160,8 @@ func (b *builder) settle(recordedGPUs int) error {
 	b.Adaptive, from.Adaptive = choose(choice[bool]{}, key(cfg, cfg.Adaptive, "memory", "adaptive"), choice[bool]{rec.Adaptive, !rec.Adaptive})
 	b.GPUMemory = noFlag(key(cfg, cfg.GPUMemory, "gpus", "memory"), ifSet(rec.GPUMemory))
 	b.GPUQueueDepth = noFlag(key(cfg, cfg.MaxGPUQueueDepth, "pipeline", "max_gpu_queue_depth"), ifSet(rec.GPUQueueDepth))
+	// Only recorded turns overlap. Any other GPU time is that of kernels, which run one at a time.
+	b.GPUWorkers = rec.GPUWorkers
 	if b.GPUs > mostGPUs {
 		return fmt.Errorf("%d GPUs are more than the limit of %d", b.GPUs, mostGPUs)
 	}

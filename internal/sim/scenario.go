@@ -24,6 +24,7 @@ type Scenario struct {
 	Loads, MaxJobs     int // files that may load at once, and jobs that may queue
 	GPUMemory          int64
 	GPUQueueDepth      int
+	GPUWorkers         int
 	Mode               engine.Mode
 	Adaptive           bool
 	MinIdle, MaxBypass time.Duration

@@ -74,6 +74,7 @@ type Header struct {
 	Adaptive            bool
 	GPUs, GPUQueueDepth int
 	GPUMemory           int64
+	GPUWorkers          int
 }
 
 // Type implements [Record].
@@ -102,6 +103,7 @@ func (h *Header) Fields(c Codec) {
 	c.Count("gpus", &h.GPUs, Optional)
 	c.Number("gpu_memory_bytes", &h.GPUMemory, Optional)
 	c.Count("gpu_queue_depth", &h.GPUQueueDepth, Optional)
+	c.Count("gpu_workers", &h.GPUWorkers, Optional)
 }
 
 // Circuit gives a circuit's sizes. It is written again when they change.
