@@ -21,9 +21,23 @@ func (g *Grant) Buffer(n int64) ([]byte, error) { return g.buffer(engine.Late, p
 // EarlyBuffer is like Buffer, for the early part of the working set: it is valid only until ProveStarted.
 func (g *Grant) EarlyBuffer(n int64) ([]byte, error) { return g.buffer(engine.Early, synthesized, n) }
 
+// Reuse is like [Grant.Buffer], or with early like [Grant.EarlyBuffer], for n bytes that the daemon allocates itself.
+// It returns a T of that size which an earlier partition left in the pool, as it was left. If there is none it calls
+// allocate, which also returns the function that frees the value once it is evicted.
+func Reuse[T any](g *Grant, n int64, early bool, allocate func(n int64) (value T, free func(), err error)) (T, error) {
+	which, last := engine.Late, proving
+	if early {
+		which, last = engine.Early, synthesized
+	}
+	value, _, err := pooled(g, which, last, n, allocate)
+	return value, err
+}
+
+// A buffer's value is its bytes, or whatever was allocated for [Reuse].
 type buffer struct {
-	data []byte
-	free func()
+	size  int64
+	value any
+	free  func()
 }
 
 // A bufferSet is the buffers that one grant gives back together, and the owner of their ledger entry.
@@ -44,18 +58,34 @@ func (s *bufferSet) size() int64 {
 var errPhaseOver = errors.New("the grant has given that memory back")
 
 func (g *Grant) buffer(which engine.Phase, last phase, n int64) ([]byte, error) {
-	if n <= 0 {
-		return nil, fmt.Errorf("a buffer of %d bytes: the size must be positive", n)
+	data, reused, err := pooled(g, which, last, n, g.h.cc.c.newBuffer)
+	if reused {
+		clear(data)
 	}
-	set, reused, stale, err := g.claim(which, last, n)
+	return data, err
+}
+
+// pooled returns a T of n bytes from the circuit's pool, or else allocates one.
+func pooled[T any](g *Grant, which engine.Phase, last phase, n int64, allocate func(int64) (T, func(), error)) (_ T, reused bool, _ error) {
+	var none T
+	if n <= 0 {
+		return none, false, fmt.Errorf("a buffer of %d bytes: the size must be positive", n)
+	}
+	set, found, stale, err := g.claim(which, last, n, func(b buffer) bool {
+		_, ok := b.value.(T)
+		return ok && b.size == n
+	})
 	c := g.h.cc.c
 	c.freeBuffers(stale)
-	if err != nil || reused != nil {
-		clear(reused)
-		return reused, err
+	if err != nil {
+		return none, false, err
+	}
+	if found != nil {
+		return found.value.(T), true, nil
 	}
 
-	b, err := c.newBuffer(n)
+	value, free, err := allocate(n)
+	b := buffer{n, value, free}
 	g.mu.Lock()
 	late := g.phase > last
 	if !late {
@@ -67,14 +97,14 @@ func (g *Grant) buffer(which engine.Phase, last phase, n int64) ([]byte, error) 
 	g.mu.Unlock()
 	if err == nil && late {
 		c.freeBuffers([]buffer{b})
-		return nil, errPhaseOver
+		return none, false, errPhaseOver
 	}
-	return b.data, err
+	return value, false, err
 }
 
-// claim finds a pooled buffer of n bytes, or else makes room in the working set for a new one.
+// claim finds a pooled buffer that suits, or else makes room in the working set for a new one of n bytes.
 // The stale buffers that it returns must be freed before that is allocated.
-func (g *Grant) claim(which engine.Phase, last phase, n int64) (set *bufferSet, reused []byte, stale []buffer, err error) {
+func (g *Grant) claim(which engine.Phase, last phase, n int64, suits func(buffer) bool) (set *bufferSet, found *buffer, stale []buffer, err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.phase > last {
@@ -84,10 +114,10 @@ func (g *Grant) claim(which engine.Phase, last phase, n int64) (set *bufferSet, 
 		g.buffers[which] = &bufferSet{c: g.h.cc.c}
 	}
 	set = g.buffers[which]
-	if i := slices.IndexFunc(set.unused, func(b buffer) bool { return int64(len(b.data)) == n }); i >= 0 {
+	if i := slices.IndexFunc(set.unused, suits); i >= 0 {
 		b := set.unused[i]
 		set.used, set.unused = append(set.used, b), slices.Delete(set.unused, i, i+1)
-		return set, b.data, nil, nil
+		return set, &b, nil, nil
 	}
 	left := func() int64 {
 		return g.partition.Bytes() - g.buffers[engine.Early].size() - g.buffers[engine.Late].size()
@@ -109,7 +139,7 @@ func (s *bufferSet) dropUnused() (dropped []buffer) {
 		return nil
 	}
 	for _, b := range s.unused {
-		s.bytes -= int64(len(b.data))
+		s.bytes -= b.size
 	}
 	dropped, s.unused = s.unused, nil
 	return dropped
@@ -134,36 +164,38 @@ func (s *bufferSet) Evict() bool {
 	return true
 }
 
-func (c *Controller) newBuffer(n int64) (buffer, error) {
+func (c *Controller) newBuffer(n int64) ([]byte, func(), error) {
 	defer c.limitHeap()
 	if c.allocate == nil {
 		region, err := offheap.Alloc(n)
 		if err != nil {
-			return buffer{}, err
+			return nil, nil, err
 		}
-		return buffer{region.Bytes(), func() { _ = region.Free() }}, nil
+		return region.Bytes(), func() { _ = region.Free() }, nil
 	}
 	data, free, err := c.allocate(n)
 	if err != nil {
-		return buffer{}, fmt.Errorf("allocating a buffer of %s: %w", size.Format(n), err)
+		return nil, nil, fmt.Errorf("allocating a buffer of %s: %w", size.Format(n), err)
 	}
 	if free == nil {
 		free = func() {}
 	}
 	if int64(len(data)) < n {
 		free()
-		return buffer{}, fmt.Errorf("the allocator returned %d bytes, not %d", len(data), n)
+		return nil, nil, fmt.Errorf("the allocator returned %d bytes, not %d", len(data), n)
 	}
 	c.allocated.Add(n)
-	return buffer{data[:n:n], func() {
+	return data[:n:n], func() {
 		c.allocated.Add(-n)
 		free()
-	}}, nil
+	}, nil
 }
 
 func (c *Controller) freeBuffers(buffers []buffer) {
 	defer c.limitHeap()
 	for _, b := range buffers {
-		defer b.free() // so that one that panics does not leave the others allocated but credited
+		if b.free != nil {
+			defer b.free() // so that one that panics does not leave the others allocated but credited
+		}
 	}
 }

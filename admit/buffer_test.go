@@ -145,3 +145,33 @@ func TestBuffersPooledInTheReserveDoNotAdmitOrdinaryWork(t *testing.T) {
 		ordinary.Value().Release()
 	})
 }
+
+func TestADaemonsOwnBuffersAreReusedAndEvictedOnlyAsFarAsNeeded(t *testing.T) {
+	type pinned struct{ serial int }
+	bubble(t, 1, func(t *testing.T, r *rig) {
+		r.openTiny(300)
+		made := 0
+		allocate := func(int64) (*pinned, func(), error) {
+			made++
+			return &pinned{made}, func() { r.note("free") }, nil
+		}
+		for range 3 {
+			grants := r.take(r.submit(tiny, 2), 2)
+			for _, g := range grants {
+				_, err := admit.Reuse(g, 60, true, allocate)
+				lt.Is(t, err, nil)
+			}
+			releaseAll(grants)
+		}
+		lt.Equal(t, "buffers made", made, 2)
+		r.uses(220)
+
+		r.hold(100).Value().Release()
+		r.saw(1, "free")
+
+		g := r.grant(tiny)
+		r.fill(g.EarlyBuffer, 60) // the pooled one is of another type
+		r.saw(2, "free")
+		g.Release()
+	})
+}

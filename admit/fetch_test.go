@@ -295,3 +295,18 @@ func TestAHungMeasureBlocksOnlyItsOwnCircuit(t *testing.T) {
 		r.finish(job)
 	})
 }
+
+func TestAMissingKeyIsRefusedAtOnceWhileItCannotBeFetched(t *testing.T) {
+	plain(t, 100, func(t *testing.T, r *rig) {
+		online := false
+		r.fetchWith(downloads)
+		r.srs.CanFetch = func() bool { return online }
+		r.open()
+		r.add("a", admit.Circuit{SRSFile: "a.key", WorkingSet: mib})
+		_, err := r.Submit(admit.Job{Circuit: "a"})
+		lt.Is(t, err, fs.ErrNotExist)
+		online = true
+		r.finish(r.job("a"))
+		r.saw(1, "fetch")
+	})
+}
