@@ -1,8 +1,12 @@
 package faultsim
 
 import (
+	"bufio"
+	"errors"
 	"flag"
 	"fmt"
+	"io"
+	"os"
 	"runtime/debug"
 	"slices"
 	"testing"
@@ -11,6 +15,7 @@ import (
 var (
 	seeds    = flag.Uint64("seeds", 500, "how many seeds to simulate")
 	onlySeed = flag.Uint64("seed", 0, "replay this seed alone, printing every step")
+	recordTo = flag.String("decisions", "", "write every seed's events to this file, for .ci/decisions")
 )
 
 // A broken promise ends a simulation by panicking.
@@ -22,7 +27,7 @@ func require(ok bool, promise string) {
 	}
 }
 
-func simulate(seed uint64, seen map[string]int, logf func(string, ...any)) (err error) {
+func simulate(seed uint64, seen map[string]int, record io.Writer, logf func(string, ...any)) (err error) {
 	w := newWorld(seed, seen, logf)
 	defer func() {
 		if v := recover(); v != nil {
@@ -33,6 +38,12 @@ func simulate(seed uint64, seen map[string]int, logf func(string, ...any)) (err 
 		}
 	}()
 	w.run()
+	if record != nil {
+		fmt.Fprintf(record, "seed %d\n", seed)
+		for _, e := range w.history {
+			fmt.Fprintf(record, "%v: %s %s, %d used\n", e.at, e.what, e.who, e.used)
+		}
+	}
 	// The second run also shows that a seed replays exactly.
 	if first := w.history; seed%4 == 0 {
 		w = newWorld(seed, map[string]int{}, logf)
@@ -43,16 +54,35 @@ func simulate(seed uint64, seen map[string]int, logf func(string, ...any)) (err 
 	return nil
 }
 
+// openRecord returns nil unless the events are to be written.
+func openRecord(t *testing.T) io.Writer {
+	if *recordTo == "" {
+		return nil
+	}
+	f, err := os.Create(*recordTo)
+	if err != nil {
+		t.Fatal(err)
+	}
+	buffered := bufio.NewWriter(f)
+	t.Cleanup(func() {
+		if err := errors.Join(buffered.Flush(), f.Close()); err != nil {
+			t.Error(err)
+		}
+	})
+	return buffered
+}
+
 func TestPromisesHoldUnderFaults(t *testing.T) {
 	seen := map[string]int{}
 	if *onlySeed != 0 {
-		if err := simulate(*onlySeed, seen, t.Logf); err != nil {
+		if err := simulate(*onlySeed, seen, nil, t.Logf); err != nil {
 			t.Fatal(err)
 		}
 		return
 	}
+	record := openRecord(t)
 	for seed := uint64(1); seed <= *seeds; seed++ {
-		if err := simulate(seed, seen, nil); err != nil {
+		if err := simulate(seed, seen, record, nil); err != nil {
 			t.Fatalf("%v\nreplay: go test ./internal/testkit/faultsim -run Promises -seed %d", err, seed)
 		}
 	}

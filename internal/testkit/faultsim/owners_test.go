@@ -33,6 +33,7 @@ func (v *value) Load(ctx context.Context) {
 	require(!v.loading && !v.ready, "6: a value is loaded once")
 	require(v.kind == engine.SRS || w.settings.Mode != engine.Never, "7: a PCE that is turned off is not loaded")
 	require(v.c == nil || !v.c.files.Fetch[v.kind], "6: a file is not loaded before it is fetched")
+	w.noteOf("load", v.Label)
 	v.loading, v.extracting = true, v.kind == engine.PCE && w.e.Extracting(v.c.Circuit)
 	if w.task.ctx = ctx; w.fault("ignored cancellation") {
 		w.task.ctx = context.Background()
@@ -113,7 +114,7 @@ func (v *value) Evict() bool {
 		w.lastMiss = w.Now()
 		return false
 	}
-	w.note("eviction")
+	w.noteOf("eviction", v.Label)
 	v.ready, v.bytes, v.outdatedFor = false, 0, 0
 	if w.fault("panic") {
 		panic("in Close")

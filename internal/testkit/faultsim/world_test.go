@@ -55,9 +55,9 @@ type world struct {
 }
 
 type event struct {
-	at   time.Duration
-	what string
-	used int64
+	at        time.Duration
+	what, who string
+	used      int64
 }
 
 // A job has no circuit if it is the daemon's own request, for bytes or for a lease.
@@ -120,11 +120,15 @@ func (w *world) upTo(d time.Duration) time.Duration { return time.Duration(w.bet
 
 func (w *world) soon(d time.Duration, f func()) { w.At(w.Now()+w.upTo(d), f) }
 
-func (w *world) note(what string) {
+func (w *world) note(what string) { w.noteOf(what, "") }
+
+// noteOf records an event of one job or value.
+func (w *world) noteOf(what, who string) {
 	w.seen[what]++
-	w.history = append(w.history, event{w.Now(), what, w.last.Used})
-	if w.log.Info(what); w.logf != nil {
-		w.logf("%v %s", w.Now(), what)
+	w.history = append(w.history, event{w.Now(), what, who, w.last.Used})
+	w.log.Info(what)
+	if w.logf != nil {
+		w.logf("%v %s %s", w.Now(), what, who)
 	}
 }
 
@@ -388,7 +392,8 @@ func (w *world) collect(j *job) {
 func (w *world) start(g *grant) {
 	j, c, lasts := g.job, g.job.c, 40*time.Second
 	w.grants = append(w.grants, g)
-	if w.note("grant"); w.fault("leak") {
+	w.noteOf("grant", j.ID)
+	if w.fault("leak") {
 		lasts = time.Hour
 	}
 	if c == nil {
