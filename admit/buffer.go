@@ -16,20 +16,22 @@ import (
 //
 // Afterwards the buffer waits in a pool for the circuit's next partition that asks for
 // the same size. Pooled buffers stay charged, and are the first thing to be evicted.
-func (g *Grant) Buffer(n int64) ([]byte, error) { return g.buffer(engine.Late, proving, n) }
+func (g *Grant) Buffer(n int64) ([]byte, error) { return g.buffer(engine.Late, engine.Freed, n) }
 
 // EarlyBuffer is like Buffer, for the early part of the working set: it is valid only until ProveStarted.
-func (g *Grant) EarlyBuffer(n int64) ([]byte, error) { return g.buffer(engine.Early, synthesized, n) }
+func (g *Grant) EarlyBuffer(n int64) ([]byte, error) {
+	return g.buffer(engine.Early, engine.Proving, n)
+}
 
 // Reuse is like [Grant.Buffer], or with early like [Grant.EarlyBuffer], for n bytes that the daemon allocates itself.
 // It returns a T of that size which an earlier partition left in the pool, as it was left. If there is none it calls
 // allocate, which also returns the function that frees the value once it is evicted.
 func Reuse[T any](g *Grant, n int64, early bool, allocate func(n int64) (value T, free func(), err error)) (T, error) {
-	which, last := engine.Late, proving
+	which, until := engine.Late, engine.Freed
 	if early {
-		which, last = engine.Early, synthesized
+		which, until = engine.Early, engine.Proving
 	}
-	value, _, err := pooled(g, which, last, n, allocate)
+	value, _, err := pooled(g, which, until, n, allocate)
 	return value, err
 }
 
@@ -57,8 +59,8 @@ func (s *bufferSet) size() int64 {
 
 var errPhaseOver = errors.New("the grant has given that memory back")
 
-func (g *Grant) buffer(which engine.Phase, last phase, n int64) ([]byte, error) {
-	data, reused, err := pooled(g, which, last, n, g.h.cc.c.newBuffer)
+func (g *Grant) buffer(which engine.Phase, until engine.Stage, n int64) ([]byte, error) {
+	data, reused, err := pooled(g, which, until, n, g.h.cc.c.newBuffer)
 	if reused {
 		clear(data)
 	}
@@ -66,12 +68,12 @@ func (g *Grant) buffer(which engine.Phase, last phase, n int64) ([]byte, error) 
 }
 
 // pooled returns a T of n bytes from the circuit's pool, or else allocates one.
-func pooled[T any](g *Grant, which engine.Phase, last phase, n int64, allocate func(int64) (T, func(), error)) (_ T, reused bool, _ error) {
+func pooled[T any](g *Grant, which engine.Phase, until engine.Stage, n int64, allocate func(int64) (T, func(), error)) (_ T, reused bool, _ error) {
 	var none T
 	if n <= 0 {
 		return none, false, fmt.Errorf("a buffer of %d bytes: the size must be positive", n)
 	}
-	set, found, stale, err := g.claim(which, last, n, func(b buffer) bool {
+	set, found, stale, err := g.claim(which, until, n, func(b buffer) bool {
 		_, ok := b.value.(T)
 		return ok && b.size == n
 	})
@@ -87,7 +89,7 @@ func pooled[T any](g *Grant, which engine.Phase, last phase, n int64, allocate f
 	value, free, err := allocate(n)
 	b := buffer{n, value, free}
 	g.mu.Lock()
-	late := g.phase > last
+	late := g.reached(until)
 	if !late {
 		set.promised -= n
 		if err == nil {
@@ -104,10 +106,10 @@ func pooled[T any](g *Grant, which engine.Phase, last phase, n int64, allocate f
 
 // claim finds a pooled buffer that suits, or else makes room in the working set for a new one of n bytes.
 // The stale buffers that it returns must be freed before that is allocated.
-func (g *Grant) claim(which engine.Phase, last phase, n int64, suits func(buffer) bool) (set *bufferSet, found *buffer, stale []buffer, err error) {
+func (g *Grant) claim(which engine.Phase, until engine.Stage, n int64, suits func(buffer) bool) (set *bufferSet, found *buffer, stale []buffer, err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.phase > last {
+	if g.reached(until) {
 		return nil, nil, nil, errPhaseOver
 	}
 	if g.buffers[which] == nil {

@@ -17,6 +17,9 @@
 //	ProveStarted   the early part of the working set
 //	Release        the rest, and the pins on the SRS and PCE
 //
+// A partition ends once. Under Run, the function's result says how; a grant from
+// [Controller.Submit] ends with Release, or with [Grant.Fail] if its work went wrong.
+//
 // [Grant.GPU] waits for a turn on a GPU, and [Grant.Exec] runs and measures a child process. A partition
 // of a [Job.Preemptible] job may be stopped when its memory is needed, and is then run again.
 //

@@ -68,7 +68,7 @@ func (cs *commands) kill(cause error) {
 func (g *Grant) beginCommand(x *command) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.phase == released {
+	if g.released {
 		return errReleased
 	}
 	if g.partition.Stopped() != "" {

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/headroom-go/headroom/internal/engine"
 )
 
 // A Turn is the use of one GPU. It is a small value: its copies are the same turn.
@@ -59,11 +61,12 @@ func (g *Grant) GPU(ctx context.Context) (Turn, error) {
 	}
 	c, signal := g.h.cc.c, make(turnSignal, 1)
 	// The request frees the slot itself. Were that done first, another partition would start before this one counted toward the queue's depth.
-	if !g.enter(synthesized, nil) {
-		g.mu.Lock()
+	g.mu.Lock()
+	if !g.reached(engine.Synthesized) {
+		g.approach(engine.Synthesized)
 	}
 	err, asked := errReleased, c.engine.Now()
-	if g.phase < released {
+	if !g.released {
 		err = g.partition.RequestTurn(signal)
 	}
 	g.mu.Unlock()

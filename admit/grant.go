@@ -1,7 +1,9 @@
 package admit
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -19,24 +21,16 @@ type Grant struct {
 	partition *engine.Partition
 	cancel    *context.CancelCauseFunc // of a preemptible partition's context; a pointer keeps Grant comparable
 
-	mu       sync.Mutex
-	phase    phase
-	loaded   [2]closer // by engine.Kind
+	mu       sync.Mutex // also keeps the calls of the partition's methods apart
+	released bool       // its memory is freed, or will be once its commands have gone
+	failure  error      // what Fail was given under Run
+	loaded   [2]closer  // by engine.Kind
 	turns    turns
 	commands *commands // nil until Exec is called
 	buffers  [2]*bufferSet
-	times    [released]time.Duration // when each phase began, if that is recorded
-	busy     time.Duration           // trace.Busy at the start, if that is recorded
+	times    [engine.Freed + 1]time.Duration // when each stage began, if that is recorded
+	busy     time.Duration                   // trace.Busy at the start, if that is recorded
 }
-
-type phase uint8
-
-const (
-	synthesizing phase = iota
-	synthesized
-	proving
-	released
-)
 
 // start makes a Grant of what the engine has handed over.
 func (h *Handle) start(p *engine.Partition) *Grant {
@@ -58,7 +52,6 @@ func (h *Handle) start(p *engine.Partition) *Grant {
 			g.buffers[phase] = b.Owner.(*bufferSet)
 		}
 	}
-	g.times[synthesizing] = p.Started
 	if cc.c.trace.Load() != nil {
 		g.busy = trace.Busy()
 	}
@@ -94,30 +87,31 @@ func (g *Grant) values() [2]closer {
 func (g *Grant) TryGrow(n int64) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.phase < released && g.partition.TryGrow(n)
+	return !g.released && g.partition.TryGrow(n)
 }
 
-// enter moves on to phase p, unless the grant is there or past it. If it returns true, the grant is locked.
-func (g *Grant) enter(p phase, err error) bool {
-	g.mu.Lock()
-	if g.phase >= p {
-		g.mu.Unlock()
-		return false
+// reached reports whether a locked grant is at a stage or past it.
+func (g *Grant) reached(stage engine.Stage) bool {
+	return g.released || g.partition.Stage() >= stage
+}
+
+// approach is called, with the grant locked, just before it gives back what a stage frees.
+func (g *Grant) approach(stage engine.Stage) {
+	c := g.h.cc.c
+	if g.partition.Alone {
+		c.monitor.beforeCredit(g.h.cc, false)
 	}
-	if cc := g.h.cc; g.partition.Alone {
-		cc.c.monitor.beforeCredit(cc, p == released && err == nil && g.commands == nil)
+	if c.trace.Load() != nil {
+		g.times[stage] = c.engine.Now()
 	}
-	g.phase = p
-	if c := g.h.cc.c; p < released && c.trace.Load() != nil {
-		g.times[p] = c.engine.Now()
-	}
-	return true
 }
 
 // Synthesized frees the synthesis slot for another partition.
 func (g *Grant) Synthesized() {
-	if g.enter(synthesized, nil) {
-		defer g.mu.Unlock()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !g.reached(engine.Synthesized) {
+		g.approach(engine.Synthesized)
 		g.partition.Synthesized()
 	}
 }
@@ -125,79 +119,77 @@ func (g *Grant) Synthesized() {
 // ProveStarted frees the early part of the working set, and the synthesis slot if that is still
 // held. Stop using that memory first: the buffers of [Grant.EarlyBuffer] go with it.
 func (g *Grant) ProveStarted() {
-	if !g.enter(proving, nil) {
-		return
-	}
+	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.partition.ProveStarted(g.giveBack(engine.Early), g.buffers[engine.Late].size())
+	if !g.reached(engine.Proving) {
+		g.approach(engine.Proving)
+		g.partition.ProveStarted(g.giveBack(engine.Early), g.buffers[engine.Late].size())
+	}
 }
 
-// Release frees all that is left. It never waits for a load or an eviction. [Controller.Run] calls it itself.
+// Release frees all that is left. It never waits for a load or an eviction.
+//
+// For a grant from [Controller.Submit], it also says that the partition is done. Under [Controller.Run],
+// which calls it itself, it only frees the memory, and the function's result says how the partition ended.
 func (g *Grant) Release() {
-	goheap.Scrub() // the caller's next goroutine may inherit this stack
-	g.release(nil, false)
+	goheap.Scrub() // The caller's next goroutine may inherit this stack.
+	if !g.h.underRun {
+		g.end(engine.Done, nil)
+	}
+	g.release()
 }
 
-// release ends the partition, or with again sends it back to the queue.
-func (g *Grant) release(err error, again bool) {
-	if !g.enter(released, err) {
-		return
+// Fail is Release for a partition whose work did not end well. Its job fails with err, the job's partitions that
+// are still queued never start, and no size is learnt from the run. After Release or Fail, it does nothing.
+//
+// Under [Controller.Run], return the error instead. If the function calls Fail and returns nil, err is its result.
+func (g *Grant) Fail(err error) {
+	if err == nil {
+		err = errors.New("it failed, and no cause was given")
 	}
-	if g.commands == nil || len(g.commands.running) == 0 {
-		g.finish(err, again)
-		return
-	}
-	defer g.mu.Unlock()
-	g.commands.kill(errReleased)
-	g.commands.release = func() {
+	if g.h.underRun {
 		g.mu.Lock()
-		g.finish(err, again)
+		g.failure = cmp.Or(g.failure, err)
+		g.mu.Unlock()
+	} else {
+		g.end(engine.Failed, err)
 	}
+	g.Release()
 }
 
-// finish is called with the grant locked, and unlocks it.
-func (g *Grant) finish(err error, again bool) {
-	h, withPCE := g.h, g.loaded[engine.PCE] != nil
+func (g *Grant) release() {
+	g.mu.Lock()
+	if g.released {
+		g.mu.Unlock()
+		return
+	}
+	g.released = true
+	if g.commands != nil && len(g.commands.running) > 0 {
+		g.commands.kill(errReleased)
+		g.commands.release = func() {
+			g.mu.Lock()
+			g.free()
+		}
+		g.mu.Unlock()
+		return
+	}
+	g.free()
+}
+
+// free gives the memory back. It is called with the grant locked, and unlocks it.
+func (g *Grant) free() {
+	if g.partition.Outcome() == engine.Pending {
+		g.approach(engine.Freed)
+	}
 	buffers := [...]*engine.Buffers{g.giveBack(engine.Early), g.giveBack(engine.Late)}
 	g.loaded = [2]closer{}
 	g.endTurn()
-	turns, ranCommands := g.turns, g.commands != nil
+	jobEnded := g.partition.Free(buffers)
 	g.mu.Unlock()
 
-	c := h.cc.c
-	started, now := g.times[synthesizing], c.engine.Now()
-	var jobEnded bool
-	if again {
-		g.notePreemption(now)
-		jobEnded = g.partition.Requeue(buffers)
-	} else {
-		if w := c.trace.Load(); w != nil {
-			g.record(w, now, withPCE, turns, err) // before another partition can record the job's end
-		}
-		if ranCommands {
-			c.monitor.childrenEnded(h.cc, g.partition.Peak(), h.job.WorkingSet, err == nil)
-		}
-		jobEnded = g.partition.Release(buffers, err == nil)
+	cc := g.h.cc
+	if cc.unsettled.Load() {
+		cc.c.watcher.hurry() // Its round may be over.
 	}
-	if h.cc.unsettled.Load() {
-		c.watcher.hurry() // its round may be over
-	}
-
-	if took := int64(now - started); took > c.longest.Load() {
-		c.longest.Store(took)
-	}
-	if err == nil && c.keeper.Healthy() {
-		c.fitTotal()
-	}
-	if jobEnded {
-		h.end(c.engine.Result(&h.job))
-	}
-}
-
-func (g *Grant) record(w *trace.Writer, ended time.Duration, withPCE bool, t turns, err error) {
-	w.Partition(trace.Partition{
-		Seq: g.h.seq, Index: g.partition.Index, Admitted: g.partition.Admitted, Started: g.times[synthesizing], Synthesized: g.times[synthesized],
-		ProveStarted: g.times[proving], Ended: ended, Busy: trace.Busy() - g.busy, WithPCE: withPCE, Err: errorText(err),
-		Device: t.device, TurnBegan: t.began, TurnEnded: t.ended, Peak: g.partition.Peak(),
-	})
+	g.h.endIf(jobEnded)
 }

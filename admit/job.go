@@ -44,10 +44,11 @@ type Handle struct {
 	first    Grant                         // saves an allocation
 	signal   atomic.Pointer[chan struct{}] // made once someone must wait
 
-	// For Run.
-	running   sync.WaitGroup
-	takers    atomic.Int32 // its goroutines that are not proving
-	interrupt context.CancelFunc
+	// underRun says that the caller's context ends the job, and that a function's results end its partitions.
+	underRun    bool
+	workers     sync.WaitGroup
+	idleWorkers atomic.Int32
+	interrupt   context.CancelFunc // nil unless there are workers
 }
 
 // Submit queues a job, for pipelines that hand its grants from stage to stage. From now on its
@@ -119,15 +120,19 @@ func (h *Handle) wrap(err error) error {
 
 // Next waits for the job's next partition. After the last it returns [io.EOF].
 // If ctx ends first, the job keeps its place and Next may be called again.
+// End each grant with [Grant.Release] or [Grant.Fail].
 func (h *Handle) Next(ctx context.Context) (*Grant, error) {
 	p, err := h.take(ctx)
 	switch {
 	case err == nil:
 		return h.start(p), nil
-	case engine.Done(err):
+	case errors.Is(err, engine.ErrNoMore):
 		return nil, io.EOF
 	case ctx.Err() == nil:
 		h.stop(err)
+	}
+	if errors.Is(err, io.EOF) {
+		err = errors.New(errorText(err)) // A loader that read a cut file must not pass for the job's end.
 	}
 	return nil, h.wrap(err)
 }
@@ -162,7 +167,7 @@ func (h *Handle) take(ctx context.Context) (*engine.Partition, error) {
 			h.signal.CompareAndSwap(nil, &signal)
 			continue
 		}
-		if deadline, ok := ctx.Deadline(); ok && !woken {
+		if deadline, ok := ctx.Deadline(); ok && !woken && h.underRun {
 			e.SetDeadline(&h.job, time.Until(deadline))
 		}
 		select {
@@ -181,14 +186,17 @@ func (h *Handle) take(ctx context.Context) (*engine.Partition, error) {
 // [context.Canceled]. Grants that it has returned must still be released.
 func (h *Handle) Cancel() { h.stop(context.Canceled) }
 
-func (h *Handle) stop(err error) { h.stopped(h.cc.c.engine.Stop(&h.job, err)) }
-
-func (h *Handle) stopped(ended bool) {
-	if ended {
-		h.end(h.cc.c.engine.Result(&h.job))
-	}
+func (h *Handle) stop(err error) {
+	h.endIf(h.cc.c.engine.Stop(&h.job, err))
 	if h.interrupt != nil {
 		h.interrupt()
+	}
+}
+
+// endIf counts and records the job, if the engine has just said that it ended.
+func (h *Handle) endIf(ended bool) {
+	if ended {
+		h.end(h.cc.c.engine.Result(&h.job))
 	}
 }
 

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/headroom-go/headroom/internal/engine"
-	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/trace"
 )
@@ -32,18 +31,6 @@ func (g *Grant) interrupt() {
 	if g.commands != nil {
 		g.commands.kill(ErrPreempted)
 	}
-}
-
-// preempted reports whether a call that returned err is to run again. A prover that is stopped
-// may fail in any words, but a panic is a fault of its own. The context is the job's.
-func (g *Grant) preempted(ctx context.Context, err error) bool {
-	if err == nil || !g.h.job.Preemptible || ctx.Err() != nil {
-		return false
-	}
-	if _, panicked := err.(*ledger.PanicError); panicked { //nolint:errorlint // Guard's own, and unwrapping would run users' code
-		return false
-	}
-	return g.partition.Stopped() != ""
 }
 
 func (g *Grant) notePreemption(ended time.Duration) {

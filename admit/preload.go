@@ -23,12 +23,12 @@ func (c *Controller) Preload(ctx context.Context, circuit string) error {
 }
 
 func (cc *served) preload(ctx context.Context) error {
-	e, h := cc.c.engine, &Handle{cc: cc}
+	e, h := cc.c.engine, &Handle{cc: cc, underRun: true}
 	h.job = engine.Job{ID: "preload", Circuit: cc.Circuit, Priority: cc.Priority, Waker: (*waker)(h)}
 	if err := h.enqueue(ctx, cc.refresh(ctx)); err != nil {
 		return err
 	}
-	if _, err := h.take(ctx); !engine.Done(err) {
+	if _, err := h.take(ctx); !errors.Is(err, engine.ErrNoMore) {
 		e.Stop(&h.job, err)
 		return err
 	}

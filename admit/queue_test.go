@@ -111,6 +111,7 @@ func TestPassingLastsOnlyAsLongAsItPaysAndHalfADeadline(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			everyWay(t, 100, func(_ *testing.T, d *daemon) {
+				d.pipeline = d.pipeline && c.deadline == 0 // The deadline of a call of Next is not its job's.
 				d.define("busy", 60, 0, 5)
 				d.define("other", 60, 0, 5)
 				d.slowLoads(c.load, "busy SRS", "other SRS")

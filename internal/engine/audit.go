@@ -33,7 +33,7 @@ func (e *Engine) Audit() error {
 	for _, c := range r.circuits.Values() {
 		for _, p := range c.partitions.Values() {
 			want.all, want.bytes = want.all+1, want.bytes+p.bytes+p.excess
-			if want.pads += p.pad; p.slot {
+			if want.pads += p.pad; p.hasSlot() {
 				want.synthesizing++
 			}
 			if w := want.watched; p.watched {

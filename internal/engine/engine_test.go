@@ -73,7 +73,10 @@ func contend(t *rapid.T, maxBypass time.Duration) (jobs []*record) {
 			clock.Go(func() {
 				for g, _ := s.Take(w); g != nil; g, _ = s.Take(w) {
 					r.admitted = append(r.admitted, g.Admitted)
-					clock.After(lasts, func() { g.Release([2]*engine.Buffers{}, true) })
+					clock.After(lasts, func() {
+						g.End(engine.Done, nil)
+						g.Free([2]*engine.Buffers{})
+					})
 				}
 			})
 		})

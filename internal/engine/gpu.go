@@ -90,7 +90,7 @@ func (p *Partition) RequestTurn(w Waker) error {
 	if p.turnState != noTurn {
 		return errors.New("the partition already has a GPU turn, or waits for one")
 	}
-	p.freeSlot()
+	p.advance(Synthesized)
 	p.turnState, p.turnWaker = awaitingTurn, w
 	e.gpus.queue[t.Priority-ledger.Low].Put(&p.inGPUQueue, p, t.Seq<<indexBits|int64(p.Index))
 	e.gpus.waiting++
@@ -98,7 +98,7 @@ func (p *Partition) RequestTurn(w Waker) error {
 	return nil
 }
 
-// Turn returns the index of p's device, if it has its turn. It may be called after Release.
+// Turn returns the index of p's device, if it has its turn. It may be called after Free.
 func (p *Partition) Turn() (device int, ok bool) {
 	defer p.engine.Lock().Leave()
 	return p.device, p.turnState == inTurn

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"time"
 
 	"github.com/headroom-go/headroom/internal/ledger"
@@ -15,12 +14,15 @@ import (
 // ErrQueueFull refuses a job that finds Settings.MaxJobs waiting.
 var ErrQueueFull = errors.New("the queue is full")
 
+// ErrNoMore is how Take says that a job has had all its partitions.
+var ErrNoMore = errors.New("the job has no more partitions")
+
 // A Waker is told when Take may have news. It is called under the lock, so it may only schedule work.
 type Waker interface{ Wake() }
 
 // A Job is one proof. The driver fills in the first seven fields.
 //
-// It ends once it has nothing left to wait for or release. Exactly one call of Stop, Fail or Release then says so.
+// It ends once it has nothing left to wait for or release. Exactly one call of Stop, End or Free then says so.
 type Job struct {
 	ID         string
 	Circuit    *Circuit
@@ -28,7 +30,7 @@ type Job struct {
 	WorkingSet int64 // of each partition; 0 for the circuit's own
 	Priority   ledger.Priority
 	Waker      Waker
-	// Preemptible lets its partitions be stopped: see [Partition.OnStop] and [Partition.Requeue].
+	// Preemptible lets its partitions be stopped: see [Partition.OnStop] and [Preempted].
 	Preemptible bool
 
 	Since time.Duration // when it was submitted
@@ -41,7 +43,7 @@ type Job struct {
 	reruns          []attempt     // stopped partitions, by number
 	loading         time.Duration // since its last partition
 	granted, newest *Partition    // admitted but not taken, oldest first
-	running         int           // taken and not released
+	running         int           // taken, and not yet both ended and freed
 	err             error         // the first reason to stop
 	inLane          heap.Node[*Job]
 	patience
@@ -112,7 +114,7 @@ func (e *Engine) dequeue(j *Job) {
 	e.refile(j.Circuit)
 }
 
-// Take returns j's next partition, or nil if it must wait. The error is io.EOF after the last, or why j was stopped.
+// Take returns j's next partition, or nil if it must wait. The error is ErrNoMore after the last, or why j was stopped.
 func (e *Engine) Take(j *Job) (*Partition, error) {
 	defer e.Lock().Leave()
 	p := j.granted
@@ -120,6 +122,7 @@ func (e *Engine) Take(j *Job) (*Partition, error) {
 	case p != nil:
 		j.granted, p.next, j.ran = p.next, nil, true
 		j.running++
+		p.stage = Synthesizing
 		p.countStarted(1)
 		p.Started = e.tx.Now()
 		return p, nil
@@ -130,11 +133,8 @@ func (e *Engine) Take(j *Job) (*Partition, error) {
 	case j.Preemptible && j.running > 0: // they may have to run again
 		return nil, nil
 	}
-	return nil, io.EOF
+	return nil, ErrNoMore
 }
-
-// Done reports whether err is how Take says that a job has had all its partitions.
-func Done(err error) bool { return err == io.EOF } //nolint:errorlint // a load's error may wrap io.EOF
 
 // Stop withdraws, because of err, the partitions of j that have not been taken, if there are any.
 func (e *Engine) Stop(j *Job, err error) (ended bool) {
@@ -143,14 +143,12 @@ func (e *Engine) Stop(j *Job, err error) (ended bool) {
 	return j.end()
 }
 
-// Fail is Stop for a partition that has failed, which fails its job even if that has nothing left to withdraw.
-func (e *Engine) Fail(j *Job, err error) (ended bool) {
-	defer e.Lock().Unlock()
+// fail gives j its error even if it has nothing left to withdraw.
+func (e *Engine) fail(j *Job, err error) {
 	if j.err == nil {
 		j.err = err
 	}
 	e.withdraw(j, err)
-	return j.end()
 }
 
 func (e *Engine) withdraw(j *Job, err error) {

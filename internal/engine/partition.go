@@ -18,8 +18,22 @@ type running struct {
 	ordinaryBytes, valueBytes int64
 }
 
+// A Stage says how much of its grant a partition still holds. It only moves forward, and may skip.
+type Stage uint8
+
+// The stages.
+const (
+	Granted      Stage = iota // It is charged, but the driver has not taken it.
+	Synthesizing              // It holds all that it was granted.
+	Synthesized               // It has freed its slot.
+	Proving                   // It has also freed the early part of its working set.
+	Freed                     // It holds nothing.
+)
+
 // A Partition is a working set, a synthesis slot, and pins on the values that go with them.
-// Its methods take the lock. None may be called after Release.
+//
+// The driver owes it two calls, in either order: End for its outcome, and Free for its memory.
+// Its methods take the lock, and the driver calls them one at a time.
 type Partition struct {
 	attempt
 	Admitted time.Duration // when it was granted, less the time that its job had just waited for loads
@@ -37,8 +51,9 @@ type Partition struct {
 	bytes      int64     // what it holds of that now
 	excess     int64     // charged beyond that
 	pad        int64     // kept free beyond that
-	started    bool
-	slot       bool
+	lastCharge int64     // what it held when it was freed
+	stage      Stage
+	outcome    Outcome
 	inCircuit  heap.Node[*Partition]
 	turn
 	watch
@@ -52,6 +67,14 @@ func (p *Partition) Owner(kind Kind) ledger.Owner {
 	}
 	return nil
 }
+
+// Stage needs no lock, since only the driver's own calls change it once p has been taken.
+func (p *Partition) Stage() Stage { return p.stage }
+
+// started reports whether p may be using memory.
+func (p *Partition) started() bool { return Granted < p.stage && p.stage < Freed }
+
+func (p *Partition) hasSlot() bool { return p.stage <= Synthesizing && !p.critical() }
 
 func (p *Partition) critical() bool { return p.job.ticket.Priority >= ledger.Critical }
 
@@ -71,7 +94,7 @@ func (e *Engine) grant(pr *price) {
 		p.workingSet, p.Alone = pr.workingSet, pr.workingSet == 0
 		p.adjust(pr.workingSet, pr.excess)
 		p.repad()
-		p.values[SRS], p.slot = c.values[SRS], !p.critical()
+		p.values[SRS] = c.values[SRS]
 		if pr.pce.use && c.values[PCE].State() == ledger.Ready {
 			p.values[PCE] = c.values[PCE]
 		}
@@ -106,7 +129,7 @@ func (p *Partition) count(n int) {
 	if p.critical() {
 		e.running.critical += n
 	}
-	if p.slot {
+	if p.hasSlot() {
 		e.running.synthesizing += n
 	}
 	if p.Alone {
@@ -133,7 +156,7 @@ func (p *Partition) count(n int) {
 // countStarted adds p to the partitions that may be using memory, or with n of -1 does the reverse.
 func (p *Partition) countStarted(n int) {
 	r, use := &p.engine.running, &p.job.Circuit.use
-	if p.started = n > 0; p.started {
+	if n > 0 {
 		r.adopted -= p.Buffers[Early].size() + p.Buffers[Late].size()
 	}
 	r.started, use.Partitions = r.started+n, use.Partitions+n
@@ -158,7 +181,7 @@ func (p *Partition) note(bytes, excess int64) {
 	r, use := &p.engine.running, &p.job.Circuit.use
 	if p.bytes, p.excess = p.bytes+bytes, p.excess+excess; p.watched {
 		p.engine.watched.Charged += bytes + excess
-	} else if p.started {
+	} else if p.started() {
 		use.Held += bytes
 	}
 	if r.bytes += bytes + excess; !p.critical() {
@@ -189,21 +212,22 @@ func (p *Partition) TryGrow(n int64) bool {
 // Synthesized frees the synthesis slot.
 func (p *Partition) Synthesized() {
 	defer p.engine.Lock().Unlock()
-	p.freeSlot()
+	p.advance(Synthesized)
 }
 
-func (p *Partition) freeSlot() {
-	if p.slot {
-		p.slot = false
+// advance moves p on to a stage past Synthesizing, unless it is further.
+func (p *Partition) advance(to Stage) {
+	if p.hasSlot() {
 		p.engine.running.synthesizing--
 	}
+	p.stage = max(p.stage, to)
 }
 
 // ProveStarted frees the slot and the early part of the working set, though never the bytes of the
 // buffers that stay. The early buffers, which may be nil, go to the pool.
 func (p *Partition) ProveStarted(early *Buffers, staying int64) {
 	defer p.engine.Lock().Unlock()
-	p.freeSlot()
+	p.advance(Proving)
 	part := p.job.Circuit.EarlyRelease
 	if whole := p.job.Circuit.workingSet; whole > 0 && p.workingSet != whole {
 		part = scale(part, float64(p.workingSet)/float64(whole))
@@ -212,48 +236,40 @@ func (p *Partition) ProveStarted(early *Buffers, staying int64) {
 	p.credit(min(rest, p.bytes-staying))
 }
 
-// Release frees all that is left, and pools the buffers.
-func (p *Partition) Release(buffers [2]*Buffers, succeeded bool) (jobEnded bool) {
-	defer p.engine.Lock().Unlock()
-	return p.release(buffers, succeeded)
-}
-
-func (p *Partition) release(buffers [2]*Buffers, succeeded bool) (jobEnded bool) {
+// Free gives back all that is left, and pools the buffers.
+func (p *Partition) Free(buffers [2]*Buffers) (jobEnded bool) {
 	e, j := p.engine, p.job
+	defer e.Lock().Unlock()
 	p.setWatched(false)
-	if c := j.Circuit; succeeded {
-		if c.runTime = e.tx.Now() - p.Started; p.values[PCE] == nil && e.usesPCE(c) {
-			c.runTime = time.Duration(float64(c.runTime) / Speedup)
-		}
-		c.use.Ended++
-	}
 	p.endTurn()
 	p.pool(Early, buffers[Early])
 	p.pool(Late, buffers[Late])
 	if p.Alone {
-		e.tx.Owe(max(j.Circuit.workingSet-p.bytes-p.excess, 0)) // it was used, though never charged
+		e.tx.Owe(max(j.Circuit.workingSet-p.bytes-p.excess, 0)) // It was used, though never charged.
 	}
-	p.note(p.excess, -p.excess) // it may have been used
+	// The excess and the pad may have been used too.
+	p.lastCharge = p.bytes + p.excess
+	p.note(p.excess, -p.excess)
 	p.credit(p.bytes)
-	e.tx.Owe(p.pad) // and so may that
+	e.tx.Owe(p.pad)
 	p.countStarted(-1)
-	p.end()
-	if j.running--; j.Preemptible {
-		j.Waker.Wake()
-	}
-	return j.end()
+	p.drop()
+	return p.outcome != Pending && p.retire()
 }
 
 // revoke undoes a grant that was never taken.
 func (e *Engine) revoke(p *Partition) {
 	e.running.adopted -= p.pool(Early, p.Buffers[Early]) + p.pool(Late, p.Buffers[Late])
-	p.end()
+	p.outcome = Abandoned
+	p.drop()
 }
 
-func (p *Partition) end() {
+// drop takes p out of the ledger and of the engine's sums.
+func (p *Partition) drop() {
 	p.note(-p.bytes, -p.excess)
 	p.setPad(0)
 	p.engine.tx.End(p.hold)
+	p.advance(Freed)
 	p.count(-1)
 	p.inCircuit.Remove()
 	p.inPreemptible.Remove()

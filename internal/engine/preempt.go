@@ -24,7 +24,7 @@ const (
 const stopTime = time.Minute
 
 // stop is a preemptible partition's state: it runs, or it has been asked to stop and has a cause.
-// The driver then ends it with Requeue, or with Release if its work was done after all.
+// The driver then ends it as Preempted, or as Done if its work ended well after all.
 type stop struct {
 	cause         Cause
 	asked         time.Duration
@@ -40,7 +40,7 @@ func (p *Partition) OnStop(f func()) {
 	}
 }
 
-// Stopped returns why p was asked to stop, or "" if it was not. It may be called after Release.
+// Stopped returns why p was asked to stop, or "" if it was not. It may be called after Free.
 func (p *Partition) Stopped() Cause {
 	defer p.engine.Lock().Leave()
 	return p.cause
@@ -211,7 +211,7 @@ func (f *relief) add(p *Partition, n int) {
 			charged, resident = charged+v.Charged(), resident+v.Charged()
 		}
 	}
-	if f.partitions += n; p.slot {
+	if f.partitions += n; p.hasSlot() {
 		f.slots += n
 	}
 	f.charged += int64(n) * charged

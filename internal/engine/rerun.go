@@ -31,29 +31,27 @@ type attempt struct {
 	wanted int64 // what it is charged if there is room, since a kill hides what it needs
 }
 
-// Requeue is Release for a partition that was asked to stop, and has. It goes back to its job's place in
-// the queue, charged what it was seen to need, unless that can never fit or the job has failed.
-func (p *Partition) Requeue(buffers [2]*Buffers) (jobEnded bool) {
+// requeue sends a preempted partition back to its job's place in the queue, charged
+// what it was seen to need, unless that can never fit or the job has failed.
+func (p *Partition) requeue() {
 	e, j := p.engine, p.job
-	defer e.Lock().Unlock()
 	next := p.attempt
-	next.Stops, next.needs = next.Stops+1, max(next.needs, p.peak)
+	next.Stops++
+	next.needs = max(next.needs, p.peak)
 	if p.cause == Kill {
-		if next.kills++; next.kills < mostKills {
-			next.wanted = scale(max(next.needs, next.wanted, p.bytes+p.excess), 2)
-		} else {
+		next.kills++
+		next.wanted = scale(max(next.needs, next.wanted, p.lastCharge), 2)
+		if next.kills >= mostKills {
 			next.wanted = e.tx.Total()
 		}
 	}
 	if err := cmp.Or(j.err, e.mayRerun(j, next)); err != nil {
-		j.err = err
-		e.withdraw(j, err)
-		return p.release(buffers, false)
+		e.fail(j, err)
+		return
 	}
 	at, _ := slices.BinarySearchFunc(j.reruns, next, func(a, b attempt) int { return cmp.Compare(a.Index, b.Index) })
 	j.reruns = slices.Insert(j.reruns, at, next)
 	e.enqueue(j)
-	return p.release(buffers, false)
 }
 
 func (e *Engine) mayRerun(j *Job, a attempt) error {

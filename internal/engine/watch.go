@@ -39,7 +39,7 @@ func (e *Engine) Measured(readings ...Reading) (room int64) {
 	now := e.tx.Now()
 	for _, r := range readings {
 		p, c := r.Partition, r.Partition.job.Circuit
-		if !p.started {
+		if !p.started() {
 			continue // it has ended since it was read
 		}
 		p.setWatched(true)
@@ -56,7 +56,7 @@ func (e *Engine) Measured(readings ...Reading) (room int64) {
 }
 
 // Unwatch says that what p uses from now on is in the process itself again. Its charge and its peak stay.
-// It is not needed before Release, and is harmless after it.
+// It is not needed before Free, and is harmless after it.
 func (p *Partition) Unwatch() {
 	defer p.engine.Lock().Unlock()
 	p.setWatched(false)
@@ -87,7 +87,7 @@ func (p *Partition) setRising(n int64) {
 	p.engine.rising, p.rising = p.engine.rising+n-p.rising, n
 }
 
-// Peak is the most that p was measured to use, or 0. It may be called after Release.
+// Peak is the most that p was measured to use, or 0. It may be called after Free.
 func (p *Partition) Peak() int64 {
 	defer p.engine.Lock().Leave()
 	return p.peak

@@ -50,7 +50,7 @@ func (j *job) take() {
 	for {
 		p, err := j.m.engine.Take(&j.queued)
 		if p == nil {
-			j.endIf(err != nil && !engine.Done(err) && j.m.engine.Stop(&j.queued, err))
+			j.endIf(err != nil && !errors.Is(err, engine.ErrNoMore) && j.m.engine.Stop(&j.queued, err))
 			return
 		}
 		j.start(p)

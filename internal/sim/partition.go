@@ -157,7 +157,8 @@ func (p *partition) end() {
 		m.look()
 	}
 	p.finish()
-	ended := p.Release([2]*engine.Buffers{}, true)
+	p.End(engine.Done, nil)
+	ended := p.Free([2]*engine.Buffers{})
 	m.Partitions++
 	if !j.Preemptible && p.work.Peak == 0 {
 		m.spare = append(m.spare, p)
@@ -190,7 +191,8 @@ func (p *partition) stop() {
 	m.Preempted.add(now - t.Started)
 	m.Circuits[j.Circuit].Preempted.add(now - t.Started)
 	p.finish()
-	j.endIf(p.Requeue([2]*engine.Buffers{}))
+	p.End(engine.Preempted, nil)
+	j.endIf(p.Free([2]*engine.Buffers{}))
 }
 
 // finish does what every end of a run has in common.

@@ -117,7 +117,7 @@ func (n *nursery) submit(c *engine.Circuit, estimate int64) {
 	if n.jobs = append(n.jobs, j); n.fault("cancel", 10) {
 		n.After(time.Duration(n.rng.Int64N(int64(3*time.Second))), func() {
 			j.cancelled = true
-			j.end(n.e.Fail(&j.Job, errCancelled))
+			j.end(n.e.Stop(&j.Job, errCancelled))
 		})
 	}
 }
@@ -172,12 +172,16 @@ func (n *nursery) stopped(c *child) {
 
 func (n *nursery) exit(c *child, succeeded bool) {
 	remove(&n.children, c)
-	if succeeded {
+	switch {
+	case succeeded:
 		c.job.successes[c.Index]++
-		c.job.end(c.Release([2]*engine.Buffers{}, true))
-	} else {
-		c.job.end(c.Requeue([2]*engine.Buffers{}))
+		c.End(engine.Done, nil)
+	case c.job.cancelled:
+		c.End(engine.Abandoned, errCancelled)
+	default:
+		c.End(engine.Preempted, nil)
 	}
+	c.job.end(c.Free([2]*engine.Buffers{}))
 }
 
 // read lets the children grow, gives the engine their sizes, and checks whom it stops for that.

@@ -375,7 +375,7 @@ func (w *world) collect(j *job) {
 	for j.c != nil {
 		p, err := w.e.Take(&j.Job)
 		if p == nil {
-			if engine.Done(err) {
+			if errors.Is(err, engine.ErrNoMore) {
 				require(j.taken == j.Partitions, "2: a job gets all its partitions")
 				j.ended = true
 			} else if err != nil {
@@ -437,7 +437,7 @@ func (w *world) start(g *grant) {
 func (w *world) synthesized(g *grant, lasts time.Duration) {
 	if w.fault("failed partition") {
 		g.job.ended = true
-		w.e.Fail(&g.job.Job, errCancelled)
+		g.End(engine.Failed, errCancelled)
 		w.soon(0, func() { w.release(g) })
 		return
 	}
@@ -469,7 +469,10 @@ func (w *world) release(g *grant) {
 	}
 	if g.Partition != nil {
 		g.job.c.timed = true
-		g.Release([2]*engine.Buffers{w.pool(g, engine.Early), w.pool(g, engine.Late)}, true)
+		if g.Outcome() == engine.Pending {
+			g.End(engine.Done, nil)
+		}
+		g.Free([2]*engine.Buffers{w.pool(g, engine.Early), w.pool(g, engine.Late)})
 	} else if g.job.request.Hold.Release(); w.fault("second release") {
 		w.soon(time.Minute, g.job.request.Hold.Release)
 	}
