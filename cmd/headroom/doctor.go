@@ -15,7 +15,7 @@ import (
 	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/budget"
 	"github.com/headroom-go/headroom/budget/host"
-	"github.com/headroom-go/headroom/internal/sim"
+	"github.com/headroom-go/headroom/internal/sim/scenario"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/sys/binfile"
 	"github.com/headroom-go/headroom/internal/text"
@@ -34,8 +34,8 @@ type diagnosis struct {
 	Warnings              []string           `json:"warnings"`
 
 	memory host.Memory
-	config *sim.ConfigFile
-	sizes  map[string]sim.Sizes
+	config *scenario.ConfigFile
+	sizes  map[string]scenario.Sizes
 }
 
 type cgroupDiagnosis struct {
@@ -86,10 +86,10 @@ func newDoctorCommand() *cobra.Command {
 }
 
 func diagnose(configPath, root string) (*diagnosis, error) {
-	d := &diagnosis{config: sim.DefaultConfig(), Circuits: []circuitDiagnosis{}, Cgroups: []cgroupDiagnosis{}, Warnings: []string{}}
+	d := &diagnosis{config: scenario.DefaultConfig(), Circuits: []circuitDiagnosis{}, Cgroups: []cgroupDiagnosis{}, Warnings: []string{}}
 	var err error
 	if configPath != "" {
-		if d.config, err = sim.LoadConfig(configPath); err != nil {
+		if d.config, err = scenario.LoadConfig(configPath); err != nil {
 			return nil, err
 		}
 	}
@@ -129,7 +129,7 @@ func diagnose(configPath, root string) (*diagnosis, error) {
 func (d *diagnosis) open() (*admit.Controller, error) {
 	cfg := d.config.Config
 	cfg.TotalBudget, cfg.Adaptive, cfg.GoMemoryLimit, cfg.StateFile = d.BudgetBytes, false, false, ""
-	cfg.Circuits, d.sizes = maps.Clone(cfg.Circuits), map[string]sim.Sizes{}
+	cfg.Circuits, d.sizes = maps.Clone(cfg.Circuits), map[string]scenario.Sizes{}
 	options := []admit.Option{admit.WithLogger(slog.New(slog.DiscardHandler)), admit.WithSRSLoader(anyFormat), admit.WithPCELoader(anyFormat)}
 	for id, spec := range cfg.Circuits {
 		known := d.config.Sizes(id)

@@ -14,6 +14,7 @@ import (
 	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/sim"
+	"github.com/headroom-go/headroom/internal/sim/plan"
 	"github.com/headroom-go/headroom/internal/sim/report"
 	"github.com/headroom-go/headroom/internal/size"
 )
@@ -47,7 +48,7 @@ take beside the workload. TRACE and the other settings are as for simulate.`,
 				return err
 			}
 			meter := newSimProgress(cmd.ErrOrStderr(), "budgets")
-			sweep, err := sim.Plan(in.Scenario, flags.Budget, target, meter.show)
+			sweep, err := plan.Budgets(in.Scenario, flags.Budget, target, meter.show)
 			meter.erase()
 			if err != nil {
 				return err
@@ -81,7 +82,7 @@ take beside the workload. TRACE and the other settings are as for simulate.`,
 // A budgetPlan is a sweep and its input.
 type budgetPlan struct {
 	in simInput
-	*sim.Sweep
+	*plan.Sweep
 	target time.Duration
 }
 
@@ -252,9 +253,9 @@ func (p budgetPlan) choice() string {
 			size.Format(p.top().Budget), budget, perProof, latency)
 	case p.Promptest != nil:
 		return fmt.Sprintf("Past %s more memory buys nothing: a job takes %s on average and 99%% take %s or less, within %s of the best, and no deadline is missed.",
-			budget, latency, duration(r.P99), percent(sim.LatencyTolerance))
+			budget, latency, duration(r.P99), percent(plan.LatencyTolerance))
 	}
-	return fmt.Sprintf("Past %s more memory buys nothing: a proof takes %s, within %s of the fastest.", budget, perProof, percent(sim.Tolerance))
+	return fmt.Sprintf("Past %s more memory buys nothing: a proof takes %s, within %s of the fastest.", budget, perProof, percent(plan.Tolerance))
 }
 
 // config is the TOML for the chosen budget, with the simulated settings that are not the defaults.

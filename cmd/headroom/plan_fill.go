@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/headroom-go/headroom/internal/sim"
+	"github.com/headroom-go/headroom/internal/sim/plan"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/text"
 )
@@ -33,7 +33,7 @@ func planFill(cmd *cobra.Command, args []string, flags *simFlags, target time.Du
 	if err != nil {
 		return err
 	}
-	fill, err := sim.Capacity(in.Scenario, flags.Fill, in.span)
+	fill, err := plan.Capacity(in.Scenario, flags.Fill, in.span)
 	if err != nil {
 		return err
 	}

@@ -11,7 +11,9 @@ import (
 
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/sim"
+	"github.com/headroom-go/headroom/internal/sim/plan"
 	"github.com/headroom-go/headroom/internal/sim/report"
+	"github.com/headroom-go/headroom/internal/sim/scenario"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/text"
 )
@@ -42,7 +44,7 @@ gzip; "-" is standard input. Each setting comes from its flag, or else from
 			}
 			s := simulation{in: in}
 			if s.Result, err = sim.Run(in.Scenario, watch); err == nil {
-				s.diagnosis, err = sim.Diagnose(in.Scenario, s.Result)
+				s.diagnosis, err = plan.Diagnose(in.Scenario, s.Result)
 			}
 			meter.erase()
 			if err != nil {
@@ -61,7 +63,7 @@ gzip; "-" is standard input. Each setting comes from its flag, or else from
 			return s.print(cmd.OutOrStdout())
 		},
 	}
-	flags.register(cmd, "the budget's `SIZE`; no margin is taken off (default "+size.Exact(sim.DefaultBudget)+")")
+	flags.register(cmd, "the budget's `SIZE`; no margin is taken off (default "+size.Exact(scenario.DefaultBudget)+")")
 	return cmd
 }
 
@@ -69,7 +71,7 @@ gzip; "-" is standard input. Each setting comes from its flag, or else from
 type simulation struct {
 	in simInput
 	*sim.Result
-	diagnosis sim.Diagnosis
+	diagnosis plan.Diagnosis
 }
 
 type simulationJSON struct {
@@ -193,7 +195,7 @@ func (s simulation) figures() []report.Figure {
 	evictions := report.Figure{Label: "Evictions", Value: strconv.Itoa(s.Evictions)}
 	if t := s.in.trace; t.Duration > 0 {
 		total.Note = duration(t.Duration) + " in the trace"
-		loads.Note += fmt.Sprintf("; %d in the trace", sim.RecordedLoads(t))
+		loads.Note += fmt.Sprintf("; %d in the trace", scenario.RecordedLoads(t))
 		evictions.Note = fmt.Sprintf("%d in the trace", len(t.Evictions))
 	}
 	completed := report.Figure{Label: "Completed", Value: fmt.Sprintf("%d of %d", s.Completed, len(s.in.Jobs)), Note: plural(s.Partitions, "partition")}

@@ -15,6 +15,7 @@ import (
 	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/sim"
+	"github.com/headroom-go/headroom/internal/sim/scenario"
 	"github.com/headroom-go/headroom/internal/sim/workload"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/text"
@@ -22,7 +23,7 @@ import (
 
 // simFlags are the flags that simulate and plan share.
 type simFlags struct {
-	sim.Flags
+	scenario.Flags
 	workload, config, html string
 	lasting                time.Duration
 	asJSON                 bool
@@ -68,7 +69,7 @@ func (f *simFlags) addDeadline(s string) error {
 		return errors.New("give a circuit and a time, such as wpost-32g=20m")
 	}
 	within, err := size.ParseDuration(s[equals+1:])
-	f.Deadlines = append(f.Deadlines, sim.Deadline{Circuit: s[:equals], Within: within})
+	f.Deadlines = append(f.Deadlines, scenario.Deadline{Circuit: s[:equals], Within: within})
 	return err
 }
 
@@ -121,9 +122,9 @@ func (f *simFlags) load(cmd *cobra.Command, args []string) (in simInput, err err
 		}
 	}
 
-	var cfg *sim.ConfigFile
+	var cfg *scenario.ConfigFile
 	if f.config != "" {
-		if cfg, err = sim.LoadConfig(f.config); err != nil {
+		if cfg, err = scenario.LoadConfig(f.config); err != nil {
 			return in, err
 		}
 		cfg.Damage = func(id string, kind engine.Kind, status admit.FileStatus) string {
@@ -136,9 +137,9 @@ func (f *simFlags) load(cmd *cobra.Command, args []string) (in simInput, err err
 			in.warnings = append(in.warnings, text.Show(f.config)+": "+w)
 		}
 	}
-	in.Scenario, err = sim.Build(in.trace, cfg, f.Flags)
+	in.Scenario, err = scenario.Build(in.trace, cfg, f.Flags)
 	switch {
-	case errors.As(err, new(*sim.FlagError)):
+	case errors.As(err, new(*scenario.FlagError)):
 		return in, usageError{err}
 	case err != nil:
 		return in, fmt.Errorf("%s: %w", text.Show(in.subject), err)
@@ -174,7 +175,7 @@ func (f *simFlags) readJobs(in *simInput, stdin io.Reader, args []string) (err e
 		return usageErrorf("say for how long jobs arrive, as in --for 24h")
 	}
 	in.warnings = in.trace.Warnings
-	if d := sim.Check(in.trace); d != nil {
+	if d := scenario.Check(in.trace); d != nil {
 		in.disagreement = fmt.Sprintf("The replay disagrees with its recording, so do not rely on it: with the recorded settings it takes %s and %s, where the daemon took %s and %s.",
 			duration(d.Replayed), plural(d.ReplayedLoads, "load"), duration(d.Recorded), plural(d.RecordedLoads, "load"))
 		in.warnings = append(in.warnings, in.disagreement)

@@ -162,7 +162,7 @@ func (f *file) read(ctx context.Context) {
 		reloads = 1
 	}
 	f.m.Reloads, d.reloading = f.m.Reloads+reloads, d.reloading+reloads
-	alone := clamp(float64(f.entry.Size) / loadRate * float64(time.Second))
+	alone := Clamp(float64(f.entry.Size) / loadRate * float64(time.Second))
 	if n := len(f.measured); n > 0 {
 		// The last is the best guess for further ones: the first may have had a cold page cache.
 		alone = f.measured[min(f.loads, n-1)]

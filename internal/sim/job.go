@@ -89,8 +89,8 @@ func (j *job) end(refusal error) {
 	default:
 		m.Completed++
 		latency := m.clock.Now() - j.At - m.late
-		c.Latency.add(latency)
-		m.Latency.add(latency)
+		c.Latency.Add(latency)
+		m.Latency.Add(latency)
 		m.latencies[j.Circuit], late = append(m.latencies[j.Circuit], latency), latency > deadline
 	}
 	if late && deadline > 0 {

@@ -1,8 +1,6 @@
 package sim
 
 import (
-	"time"
-
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
 )
@@ -60,7 +58,7 @@ func (m *machine) whyIdle(blocked ledger.Reason, synthesizing int) Limit {
 	switch {
 	case m.disk.reloading > 0:
 		return Reloading
-	case blocked == ledger.None && synthesizing > 0 && cpuShare(m.s.Contention, synthesizing) >= saturated:
+	case blocked == ledger.None && synthesizing > 0 && CPUShare(m.s.Contention, synthesizing) >= saturated:
 		return CPU
 	case blocked == ledger.None:
 		return Arrivals
@@ -70,59 +68,4 @@ func (m *machine) whyIdle(blocked ledger.Reason, synthesizing int) Limit {
 		return Slots
 	}
 	return Memory
-}
-
-// A Diagnosis is a limit that has been put to the test.
-type Diagnosis struct {
-	Limit  Limit
-	Both   bool          // memory and slots must both rise
-	Lifted time.Duration // per proof with ample memory, or twice the slots; 0 if that was not tried
-	// Untrusted says that more slots would be outside the model's range, so Lifted is not given.
-	Untrusted bool
-	// Latency is the mean with ample memory, if the machine keeps up but that is clearly shorter.
-	Latency time.Duration
-}
-
-// Diagnose checks what r, a result of s, waited for by running again with more of it. A queue
-// for memory proves nothing: with more, the same partitions may only queue for something else.
-func Diagnose(s *Scenario, r *Result) (Diagnosis, error) {
-	// More memory would run the rejected jobs too, and a very long run is not worth repeating.
-	const longest = 200_000 // partitions
-	if r.Rejected > 0 || r.Partitions > longest {
-		return Diagnosis{Limit: r.Limit}, nil
-	}
-	ample := *s
-	ample.Budget = r.Budget
-	var memory, slots bool
-	for limit := r.Limit; ; {
-		switch {
-		case limit == Arrivals && !memory && !slots:
-			ample.Budget, ample.Resizes = unlimited, nil
-			lifted, err := Run(&ample, Watch{})
-			if err != nil || r.asPromptAs(lifted) {
-				return Diagnosis{Limit: limit}, err
-			}
-			return Diagnosis{Limit: limit, Latency: lifted.Latency.Mean()}, nil
-		case limit == Arrivals, limit == CPU, limit == GPU:
-			return Diagnosis{Limit: limit}, nil
-		case limit == Slots && !slots:
-			slots, ample.Slots = true, 2*min(s.Slots, 1<<30)
-		case limit != Slots && !memory:
-			memory, ample.Budget, ample.Resizes = true, unlimited, nil
-		default:
-			return Diagnosis{Limit: CPU}, nil
-		}
-		lifted, err := Run(&ample, Watch{})
-		if err != nil {
-			return Diagnosis{}, err
-		}
-		if r.PerProof() > within(lifted) {
-			d := Diagnosis{Limit: limit, Both: memory && slots, Lifted: lifted.PerProof()}
-			if slots && s.Untrusted(ample.Slots) {
-				d.Lifted, d.Untrusted = 0, true
-			}
-			return d, nil
-		}
-		limit = lifted.Limit
-	}
 }

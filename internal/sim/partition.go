@@ -49,22 +49,22 @@ func (j *job) start(g *engine.Partition) {
 		p.uses = 0
 	case j.WorkingSet == 0:
 	case c.Measured:
-		p.uses = int64(min(float64(j.WorkingSet)*float64(p.uses)/float64(c.WorkingSet), largest))
+		p.uses = int64(min(float64(j.WorkingSet)*float64(p.uses)/float64(c.WorkingSet), MaxSize))
 	default:
 		p.uses = j.WorkingSet
 	}
 	m.monitor.use(p.uses)
 	p.times = report.Partition{Admitted: g.Admitted, Started: g.Started, Synthesized: unarmed, GPUStarted: unarmed}
 	if g.Index == 0 && g.Stops == 0 {
-		m.Circuits[j.Circuit].Wait.add(g.Admitted - j.At - m.late)
+		m.Circuits[j.Circuit].Wait.Add(g.Admitted - j.At - m.late)
 	}
 	alone := p.work.Synthesis
 	if g.Owner(engine.PCE) == nil {
-		alone = clamp(float64(alone) * c.Speedup)
+		alone = Clamp(float64(alone) * c.Speedup)
 	}
 	m.cpu.start(&p.synthesis, alone)
 	if p.work.Peak > 0 {
-		p.grow(clamp(float64(alone) * c.Growth))
+		p.grow(Clamp(float64(alone) * c.Growth))
 	}
 	if j.Preemptible {
 		g.OnStop(p.interrupt)
@@ -152,7 +152,7 @@ func (p *partition) end() {
 	case p.work.Peak > 0:
 		m.childrenEnded(c, p.work.Peak, j.WorkingSet)
 	case p.Alone:
-		m.watch(c, c.settled())
+		m.watch(c, c.Settled())
 		m.monitor.changed = true
 		m.look()
 	}
@@ -188,8 +188,8 @@ func (p *partition) stop() {
 	}
 	now, t := m.clock.Now(), &p.times
 	t.Stopped, t.Synthesized, t.GPUStarted = true, min(t.Synthesized, now), min(t.GPUStarted, now)
-	m.Preempted.add(now - t.Started)
-	m.Circuits[j.Circuit].Preempted.add(now - t.Started)
+	m.Preempted.Add(now - t.Started)
+	m.Circuits[j.Circuit].Preempted.Add(now - t.Started)
 	p.finish()
 	p.End(engine.Preempted, nil)
 	j.endIf(p.Free([2]*engine.Buffers{}))

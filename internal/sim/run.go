@@ -130,7 +130,7 @@ func (m *machine) live(begins time.Duration, resizes []trace.Resize) error {
 			continue
 		case !ok:
 			return fmt.Errorf("%d jobs wait for ever at %v, which is a bug in Headroom", m.active, m.clock.Now())
-		case at > horizon:
+		case at > Horizon:
 			return errors.New("the run would last more than 100 years, the limit for a simulation")
 		case at > m.clock.Now():
 			m.observe(at - m.clock.Now())

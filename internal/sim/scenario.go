@@ -3,8 +3,9 @@
 // It holds no rule of admission. It plays the machine and the daemon around them: it submits
 // jobs, takes their grants, lets loads, syntheses and GPUs take time, and releases.
 //
-// [Build] makes a [Scenario] from a trace, a config and flags. [Run] simulates it once, and [Plan]
-// at many budgets. The same scenario always gives the same result. docs/simulator.md has the model.
+// [Run] simulates a [Scenario] once. The same scenario always gives the same result. Package scenario
+// builds one from a trace, a config and flags, and package plan runs it at many budgets.
+// docs/simulator.md has the model.
 package sim
 
 import (
@@ -16,6 +17,15 @@ import (
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/trace"
 )
+
+// Unlimited is a budget that never holds anything back.
+const Unlimited = 1 << 61
+
+// MaxSize limits each of a circuit's sizes, so that all that a partition needs fits in Unlimited.
+const MaxSize = Unlimited / 8
+
+// TrustedSlots is the most for which the default contention agrees with published times.
+const TrustedSlots = 20
 
 // A Scenario is a machine and a workload, with nothing left to decide. Run does not change it.
 type Scenario struct {
@@ -80,6 +90,11 @@ type Circuit struct {
 	Extraction time.Duration
 	// Measured loads in their order, as if each had had the disk to itself.
 	SRSLoads, PCELoads []time.Duration
+}
+
+// Settled is what a daemon knows once it has measured c.
+func (c *Circuit) Settled() adapt.Memory {
+	return adapt.Memory{WorkingSet: c.WorkingSet, Measured: c.Uses, Settled: true, Auto: c.Auto}
 }
 
 // Work is how long one partition takes.
@@ -156,7 +171,7 @@ type Result struct {
 	Extractions, Evictions         int
 	Preempted                      Durations       // how long each run that was stopped had lasted
 	Circuits                       []CircuitResult // as in Scenario.Circuits
-	Limit                          Limit           // what the GPUs mostly waited for; see Diagnose
+	Limit                          Limit           // what the GPUs mostly waited for; see plan.Diagnose
 }
 
 // PerProof is the makespan over the completed jobs, or zero if there are none.
@@ -196,7 +211,8 @@ type Durations struct {
 	sum   float64 // a million long waits would overflow a Duration
 }
 
-func (d *Durations) add(t time.Duration) {
+// Add appends t to the series.
+func (d *Durations) Add(t time.Duration) {
 	d.Max = max(d.Max, t)
 	d.count++
 	d.sum += float64(t)
@@ -206,7 +222,7 @@ func (d *Durations) add(t time.Duration) {
 func (d Durations) Count() int { return d.count }
 
 // Sum stops just past the horizon.
-func (d Durations) Sum() time.Duration { return clamp(d.sum) }
+func (d Durations) Sum() time.Duration { return Clamp(d.sum) }
 
 // Mean is zero for an empty series.
 func (d Durations) Mean() time.Duration { return time.Duration(d.sum / float64(max(d.count, 1))) }

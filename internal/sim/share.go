@@ -9,18 +9,28 @@ import (
 	"github.com/headroom-go/headroom/internal/sim/vtime"
 )
 
-// horizon is where a run gives up. It leaves a Duration room for any one step beyond it.
-const horizon = 100 * 365 * 24 * time.Hour
+// Horizon is where a run gives up. It leaves a Duration room for any one step beyond it.
+const Horizon = 100 * 365 * 24 * time.Hour
 
-// clamp converts nanoseconds, stopping just past the horizon.
-func clamp(ns float64) time.Duration {
-	return time.Duration(math.Round(min(ns, 1.01*float64(horizon))))
+// Clamp converts nanoseconds, stopping just past the horizon.
+func Clamp(ns float64) time.Duration {
+	return time.Duration(math.Round(min(ns, 1.01*float64(Horizon))))
 }
 
-// slowdown is how many times as long each of n tasks takes as it would alone.
-func slowdown(contention float64, n int) float64 {
+// Scale returns d times n / per, stopping just past the horizon.
+func Scale(d time.Duration, n, per int64) time.Duration {
+	return Clamp(float64(d) * float64(n) / float64(per))
+}
+
+// Slowdown is how many times as long each of n tasks takes as it would alone.
+func Slowdown(contention float64, n int) float64 {
 	// The conversion forbids a fused multiply-add, which would round differently on arm64.
 	return 1 + float64(contention*float64(max(n-1, 0)))
+}
+
+// CPUShare is how much of the machine n syntheses take. One alone takes the contention.
+func CPUShare(contention float64, n int) float64 {
+	return float64(n) * contention / Slowdown(contention, n)
 }
 
 // A share runs tasks that slow each other down. All advance at the same rate, so one counter of
@@ -67,7 +77,7 @@ func (s *share) catchUp() {
 	if n := s.tasks.Len(); n == 0 {
 		s.done = 0
 	} else {
-		s.done += float64(s.clock.Now()-s.updated) / slowdown(s.contention, n)
+		s.done += float64(s.clock.Now()-s.updated) / Slowdown(s.contention, n)
 	}
 }
 
@@ -82,7 +92,7 @@ func (s *share) abandon(t *task) {
 
 func (s *share) arm() {
 	s.updated = s.clock.Now()
-	s.due = s.updated + clamp(max(s.tasks.items[0].end-s.done, 0)*slowdown(s.contention, s.tasks.Len()))
+	s.due = s.updated + Clamp(max(s.tasks.items[0].end-s.done, 0)*Slowdown(s.contention, s.tasks.Len()))
 	if s.due < s.armed {
 		s.armed = s.due
 		s.clock.At(s.due, s.tick)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/headroom-go/headroom/internal/sim"
 	"github.com/headroom-go/headroom/internal/sim/report"
+	"github.com/headroom-go/headroom/internal/sim/scenario"
 	"github.com/headroom-go/headroom/internal/sim/workload"
 	"github.com/headroom-go/headroom/internal/size"
 )
@@ -44,12 +45,12 @@ func main() {
 }
 
 func simulate(out io.Writer, seed uint64) error {
-	scenario, name, err := draw(seed)
+	s, name, err := draw(seed)
 	if err != nil {
 		return err
 	}
 	var run report.Run
-	result, err := sim.Run(scenario, sim.Watch{Page: &run})
+	result, err := sim.Run(s, sim.Watch{Page: &run})
 	if err != nil {
 		return err
 	}
@@ -70,14 +71,14 @@ func simulate(out io.Writer, seed uint64) error {
 }
 
 // draw makes a workload whose jobs arrive all at once or steadily, in a budget from 80 to 260 GiB.
-func draw(seed uint64) (scenario *sim.Scenario, name string, err error) {
+func draw(seed uint64) (s *sim.Scenario, name string, err error) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	mix := mixes[random.IntN(len(mixes))]
 	jobs := 20 + random.IntN(21)
 	gap := random.IntN(2) * (15 + random.IntN(120))
 	budget := 80 + random.Int64N(181)
 	preemptible := random.IntN(8) == 0
-	cfg := sim.DefaultConfig()
+	cfg := scenario.DefaultConfig()
 	cfg.ParamCache = os.DevNull // Files on this machine must not change the result.
 	if random.IntN(2) == 0 {
 		cfg.Adaptive = false
@@ -92,15 +93,15 @@ func draw(seed uint64) (scenario *sim.Scenario, name string, err error) {
 	if err != nil {
 		return nil, "", err
 	}
-	scenario, err = sim.Build(trace, cfg, sim.Flags{Budget: budget * size.GiB})
+	s, err = scenario.Build(trace, cfg, scenario.Flags{Budget: budget * size.GiB})
 	if err != nil {
 		return nil, "", err
 	}
-	for i := range scenario.Circuits {
-		c := &scenario.Circuits[i]
+	for i := range s.Circuits {
+		c := &s.Circuits[i]
 		c.Auto = unsized && c.ID != winning
 	}
 	name = fmt.Sprintf("%d of %v, %d s apart, in %d GiB, adaptive %t, unsized %t, preemptible %t",
-		jobs, mix, gap, budget, scenario.Adaptive, unsized, preemptible)
-	return scenario, name, nil
+		jobs, mix, gap, budget, s.Adaptive, unsized, preemptible)
+	return s, name, nil
 }

@@ -1,4 +1,4 @@
-package sim
+package scenario
 
 import (
 	"cmp"
@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sort"
 	"time"
+
+	"github.com/headroom-go/headroom/internal/sim"
 )
 
 // A span is a measured stretch of work that others may have run beside.
@@ -35,7 +37,7 @@ func edgesOf(spans []span) []edge {
 	return edges
 }
 
-// timesAlone returns the nanoseconds that each of n spans would have taken alone. It undoes a [share].
+// timesAlone returns the nanoseconds that each of n spans would have taken alone. It undoes [sim.Slowdown].
 func timesAlone(edges []edge, n int, contention float64) []float64 {
 	alone := make([]float64, n)
 	var done float64
@@ -44,7 +46,7 @@ func timesAlone(edges []edge, n int, contention float64) []float64 {
 		if open == 0 {
 			done = 0
 		} else {
-			done += float64(e.at-edges[i-1].at) / slowdown(contention, open)
+			done += float64(e.at-edges[i-1].at) / sim.Slowdown(contention, open)
 		}
 		open += int(e.delta)
 		alone[e.span] -= float64(float64(e.delta) * done)
@@ -88,13 +90,18 @@ func fitContention(spans []span, groups []int, prior float64) (float64, bool) {
 		return prior, false
 	}
 	// In thousandths, from coarse to fine.
-	best, least := 0, math.Inf(1)
-	for low, high, step := 0, 1000, 100; step > 0; low, high, step = max(best-step, 0), min(best+step, 1000), step/10 {
+	best := 0
+	least := math.Inf(1)
+	low, high := 0, 1000
+	for step := 100; step > 0; step /= 10 {
 		for c := low; c <= high; c += step {
 			if s := scatter(float64(c) / 1000); s < least {
-				best, least = c, s
+				best = c
+				least = s
 			}
 		}
+		low = max(best-step, 0)
+		high = min(best+step, 1000)
 	}
 	if float64(freedom)*math.Log(atPrior/least) < convincing {
 		return prior, false
@@ -102,19 +109,15 @@ func fitContention(spans []span, groups []int, prior float64) (float64, bool) {
 	return float64(best) / 1000, true
 }
 
-// cpuShare is how much of the machine n syntheses take. One alone takes the contention.
-func cpuShare(contention float64, n int) float64 {
-	return float64(n) * contention / slowdown(contention, n)
-}
-
 // contentionOfUse returns the contention under which the spans would have kept the CPUs as busy as
 // they were. busy is the sum, over the spans, of each one's length times the share of the CPUs in use.
 func contentionOfUse(spans []span, busy float64) float64 {
 	atLeast := timesAtLeast(spans)
 	thousandths := sort.Search(1000, func(i int) bool {
-		c, predicted := float64(i)/1000, 0.0
+		c := float64(i) / 1000
+		predicted := 0.0
 		for n := 1; n < len(atLeast); n++ {
-			predicted += (atLeast[n-1] - atLeast[n]) * float64(n) * cpuShare(c, n)
+			predicted += (atLeast[n-1] - atLeast[n]) * float64(n) * sim.CPUShare(c, n)
 		}
 		return predicted >= busy
 	})
@@ -140,12 +143,15 @@ func devices(proofs, waits []span) int {
 
 // timesAtLeast returns how long at least 1, 2, ... of the spans were open. It ends with a zero.
 func timesAtLeast(spans []span) []float64 {
-	edges, times, open := edgesOf(spans), []float64{0}, 0
+	edges := edgesOf(spans)
+	times := []float64{0}
+	open := 0
 	for i, e := range edges {
 		if open > 0 {
 			times[open-1] += float64(e.at - edges[i-1].at)
 		}
-		if open += int(e.delta); open == len(times) {
+		open += int(e.delta)
+		if open == len(times) {
 			times = append(times, 0)
 		}
 	}

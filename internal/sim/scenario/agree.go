@@ -1,9 +1,10 @@
-package sim
+package scenario
 
 import (
 	"math"
 	"time"
 
+	"github.com/headroom-go/headroom/internal/sim"
 	"github.com/headroom-go/headroom/internal/sim/workload"
 )
 
@@ -23,7 +24,7 @@ func Check(t *workload.Trace) *Disagreement {
 	if err != nil {
 		return nil
 	}
-	r, err := Run(s, Watch{})
+	r, err := sim.Run(s, sim.Watch{})
 	if err != nil {
 		return nil
 	}

@@ -1,67 +1,21 @@
-package sim
+package scenario
 
 import (
 	"cmp"
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/budget"
-	"github.com/headroom-go/headroom/internal/adapt"
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/sim"
 	"github.com/headroom-go/headroom/internal/sim/workload"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/text"
 	"github.com/headroom-go/headroom/internal/trace"
 )
-
-// PoRep is the circuit that was measured best, so others are scaled from it.
-const (
-	porepWorkingSet = 14 * size.GiB
-	porepPCE        = 26 * size.GiB
-	porepExtraction = 47 * time.Second
-)
-
-// largest keeps all that a partition needs within a budget of unlimited.
-const largest = unlimited / 8
-
-// A builtin is what is known of one of Filecoin's circuits beyond the daemon's estimates.
-type builtin struct {
-	Work
-	uses     int64 // if that is more than cuzk charges
-	deadline time.Duration
-}
-
-// cuzkWork frees the early part when the GPU's kernels end, as they read it until then.
-func cuzkWork(synthesis, proving time.Duration) Work {
-	return Work{Synthesis: synthesis, Proving: proving, Shape: Shape{Frees: AtTurnEnd}}
-}
-
-var (
-	porepWork = Work{Synthesis: 29 * time.Second, Proving: 3600 * time.Millisecond}
-	// Its 130 million constraints and as many variables take 15.5 GiB.
-	builtinPoRep = builtin{Work: cuzkWork(porepWork.Synthesis, porepWork.Proving), uses: 31 * size.GiB / 2}
-	builtinSnap  = builtin{Work: cuzkWork(18*time.Second, 2200*time.Millisecond)}
-
-	builtins = map[string]builtin{
-		"porep-32g": builtinPoRep, "porep-64g": builtinPoRep,
-		"snap-32g": builtinSnap, "snap-64g": builtinSnap,
-		"wpost-32g":   {Work: cuzkWork(28*time.Second, 3500*time.Millisecond), deadline: 30 * time.Minute},
-		"winning-32g": {Work: cuzkWork(50*time.Millisecond, 670*time.Millisecond), deadline: 30 * time.Second},
-	}
-	estimates = admit.DefaultConfig().Circuits
-)
-
-func scale(d time.Duration, n, per int64) time.Duration {
-	return clamp(float64(d) * float64(n) / float64(per))
-}
-
-func (w Work) scaled(n, per int64) Work {
-	return Work{Synthesis: scale(w.Synthesis, n, per), Proving: scale(w.Proving, n, per), Tail: scale(w.Tail, n, per), Shape: w.Shape}
-}
 
 // indexCircuits folds every name once, so that no lookup walks them.
 func (b *builder) indexCircuits() {
@@ -89,7 +43,7 @@ func (b *builder) circuit(name string) (int, error) {
 	if i, ok := b.index[folded]; ok {
 		return i, nil
 	}
-	var c Circuit
+	var c sim.Circuit
 	id, configured := b.configured[folded]
 	rec, recorded := b.recorded[folded]
 	switch {
@@ -98,38 +52,40 @@ func (b *builder) circuit(name string) (int, error) {
 	case recorded:
 		c = b.recordedCircuit(*rec)
 	case configured:
-		if c = b.configuredCircuit(id); c.WorkingSet < 1 {
+		c = b.configuredCircuit(id)
+		if c.WorkingSet < 1 {
 			return 0, fmt.Errorf(`circuit %q: its working_set is "auto" and no state_file has measured it: replay a recording, or give a size`, id)
 		}
 	default:
 		return 0, b.unknownCircuit(name)
 	}
-	if c.WorkingSet < 1 || max(c.WorkingSet, c.SRSBytes, c.PCEBytes, c.ExtractionSet, c.Uses) > largest {
-		return 0, fmt.Errorf("circuit %q: its working set must be at least 1 byte, and no size more than %s", c.ID, size.Format(largest))
+	if c.WorkingSet < 1 || max(c.WorkingSet, c.SRSBytes, c.PCEBytes, c.ExtractionSet, c.Uses) > sim.MaxSize {
+		return 0, fmt.Errorf("circuit %q: its working set must be at least 1 byte, and no size more than %s", c.ID, size.Format(sim.MaxSize))
 	}
 
-	c.HasSRS, c.Warm, c.Speedup = true, b.flags.Warm, engine.Speedup
-	if c.Uses = max(c.Uses, c.WorkingSet); c.Warm || recorded && rec.Settled {
-		c.Known = c.settled()
+	c.HasSRS = true
+	c.Warm = b.flags.Warm
+	c.Speedup = engine.Speedup
+	c.Uses = max(c.Uses, c.WorkingSet)
+	if c.Warm || recorded && rec.Settled {
+		c.Known = c.Settled()
 	}
 	c.Deadline = builtins[folded].deadline
 	override(&c.Deadline, key(b.cfg, b.cfg.Circuits[id].Deadline, "circuits", id, "deadline"))
 	if b.flags.Extract && c.PCE == engine.File {
 		c.PCE = engine.Extractor
 	}
-	c.Extraction = scale(porepExtraction, c.PCEBytes, porepPCE)
-	c.Typical, c.TimesFrom = builtins[folded].Work, Default
+	c.Extraction = sim.Scale(porepExtraction, c.PCEBytes, porepPCE)
+	c.Typical = builtins[folded].Work
+	c.TimesFrom = sim.Default
 	// A recording may use a built-in name for a scale model.
-	if c.Typical == (Work{}) || recorded && c.WorkingSet < estimates[folded].WorkingSet/2 {
-		c.Typical, c.TimesFrom = porepWork.scaled(c.WorkingSet, porepWorkingSet), Scaled
+	if c.Typical == (sim.Work{}) || recorded && c.WorkingSet < estimates[folded].WorkingSet/2 {
+		c.Typical = scaled(porepWork, c.WorkingSet, porepWorkingSet)
+		c.TimesFrom = sim.Scaled
 	}
-	b.index[folded], b.Circuits = len(b.Circuits), append(b.Circuits, c)
+	b.index[folded] = len(b.Circuits)
+	b.Circuits = append(b.Circuits, c)
 	return b.index[folded], nil
-}
-
-// settled is what a daemon knows once it has measured c.
-func (c *Circuit) settled() adapt.Memory {
-	return adapt.Memory{WorkingSet: c.WorkingSet, Measured: c.Uses, Settled: true, Auto: c.Auto}
 }
 
 func (b *builder) unknownCircuit(name string) error {
@@ -144,9 +100,10 @@ func (b *builder) unknownCircuit(name string) error {
 	return fmt.Errorf("%w %q: use one of %q, or define it in a --config", admit.ErrUnknownCircuit, name, known[:min(len(known), shown)])
 }
 
-func (b *builder) configuredCircuit(id string) Circuit {
-	spec, known := b.cfg.Circuits[id], b.cfg.Sizes(id)
-	c := Circuit{
+func (b *builder) configuredCircuit(id string) sim.Circuit {
+	spec := b.cfg.Circuits[id]
+	known := b.cfg.Sizes(id)
+	c := sim.Circuit{
 		Spec: engine.Spec{
 			ID: id, WorkingSet: spec.WorkingSet, EarlyRelease: spec.EarlyRelease, ExtractionSet: spec.ExtractionSet,
 			Priority: ledger.Priority(spec.Priority), GPUMemory: spec.GPUMemory, Keyless: spec.SRSFile == "",
@@ -156,7 +113,9 @@ func (b *builder) configuredCircuit(id string) Circuit {
 	}
 	switch {
 	case known.Use.WorkingSet > 0:
-		c.WorkingSet, c.Uses, c.Measured = known.Use.WorkingSet, known.Use.Measured, true
+		c.WorkingSet = known.Use.WorkingSet
+		c.Uses = known.Use.Measured
+		c.Measured = true
 	case c.Auto:
 		c.WorkingSet = cmp.Or(builtins[id].uses, estimates[id].WorkingSet)
 	case !b.cfg.given.Has("circuits", id, "working_set"):
@@ -197,7 +156,8 @@ func (b *builder) reconfigured(rec trace.Circuit, id string) trace.Circuit {
 		if rec.Auto {
 			rec.Measured = max(rec.Measured, rec.WorkingSet)
 		}
-		if rec.Auto = spec.WorkingSet == admit.Auto; rec.Auto {
+		rec.Auto = spec.WorkingSet == admit.Auto
+		if rec.Auto {
 			rec.WorkingSet = max(rec.Measured, rec.WorkingSet)
 		} else {
 			rec.WorkingSet = spec.WorkingSet
@@ -210,14 +170,8 @@ func (b *builder) reconfigured(rec trace.Circuit, id string) trace.Circuit {
 	return rec
 }
 
-func override[T any](v *T, c choice[T]) {
-	if c.given {
-		*v = c.value
-	}
-}
-
-func (b *builder) recordedCircuit(rec trace.Circuit) Circuit {
-	c := Circuit{
+func (b *builder) recordedCircuit(rec trace.Circuit) sim.Circuit {
+	c := sim.Circuit{
 		Spec: engine.Spec{
 			ID: rec.ID, WorkingSet: rec.WorkingSet, EarlyRelease: rec.EarlyRelease,
 			ExtractionSet: rec.ExtractionSet, Priority: ledger.Priority(rec.Priority), GPUMemory: rec.GPUMemory,

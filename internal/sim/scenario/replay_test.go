@@ -1,4 +1,4 @@
-package sim
+package scenario_test
 
 import (
 	"bytes"
@@ -17,9 +17,12 @@ import (
 
 	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/internal/engine"
+	"github.com/headroom-go/headroom/internal/sim"
 	"github.com/headroom-go/headroom/internal/sim/report"
+	"github.com/headroom-go/headroom/internal/sim/scenario"
 	"github.com/headroom-go/headroom/internal/sim/workload"
 	"github.com/headroom-go/headroom/internal/size"
+	"github.com/headroom-go/headroom/internal/testkit/simtest"
 )
 
 // A daemon is a real controller whose work is pauses.
@@ -42,9 +45,9 @@ func (d daemon) record(t *testing.T) string {
 			SRSFile: id + ".params", PCEFile: id + ".pce", PCESize: 10 * size.MiB,
 			WorkingSet: 10 * size.MiB, EarlyRelease: 8 * size.MiB, Partitions: 5,
 		}
-		check(t, os.WriteFile(filepath.Join(cfg.ParamCache, id+".params"), nil, 0o600))
+		simtest.Check(t, os.WriteFile(filepath.Join(cfg.ParamCache, id+".params"), nil, 0o600))
 		if !d.extracts {
-			check(t, os.WriteFile(filepath.Join(cfg.ParamCache, id+".pce"), nil, 0o600))
+			simtest.Check(t, os.WriteFile(filepath.Join(cfg.ParamCache, id+".pce"), nil, 0o600))
 		}
 	}
 	if cfg.GPUs = d.gpus; !d.turns {
@@ -72,12 +75,12 @@ func (d daemon) record(t *testing.T) string {
 		c, err := admit.Open(cfg, admit.WithTrace(&out), admit.WithLogger(slog.New(slog.DiscardHandler)),
 			admit.WithSRSLoader(loader(40, nil)), admit.WithPCELoader(pce),
 			admit.WithExtractor(func(context.Context, string, io.Writer) error { time.Sleep(15 * time.Second); return nil }))
-		check(t, err)
+		simtest.Check(t, err)
 		if d.preloads {
-			check(t, c.Preload(t.Context(), "a"))
+			simtest.Check(t, c.Preload(t.Context(), "a"))
 		}
 		if d.keyless {
-			check(t, c.AddCircuit("b", admit.Circuit{WorkingSet: size.MiB, Partitions: 5}))
+			simtest.Check(t, c.AddCircuit("b", admit.Circuit{WorkingSet: size.MiB, Partitions: 5}))
 		}
 		gpus := make(chan struct{}, d.gpus)
 		prove := func(ctx context.Context, g *admit.Grant) error {
@@ -117,7 +120,7 @@ func (d daemon) record(t *testing.T) string {
 			})
 		}
 		jobs.Wait()
-		check(t, c.Close())
+		simtest.Check(t, c.Close())
 	})
 	return out.String()
 }
@@ -147,11 +150,11 @@ func TestARecordedRunReplaysWithItsDurationAndLoads(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			lines := d.record(t)
 			recorded, err := workload.Read(strings.NewReader(lines), name)
-			check(t, err)
-			s := build(t, lines, nil, Flags{})
-			r := runOf(t, s)
+			simtest.Check(t, err)
+			s := simtest.Build(t, lines, nil, scenario.Flags{})
+			r := simtest.Run(t, s)
 			wantNear(t, r.Makespan, recorded.Duration, 0.03)
-			if d := Check(recorded); d != nil {
+			if d := scenario.Check(recorded); d != nil {
 				t.Errorf("it is said to disagree: %+v", d)
 			}
 			loads := 0
@@ -171,8 +174,8 @@ func TestARecordingPredictsARunAtAnotherBudget(t *testing.T) {
 	lines := daemon{budgetMiB: 400, gpus: 1}.record(t)
 	for _, mib := range []int64{85, 140} {
 		actual, err := workload.Read(strings.NewReader(daemon{budgetMiB: mib, gpus: 1}.record(t)), "actual")
-		check(t, err)
-		wantNear(t, simulate(t, lines, Flags{Budget: mib * size.MiB}).Makespan, actual.Duration, 0.1)
+		simtest.Check(t, err)
+		wantNear(t, simtest.Simulate(t, lines, scenario.Flags{Budget: mib * size.MiB}).Makespan, actual.Duration, 0.1)
 	}
 }
 
@@ -182,11 +185,11 @@ func TestBusyCPUsGiveTheContentionOfARunAtOneConcurrency(t *testing.T) {
 		var lines string
 		for seq := range 20 {
 			at := seq / 2 * 1000
-			lines += fmt.Sprintf(`{"type":"job","circuit":%q,"at_ms":0,"partitions":1,"seq":%d}`+"\n", porep, seq)
+			lines += fmt.Sprintf(`{"type":"job","circuit":%q,"at_ms":0,"partitions":1,"seq":%d}`+"\n", simtest.PoRep, seq)
 			lines += fmt.Sprintf(`{"type":"partition","seq":%d,"index":0,"admitted_ms":%d,"started_ms":%[2]d,"ended_ms":%d,"cpu_busy_ms":%d}`+"\n",
 				seq, at, at+1000, busyMS)
 		}
-		if got := build(t, lines, nil, Flags{}).Contention; got < want-0.002 || got > want+0.002 {
+		if got := simtest.Build(t, lines, nil, scenario.Flags{}).Contention; got < want-0.002 || got > want+0.002 {
 			t.Errorf("busy for %d ms: a contention of %v, want %v", busyMS, got, want)
 		}
 	}
@@ -194,11 +197,11 @@ func TestBusyCPUsGiveTheContentionOfARunAtOneConcurrency(t *testing.T) {
 
 func TestSlowingIsFittedAndTakenOutOfRecordedTimes(t *testing.T) {
 	for _, contention := range []float64{0, 0.4, 1} {
-		s := build(t, jobLine(porep, 0)+jobLine(wpost, 20)+jobLine(porep, 50)+jobLine(wpost, 2000), nil, Flags{Slots: 4, Warm: true})
+		s := simtest.Build(t, simtest.JobLine(simtest.PoRep, 0)+simtest.JobLine(simtest.WindowPoSt, 20)+simtest.JobLine(simtest.PoRep, 50)+simtest.JobLine(simtest.WindowPoSt, 2000), nil, scenario.Flags{Slots: 4, Warm: true})
 		s.Contention = contention
 		var page report.Run
-		_, err := Run(s, Watch{Page: &page})
-		check(t, err)
+		_, err := sim.Run(s, sim.Watch{Page: &page})
+		simtest.Check(t, err)
 		var lines string
 		for seq, j := range page.Jobs {
 			lines += fmt.Sprintf(`{"type":"job","circuit":%q,"at_ms":%d,"seq":%d}`+"\n", j.Circuit, j.Arrived.Milliseconds(), seq)
@@ -207,24 +210,24 @@ func TestSlowingIsFittedAndTakenOutOfRecordedTimes(t *testing.T) {
 					seq, i, p.Started.Milliseconds(), p.Synthesized.Milliseconds(), p.GPUStarted.Milliseconds(), p.Ended.Milliseconds())
 			}
 		}
-		replay := build(t, lines, nil, Flags{})
+		replay := simtest.Build(t, lines, nil, scenario.Flags{})
 		if replay.Contention != contention {
 			t.Errorf("the contention is fitted as %v, want %v", replay.Contention, contention)
 		}
-		wantSeconds(t, "synthesis alone", replay.Circuits[0].Typical.Synthesis, 29)
+		simtest.WantSeconds(t, "synthesis alone", replay.Circuits[0].Typical.Synthesis, 29)
 	}
 }
 
 func TestADaemonLogGivesItsJobsAndIsNotFittedTo(t *testing.T) {
-	logs, _ := filepath.Glob("cuzklog/testdata/daemon-synthetic-*.log")
+	logs, _ := filepath.Glob("../cuzklog/testdata/daemon-synthetic-*.log")
 	if len(logs) != 2 {
 		t.Fatalf("found %q", logs)
 	}
 	for _, path := range logs {
 		log, err := os.ReadFile(path)
-		check(t, err)
-		s := build(t, string(log), nil, Flags{})
-		if r := runOf(t, s); r.Completed != 3 || r.Partitions != 21 || s.Contention != engine.Contention || s.Circuits[0].TimesFrom != Recorded {
+		simtest.Check(t, err)
+		s := simtest.Build(t, string(log), nil, scenario.Flags{})
+		if r := simtest.Run(t, s); r.Completed != 3 || r.Partitions != 21 || s.Contention != engine.Contention || s.Circuits[0].TimesFrom != sim.Recorded {
 			t.Errorf("%s: %+v", path, r)
 		}
 	}

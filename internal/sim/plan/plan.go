@@ -1,4 +1,6 @@
-package sim
+// Package plan answers questions that take many simulated runs of one scenario: which budget is
+// enough, how many more jobs a machine can take, and what holds a run back.
+package plan
 
 import (
 	"maps"
@@ -12,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/sim"
 	"github.com/headroom-go/headroom/internal/size"
 )
 
@@ -22,7 +25,6 @@ const Tolerance = 0.01
 const LatencyTolerance = 0.05
 
 const (
-	unlimited = 1 << 61
 	// Time per proof does not always fall as the budget rises, so every budget is tried where that
 	// is cheap. A large workload gets fewer, and a bisection between the last two.
 	sweepPartitions      = 2_000_000
@@ -32,45 +34,45 @@ const (
 
 // A Sweep is one workload at many budgets.
 type Sweep struct {
-	Points  []*Result // a selection, by budget, that includes the next three
-	Fastest *Result   // nil if every budget rejects a job or misses a deadline
+	Points  []*sim.Result // a selection, by budget, that includes the next three
+	Fastest *sim.Result   // nil if every budget rejects a job or misses a deadline
 	// Promptest has the least mean latency of those that are as fast. It is nil if all jobs arrive at once:
 	// then only the end matters.
-	Promptest *Result
-	Chosen    *Result   // the smallest budget that is enough, or nil
-	Capped    bool      // a budget above the upper end would be faster
-	Top       Diagnosis // of the last point
+	Promptest *sim.Result
+	Chosen    *sim.Result // the smallest budget that is enough, or nil
+	Capped    bool        // a budget above the upper end would be faster
+	Top       Diagnosis   // of the last point
 }
 
-// Plan looks for the smallest budget that runs every job of s by its deadline, and at target a proof.
+// Budgets looks for the smallest budget that runs every job of s by its deadline, and at target a proof.
 // If target is zero it must be about as fast and as prompt as any: time per proof alone
 // says little when jobs come slower than they are done, however long each waits.
 // If most is zero it looks as far as memory is of use. It ignores the budget of s. progress may be nil.
-func Plan(s *Scenario, most int64, target time.Duration, progress func(done, total int)) (*Sweep, error) {
-	p := planner{s: s, results: map[int64]*Result{}, progress: progress}
-	free, err := Run(p.scenario(unlimited), Watch{})
+func Budgets(s *sim.Scenario, most int64, target time.Duration, progress func(done, total int)) (*Sweep, error) {
+	p := planner{s: s, results: map[int64]*sim.Result{}, progress: progress}
+	p.spread = s.Jobs[len(s.Jobs)-1].At > s.Jobs[0].At
+	var err error
+	p.free, err = sim.Run(p.scenario(sim.Unlimited), sim.Watch{})
 	if err != nil {
 		return nil, err
 	}
-	spread := s.Jobs[len(s.Jobs)-1].At > s.Jobs[0].At
-	asGoodAsFree := func(r *Result) bool {
-		return r.Rejected <= free.Rejected && r.Missed <= free.Missed && r.PerProof() <= within(free) && (!spread || r.asPromptAs(free))
-	}
-	low, high := bounds(s, free)
+	low, high := bounds(s, p.free)
 	unit := min(int64(1)<<max(bits.Len64(uint64(low))-6, 0), size.GiB)
-	low, high = roundUp(low, unit), roundUp(high, unit)
+	low = roundUp(low, unit)
+	high = roundUp(high, unit)
 	// Bursts and mixes can make use of more than the slots alone can.
 	for most == 0 || high < most {
 		if err := p.try(high); err != nil {
 			return nil, err
 		}
-		if high >= unlimited/2 || asGoodAsFree(p.results[high]) {
+		if high >= sim.Unlimited/2 || p.asGoodAsFree(p.results[high]) {
 			break
 		}
 		high = roundUp(high+high/2+1, unit)
 	}
 	if most > 0 {
-		low, high = min(low, most), min(high, most)
+		low = min(low, most)
+		high = min(high, most)
 	}
 
 	runs := min(max(sweepPartitions/max(s.Partitions(), 1), fewestRuns), mostRuns)
@@ -79,23 +81,12 @@ func Plan(s *Scenario, most int64, target time.Duration, progress func(done, tot
 		return nil, err
 	}
 
-	sweep := &Sweep{Fastest: p.least((*Result).PerProof, math.MaxInt64)}
-	if sweep.Capped = most > 0 && !slices.ContainsFunc(slices.Collect(maps.Values(p.results)), asGoodAsFree); sweep.Fastest != nil {
-		if spread {
-			sweep.Promptest = p.least(func(r *Result) time.Duration { return r.Latency.Mean() }, within(sweep.Fastest))
-		}
-		enough := func(r *Result) bool {
-			if target > 0 {
-				return r.PerProof() <= target
-			}
-			return r.PerProof() <= within(sweep.Fastest) && (!spread || r.asPromptAs(sweep.Promptest))
-		}
-		if sweep.Chosen, err = p.smallest(enough, unit); err != nil {
-			return nil, err
-		}
-		sweep.Fastest = p.least((*Result).PerProof, math.MaxInt64)
+	sweep := new(Sweep)
+	sweep.Capped = most > 0 && !slices.ContainsFunc(slices.Collect(maps.Values(p.results)), p.asGoodAsFree)
+	if err := p.choose(sweep, target, unit); err != nil {
+		return nil, err
 	}
-	for _, r := range [...]*Result{sweep.Chosen, sweep.Fastest, sweep.Promptest} {
+	for _, r := range [...]*sim.Result{sweep.Chosen, sweep.Fastest, sweep.Promptest} {
 		if r != nil {
 			shown = append(shown, r.Budget)
 		}
@@ -103,39 +94,76 @@ func Plan(s *Scenario, most int64, target time.Duration, progress func(done, tot
 	slices.Sort(shown)
 	for _, budget := range slices.Compact(shown) {
 		r := p.results[budget]
-		if r.runsAll() && (r.Limit == Memory || r.Limit == Reloading) && asGoodAsFree(r) {
-			r.Limit = free.Limit // more memory would gain nothing
+		if runsAll(r) && (r.Limit == sim.Memory || r.Limit == sim.Reloading) && p.asGoodAsFree(r) {
+			r.Limit = p.free.Limit // more memory would gain nothing
 		}
 		sweep.Points = append(sweep.Points, r)
 	}
-	sweep.Top, err = Diagnose(p.scenario(unlimited), sweep.Points[len(sweep.Points)-1])
+	sweep.Top, err = Diagnose(p.scenario(sim.Unlimited), sweep.Points[len(sweep.Points)-1])
 	return sweep, err
 }
 
-func within(r *Result) time.Duration { return clamp(float64(r.PerProof()) * (1 + Tolerance)) }
+// choose sets the sweep's Fastest, Promptest and Chosen.
+func (p *planner) choose(sweep *Sweep, target time.Duration, unit int64) error {
+	fastest := p.least((*sim.Result).PerProof, math.MaxInt64)
+	if fastest == nil {
+		return nil
+	}
+	if p.spread {
+		meanLatency := func(r *sim.Result) time.Duration { return r.Latency.Mean() }
+		sweep.Promptest = p.least(meanLatency, within(fastest))
+	}
+	enough := func(r *sim.Result) bool {
+		if target > 0 {
+			return r.PerProof() <= target
+		}
+		return r.PerProof() <= within(fastest) && (!p.spread || asPromptAs(r, sweep.Promptest))
+	}
+	chosen, err := p.smallest(enough, unit)
+	if err != nil {
+		return err
+	}
+	sweep.Chosen = chosen
+	// The bisection tried more budgets, and one of them may be faster.
+	sweep.Fastest = p.least((*sim.Result).PerProof, math.MaxInt64)
+	return nil
+}
+
+// asGoodAsFree reports whether unlimited memory would gain nothing over r.
+func (p *planner) asGoodAsFree(r *sim.Result) bool {
+	if r.Rejected > p.free.Rejected || r.Missed > p.free.Missed {
+		return false
+	}
+	return r.PerProof() <= within(p.free) && (!p.spread || asPromptAs(r, p.free))
+}
+
+// within returns the longest time per proof that still counts as being as fast as r.
+func within(r *sim.Result) time.Duration { return sim.Clamp(float64(r.PerProof()) * (1 + Tolerance)) }
 
 // asPromptAs reports whether r's mean and 99th-percentile latencies are within LatencyTolerance of best's.
-func (r *Result) asPromptAs(best *Result) bool {
+func asPromptAs(r, best *sim.Result) bool {
 	const most = 1 + LatencyTolerance
 	return float64(r.Latency.Mean()) <= most*float64(best.Latency.Mean()) && float64(r.P99) <= most*float64(best.P99)
 }
 
 // bounds returns the least budget that fits every circuit, and one that fills every slot and GPU.
-func bounds(s *Scenario, free *Result) (low, high int64) {
+func bounds(s *sim.Scenario, free *sim.Result) (low, high int64) {
 	var files, each int64
 	for i, c := range free.Circuits {
 		if c.Jobs > 0 {
 			uses := max(s.Circuits[i].WorkingSet, s.Circuits[i].Typical.Peak) // Fit.Least lacks this if the circuit is unsized
-			low, each = max(low, c.Fit.Least, uses), max(each, uses)
+			low = max(low, c.Fit.Least, uses)
+			each = max(each, uses)
 			files = ledger.Sum(files, c.Fit.SRSBytes, c.Fit.PCEBytes)
 		}
 	}
 	for _, j := range s.Jobs {
 		if j.WorkingSet > 0 {
-			low, each = max(low, ledger.Sum(s.Circuits[j.Circuit].SRSBytes, j.WorkingSet)), max(each, j.WorkingSet)
+			low = max(low, ledger.Sum(s.Circuits[j.Circuit].SRSBytes, j.WorkingSet))
+			each = max(each, j.WorkingSet)
 		}
 	}
-	low = min(low, unlimited)
+	low = min(low, sim.Unlimited)
 	full := float64(files) + float64(free.Reserve) + float64(float64(each)*(float64(s.Slots)+float64(s.GPUs)))
 	return low, max(low, int64(min(full, float64(free.Peak))))
 }
@@ -155,15 +183,19 @@ func ladder(low, high, unit int64, n int) []int64 {
 	return append(budgets, high)
 }
 
+// A planner remembers the runs of one scenario, by budget.
 type planner struct {
-	s        *Scenario
-	results  map[int64]*Result
+	s        *sim.Scenario
+	spread   bool        // the jobs do not all arrive at once
+	free     *sim.Result // with unlimited memory
+	results  map[int64]*sim.Result
 	progress func(done, total int)
 }
 
-func (p *planner) scenario(budget int64) *Scenario {
+func (p *planner) scenario(budget int64) *sim.Scenario {
 	s := *p.s
-	s.Budget, s.Resizes = budget, nil
+	s.Budget = budget
+	s.Resizes = nil
 	return &s
 }
 
@@ -179,10 +211,11 @@ func (p *planner) try(budgets ...int64) error {
 	group.SetLimit(min(runtime.GOMAXPROCS(0), 4)) // each run holds its own queue in memory
 	for _, budget := range budgets {
 		group.Go(func() error {
-			r, err := Run(p.scenario(budget), Watch{})
+			r, err := sim.Run(p.scenario(budget), sim.Watch{})
 			mu.Lock()
 			defer mu.Unlock()
-			if p.results[budget] = r; p.progress != nil {
+			p.results[budget] = r
+			if p.progress != nil {
 				p.progress(len(p.results), total)
 			}
 			return err
@@ -192,9 +225,10 @@ func (p *planner) try(budgets ...int64) error {
 }
 
 // least returns the result with the least of a measure, among those that run all jobs at perProof or faster.
-func (p *planner) least(measure func(*Result) time.Duration, perProof time.Duration) (best *Result) {
+func (p *planner) least(measure func(*sim.Result) time.Duration, perProof time.Duration) (best *sim.Result) {
 	for _, budget := range slices.Sorted(maps.Keys(p.results)) {
-		if r := p.results[budget]; r.runsAll() && r.PerProof() <= perProof && (best == nil || measure(r) < measure(best)) {
+		r := p.results[budget]
+		if runsAll(r) && r.PerProof() <= perProof && (best == nil || measure(r) < measure(best)) {
 			best = r
 		}
 	}
@@ -202,11 +236,11 @@ func (p *planner) least(measure func(*Result) time.Duration, perProof time.Durat
 }
 
 // runsAll reports whether every job ran, and by its deadline.
-func (r *Result) runsAll() bool { return r.Rejected == 0 && r.Missed == 0 && r.Completed > 0 }
+func runsAll(r *sim.Result) bool { return r.Rejected == 0 && r.Missed == 0 && r.Completed > 0 }
 
 // smallest returns the first result that runs all jobs and is good, after bisecting down to unit below it.
-func (p *planner) smallest(good func(*Result) bool, unit int64) (*Result, error) {
-	meets := func(budget int64) bool { return p.results[budget].runsAll() && good(p.results[budget]) }
+func (p *planner) smallest(good func(*sim.Result) bool, unit int64) (*sim.Result, error) {
+	meets := func(budget int64) bool { return runsAll(p.results[budget]) && good(p.results[budget]) }
 	budgets := slices.Sorted(maps.Keys(p.results))
 	i := slices.IndexFunc(budgets, meets)
 	if i < 0 {

@@ -1,4 +1,4 @@
-package sim
+package scenario
 
 import (
 	"cmp"
@@ -41,7 +41,8 @@ func LoadConfig(path string) (*ConfigFile, error) {
 	}
 	c := &ConfigFile{Config: cfg.(admit.Config), loaded: true, given: given}
 	if c.StateFile != "" {
-		if c.state, err = recovery.Peek(c.StateFile); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		c.state, err = recovery.Peek(c.StateFile)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			c.Warnings = append(c.Warnings, fmt.Sprintf("memory.state_file cannot be read, so its measurements are not used: %v", err))
 		}
 	}
@@ -60,16 +61,20 @@ type Sizes struct {
 // Sizes takes a size from the config's srs_memory or the state file's measurement, whichever
 // is more; or else from the file; or else from the estimate.
 func (c *ConfigFile) Sizes(id string) Sizes {
-	spec, state := c.Circuits[id], c.state[id]
+	spec := c.Circuits[id]
+	state := c.state[id]
 	var s Sizes
 	srs, pce := spec.SRSSize, spec.PCESize
 	if n, ok := c.fileSize(spec.SRSFile); ok {
-		if srs, s.HasSRS = n, true; n != state.FileBytes {
+		srs = n
+		s.HasSRS = true
+		if n != state.FileBytes {
 			state.Key = recovery.Key{} // it was measured on another file
 		}
 	}
 	if n, ok := c.fileSize(spec.PCEFile); ok {
-		pce, s.HasPCE = n, true
+		pce = n
+		s.HasPCE = true
 	}
 	if spec.SRSFile == "" {
 		s.HasSRS = true
@@ -83,7 +88,8 @@ func (c *ConfigFile) Sizes(id string) Sizes {
 	if c.Adaptive && (state.WorkingSet == spec.WorkingSet || state.Auto && spec.WorkingSet == admit.Auto) {
 		s.Use = state.Memory
 	}
-	if s.Charge = max(spec.WorkingSet, 0); s.Use.WorkingSet > 0 {
+	s.Charge = max(spec.WorkingSet, 0)
+	if s.Use.WorkingSet > 0 {
 		estimate := adapt.New(0, 0).Watch(&engine.Circuit{Spec: engine.Spec{WorkingSet: spec.WorkingSet}}, s.Use)
 		s.Charge = s.Use.WorkingSet + int64(math.Round(float64(s.Use.WorkingSet)*estimate.Correction().Charged))
 	}
@@ -120,9 +126,4 @@ func (c *ConfigFile) damage(id string, kind engine.Kind) string {
 		return c.Damage(id, kind, admit.FileStatus{Path: c.path(name), Bytes: n})
 	}
 	return ""
-}
-
-// key is a setting as the config has it.
-func key[T any](c *ConfigFile, value T, path ...string) choice[T] {
-	return choice[T]{value, c.given.Has(path...)}
 }
