@@ -191,6 +191,13 @@ func TestBadConfigNamesKeyValueAndCause(t *testing.T) {
 	}
 }
 
+func TestANameIsNoSlipForABuiltinCircuitThatIsTurnedOff(t *testing.T) {
+	cfg, _, err := readConfig(strings.NewReader("[circuits.porep]\nworking_set = '1GiB'\n[scheduler]\nbuiltin_circuits = false"))
+	if err != nil || cfg.Circuits["porep"].WorkingSet != 1<<30 {
+		t.Errorf("got %v and %v", cfg.Circuits, err)
+	}
+}
+
 func TestDeprecatedAndUnknownKeysOnlyWarn(t *testing.T) {
 	for source, want := range map[string]string{
 		`memory.pinned_budget = "nonsense"`:      "memory.pinned_budget is deprecated",

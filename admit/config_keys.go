@@ -120,7 +120,7 @@ func orAuto(parse func(string) (int64, error)) func(string) (int64, error) {
 }
 
 // applyCircuit applies one [circuits.ID] table, to a built-in circuit or a new one.
-func (c *Config) applyCircuit(table config.Entry) error {
+func (c *Config) applyCircuit(table config.Entry, needsKeys bool) error {
 	id := text.Fold(table.Name())
 	base, builtin := c.Circuits[id]
 	if !builtin {
@@ -132,10 +132,10 @@ func (c *Config) applyCircuit(table config.Entry) error {
 	}
 	switch {
 	// A circuit needs no key, but a slip must not make one that has none.
-	case !builtin && !table.Has("srs_file") && slipHint(table, "srs_file") != "":
-		return incompleteCircuit(table, "srs_file")
+	case !builtin && needsKeys && !table.Has("srs_file") && c.slipHint(table, "srs_file") != "":
+		return c.incompleteCircuit(table, "srs_file")
 	case !builtin && !table.Has("working_set"):
-		return incompleteCircuit(table, "working_set")
+		return c.incompleteCircuit(table, "working_set")
 	case builtin && table.Has("working_set"):
 		// The other estimates belong to the working set that was replaced.
 		if !table.Has("extraction_set") {
@@ -151,14 +151,17 @@ func (c *Config) applyCircuit(table config.Entry) error {
 	return nil
 }
 
-func incompleteCircuit(table config.Entry, missing string) error {
-	return fmt.Errorf("%s: a new circuit needs %s%s", table, missing, slipHint(table, missing))
+func (c *Config) incompleteCircuit(table config.Entry, missing string) error {
+	return fmt.Errorf("%s: a new circuit needs %s%s", table, missing, c.slipHint(table, missing))
 }
 
 // slipHint suggests why a new circuit lacks a key: often it is a slip in that key, or in a built-in circuit's name.
-func slipHint(table config.Entry, missing string) string {
+func (c *Config) slipHint(table config.Entry, missing string) string {
 	if slip, ok := table.SlipFor(missing); ok {
 		return fmt.Sprintf("; is %q a slip for it?", slip)
+	}
+	if _, on := c.Circuits[porepID]; !on {
+		return ""
 	}
 	return config.DidYouMean(strings.TrimSpace(table.Name()), slices.Collect(maps.Keys(builtinCircuits())))
 }

@@ -21,6 +21,9 @@ type Settings interface{ Validate() error }
 // the simulator can have those keys without their being in admit's API.
 var Load func(path string) (Settings, Given, error)
 
+// LoadForCommands is admit.LoadConfig for "headroom run". Commands load their own keys, so no circuit needs one.
+var LoadForCommands func(path string) (Settings, error)
+
 // Keys holds a table's known keys, in lower case.
 type Keys map[string]Setter
 
