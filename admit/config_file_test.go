@@ -15,7 +15,9 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/headroom-go/headroom/budget"
+	"github.com/headroom-go/headroom/internal/config"
 	"github.com/headroom-go/headroom/internal/size"
+	"github.com/headroom-go/headroom/internal/testkit/fixture"
 	"github.com/headroom-go/headroom/internal/text"
 )
 
@@ -50,7 +52,7 @@ func configV1Source(t testing.TB) string {
 
 func configFrom(t testing.TB, source string) Config {
 	t.Helper()
-	c, _, err := readConfig(strings.NewReader(source))
+	c, err := ParseConfig(source)
 	if err != nil {
 		t.Fatalf("%.200q: %v", source, err)
 	}
@@ -185,15 +187,24 @@ var badConfigs = map[string]string{
 
 func TestBadConfigNamesKeyValueAndCause(t *testing.T) {
 	for source, want := range badConfigs {
-		if _, _, err := readConfig(strings.NewReader(source)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := ParseConfig(source); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q:\n got %v\nwant %s", source, err, want)
 		}
 	}
 }
 
 func TestANameIsNoSlipForABuiltinCircuitThatIsTurnedOff(t *testing.T) {
-	cfg, _, err := readConfig(strings.NewReader("[circuits.porep]\nworking_set = '1GiB'\n[scheduler]\nbuiltin_circuits = false"))
+	cfg, err := ParseConfig("[circuits.porep]\nworking_set = '1GiB'\n[scheduler]\nbuiltin_circuits = false")
 	if err != nil || cfg.Circuits["porep"].WorkingSet != 1<<30 {
+		t.Errorf("got %v and %v", cfg.Circuits, err)
+	}
+}
+
+func TestCommandsNeedNoKeyWhateverTheirCircuitIsCalled(t *testing.T) {
+	const source = "[Circuits.porep]\nworking_set = '1GiB'\n[Circuits.snap-32g]\npriority = 'high'\n[Circuits.a]\nSRS_FILE = 'a'\nworking_set = '1MiB'"
+	dir := fixture.Folder(t, map[string]string{"run.toml": source})
+	cfg, err := config.LoadForCommands(filepath.Join(dir, "run.toml"), ParseConfig)
+	if err != nil || cfg.Circuits["porep"].WorkingSet != 1<<30 || cfg.Circuits["snap-32g"].Priority != budget.High {
 		t.Errorf("got %v and %v", cfg.Circuits, err)
 	}
 }
@@ -262,7 +273,7 @@ func FuzzConfig(f *testing.F) {
 		f.Add(source)
 	}
 	f.Fuzz(func(t *testing.T, source string) {
-		c, _, err := readConfig(strings.NewReader(source))
+		c, err := ParseConfig(source)
 		for _, message := range append(c.Warnings, fmt.Sprint(err)) {
 			if text.Show(message) != message {
 				t.Fatalf("unprintable message %q", message)
@@ -302,7 +313,7 @@ func BenchmarkLoadConfig(b *testing.B) {
 
 func TestAGPUQueueDepthThatIsNoCountStillLoads(t *testing.T) {
 	for _, value := range []string{"-1", `"deep"`, "[1]"} {
-		cfg, _, err := readConfig(strings.NewReader("[pipeline]\nmax_gpu_queue_depth = " + value))
+		cfg, err := ParseConfig("[pipeline]\nmax_gpu_queue_depth = " + value)
 		if err != nil || cfg.MaxGPUQueueDepth != 0 || len(cfg.Warnings) != 1 {
 			t.Errorf("%s gives %d, %q, %v", value, cfg.MaxGPUQueueDepth, cfg.Warnings, err)
 		}

@@ -120,7 +120,7 @@ func orAuto(parse func(string) (int64, error)) func(string) (int64, error) {
 }
 
 // applyCircuit applies one [circuits.ID] table, to a built-in circuit or a new one.
-func (c *Config) applyCircuit(table config.Entry, needsKeys bool) error {
+func (c *Config) applyCircuit(table config.Entry) error {
 	id := text.Fold(table.Name())
 	base, builtin := c.Circuits[id]
 	if !builtin {
@@ -132,7 +132,7 @@ func (c *Config) applyCircuit(table config.Entry, needsKeys bool) error {
 	}
 	switch {
 	// A circuit needs no key, but a slip must not make one that has none.
-	case !builtin && needsKeys && !table.Has("srs_file") && c.slipHint(table, "srs_file") != "":
+	case !builtin && !table.Has("srs_file") && c.slipHint(table, "srs_file") != "":
 		return c.incompleteCircuit(table, "srs_file")
 	case !builtin && !table.Has("working_set"):
 		return c.incompleteCircuit(table, "working_set")

@@ -1,4 +1,4 @@
-// Package config parses a daemon's config file once, applies it to a [Schema], and records
+// Package config parses a daemon's config file, applies it to a [Schema], and says
 // which keys it gave. The keys themselves are listed in package admit, beside the fields they set.
 package config
 
@@ -14,16 +14,6 @@ import (
 	"github.com/headroom-go/headroom/internal/text"
 )
 
-// Settings is an admit.Config, which this package cannot import.
-type Settings interface{ Validate() error }
-
-// Load is admit.LoadConfig with the keys that the file gave. Package admit sets it, so that
-// the simulator can have those keys without their being in admit's API.
-var Load func(path string) (Settings, Given, error)
-
-// LoadForCommands is admit.LoadConfig for "headroom run". Commands load their own keys, so no circuit needs one.
-var LoadForCommands func(path string) (Settings, error)
-
 // Keys holds a table's known keys, in lower case.
 type Keys map[string]Setter
 
@@ -34,8 +24,31 @@ type Schema struct {
 	CircuitKeys Keys              // never set, only suggested for a key in the wrong table
 }
 
-// Given holds the known keys that a file gave. The zero value has none.
+// Given holds the keys that a file gave. The zero value has none.
 type Given map[string]bool
+
+// GivenIn returns the keys in a config's source. A setting's value cannot tell whether
+// the file gave it, since the file may give the default.
+func GivenIn(source string) (Given, error) {
+	document, err := parse(strings.NewReader(source))
+	if err != nil {
+		return nil, err
+	}
+	given := Given{}
+	given.add(nil, document)
+	return given, nil
+}
+
+// add records the keys of the table at path, and of the tables within it.
+func (g Given) add(path []string, values table) {
+	for name, value := range values {
+		key := append(slices.Clip(path), name)
+		g[foldedKey(key)] = true
+		if inner, ok := value.(table); ok {
+			g.add(key, inner)
+		}
+	}
+}
 
 // Has reports whether the file gave the key at path, in any letter case.
 func (g Given) Has(path ...string) bool { return g[foldedKey(path)] }
@@ -49,10 +62,10 @@ func foldedKey(path []string) string {
 }
 
 // Read applies the file in r to schema. Deprecated and unknown keys only draw warnings.
-func Read(r io.Reader, schema Schema) (given Given, warnings []string, err error) {
+func Read(r io.Reader, schema Schema) (warnings []string, err error) {
 	document, err := parse(r)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	d := &decoder{schema: schema, given: Given{}}
 	err = Entry{d: d, value: document}.each(d.topLevel)
@@ -60,7 +73,7 @@ func Read(r io.Reader, schema Schema) (given Given, warnings []string, err error
 	if err == nil && d.circuits.d != nil {
 		err = d.circuits.each(schema.Circuit)
 	}
-	return d.given, d.allWarnings(), err
+	return d.allWarnings(), err
 }
 
 type decoder struct {

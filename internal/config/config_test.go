@@ -14,7 +14,7 @@ func TestWarningsAreCapped(t *testing.T) {
 	for i := range maxWarnings + 7 {
 		fmt.Fprintf(&source, "k%d = 1\n", i)
 	}
-	_, warnings, err := Read(strings.NewReader(source.String()), Schema{})
+	warnings, err := Read(strings.NewReader(source.String()), Schema{})
 	if err != nil {
 		t.Fatal(err)
 	}

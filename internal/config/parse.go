@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 
 	"github.com/BurntSushi/toml"
@@ -14,15 +15,50 @@ import (
 
 const maxFileBytes = size.MiB
 
-func parse(r io.Reader) (table, error) {
+// Load gives the text of the file at path to use, and names the file in any error.
+// It reads the file once, since that may be a pipe.
+func Load[T any](path string, use func(source string) (T, error)) (T, error) {
+	var result T
+	source, err := readFile(path)
+	if err == nil {
+		result, err = use(source)
+	}
+	var pathErr *os.PathError
+	if errors.As(err, &pathErr) {
+		err = pathErr.Err // it would repeat the path, unquoted
+	}
+	if err != nil {
+		return result, fmt.Errorf("config %s: %w", text.Show(path), err)
+	}
+	return result, nil
+}
+
+func readFile(path string) (string, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	return readText(f)
+}
+
+func readText(r io.Reader) (string, error) {
 	data, err := io.ReadAll(io.LimitReader(text.Decode(r), maxFileBytes+1))
+	if err != nil {
+		return "", err
+	}
+	if len(data) > maxFileBytes {
+		return "", fmt.Errorf("larger than the limit of %s", size.Format(maxFileBytes))
+	}
+	return string(data), nil
+}
+
+func parse(r io.Reader) (table, error) {
+	source, err := readText(r)
 	if err != nil {
 		return nil, err
 	}
-	if len(data) > maxFileBytes {
-		return nil, fmt.Errorf("larger than the limit of %s", size.Format(maxFileBytes))
-	}
-	source := tidy(string(data))
+	source = tidy(source)
 	if err := checkNesting(source); err != nil {
 		return nil, err
 	}

@@ -35,11 +35,19 @@ func DefaultConfig() *ConfigFile { return &ConfigFile{Config: admit.DefaultConfi
 
 // LoadConfig reads a daemon's config, and its state file if there is one.
 func LoadConfig(path string) (*ConfigFile, error) {
-	cfg, given, err := configfile.Load(path)
+	return configfile.Load(path, parseConfig)
+}
+
+func parseConfig(source string) (*ConfigFile, error) {
+	cfg, err := admit.ParseConfig(source)
 	if err != nil {
 		return nil, err
 	}
-	c := &ConfigFile{Config: cfg.(admit.Config), loaded: true, given: given}
+	given, err := configfile.GivenIn(source)
+	if err != nil {
+		return nil, err
+	}
+	c := &ConfigFile{Config: cfg, loaded: true, given: given}
 	if c.StateFile != "" {
 		c.state, err = recovery.Peek(c.StateFile)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
