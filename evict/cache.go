@@ -117,8 +117,11 @@ func (c *Cache[K, V]) wait(ctx context.Context, key K) (Lease[V], error) {
 		if err != nil {
 			return Lease[V]{}, err
 		}
-		if tx, it = c.lock(key); it == nil && c.items != nil {
-			it, c.items[key], c.live[fresh] = fresh, fresh, struct{}{}
+		tx, it = c.lock(key)
+		if it == nil && c.items != nil {
+			it = fresh
+			c.items[key] = it
+			c.live[it] = struct{}{}
 		}
 	}
 	if it == nil {
@@ -130,7 +133,14 @@ func (c *Cache[K, V]) wait(ctx context.Context, key K) (Lease[V], error) {
 	tx = c.ledger.Lock()
 	it.waiting--
 	c.tidy(it)
-	tx.Leave()
+	if c.items[key] == it {
+		tx.Leave()
+	} else {
+		// The key was removed meanwhile. If that load had to be repeated, the ledger has forgotten
+		// the removal, and no later call could reach the value to close it.
+		tx.Doom(it.entry)
+		tx.Unlock()
+	}
 	if err != nil {
 		return Lease[V]{}, fmt.Errorf("getting %q: %w", it.entry.Label, err)
 	}

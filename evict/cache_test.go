@@ -331,6 +331,39 @@ func TestRemovedValueOutlivesItsLeasesAndIsLoadedAfresh(t *testing.T) {
 	})
 }
 
+func TestValueRemovedDuringALoadThatIsRepeatedIsStillClosed(t *testing.T) {
+	for name, callerStays := range map[string]bool{"its caller stays": true, "its caller leaves": false} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, func(t *testing.T, b *rig) {
+				c := b.cache(hooks{
+					Load: func(_ context.Context, key string) (string, error) {
+						time.Sleep(time.Second)
+						return key, nil
+					},
+					Measure: func(string) int64 { return 8 },
+				})
+				other, err := b.Acquire(t.Context(), 5)
+				lt.Is(t, err, nil)
+				ctx, leave := context.WithCancel(t.Context())
+				defer leave()
+				get := lt.Start(t, func() (Lease[string], error) { return c.Get(ctx, "a3") })
+				c.Remove("a3")
+				lt.Pass(time.Second) // The value is larger than the room, and is closed.
+				other.Release()
+				b.has(8, "a3 a3", "a3")
+				if !callerStays {
+					leave()
+				}
+				lt.Pass(time.Second)
+				if callerStays {
+					get.Value().Release()
+				}
+				b.has(0, "a3 a3", "a3 a3")
+			})
+		})
+	}
+}
+
 func TestCloseFreesIdleValuesNowAndLeasedOnesLater(t *testing.T) {
 	bubble(t, func(t *testing.T, b *rig) {
 		c := b.cache(hooks{})
