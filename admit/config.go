@@ -91,7 +91,7 @@ type Config struct {
 	// [scheduler] preempt_after: how long high work waits before it stops preemptible
 	// work of a lower priority. Critical work does so at once.
 	PreemptAfter time.Duration
-	// [gpus] devices: how many are listed. Zero acts as 1.
+	// [gpus] devices: how many are listed. Zero acts as the length of GPUDevices, or as 1 if that is empty.
 	GPUs int
 	// [gpus] devices: their numbers, for [Turn.Device]. Where none is given, a GPU's number is its position.
 	GPUDevices []int

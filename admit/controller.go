@@ -60,6 +60,7 @@ func Open(cfg Config, opts ...Option) (*Controller, error) {
 		return nil, err
 	}
 	cfg.GPUDevices = slices.Clone(cfg.GPUDevices)
+	cfg.GPUs = cmp.Or(cfg.GPUs, len(cfg.GPUDevices))
 	cfg.SynthesisSlots = cmp.Or(cfg.SynthesisSlots, defaultSynthesisSlots)
 	var o options
 	for _, opt := range opts {

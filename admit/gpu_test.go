@@ -174,3 +174,18 @@ func TestEachGPUTakesAsManyTurnsAsItHasWorkers(t *testing.T) {
 		})
 	}
 }
+
+func TestAListOfDevicesAloneGivesThatManyGPUs(t *testing.T) {
+	plain(t, 100, func(t *testing.T, r *rig) {
+		r.cfg.GPUDevices = []int{0, 1, 5, 3}
+		r.open()
+		r.add("a", admit.Circuit{WorkingSet: mib})
+		for _, want := range r.cfg.GPUDevices {
+			g := r.grant("a")
+			defer g.Release()
+			turn, err := g.GPU(t.Context())
+			lt.Is(t, err, nil)
+			lt.Equal(t, "the device", turn.Device(), want)
+		}
+	})
+}
