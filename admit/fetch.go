@@ -2,39 +2,30 @@ package admit
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
 )
 
-const (
-	// mostFetches bounds how many begin at once, so that a burst of new circuits does not open a download for each.
-	mostFetches = 32
-	// fetchSlotTime is how long one counts toward that. Those that hang would otherwise stop all others.
-	fetchSlotTime = 30 * time.Second
-)
-
 // fetches is the files that are being made. It goes by path, since circuits may share a file.
 type fetches struct {
-	slots *semaphore.Weighted
-
 	mu       sync.Mutex
 	claims   map[string]chan struct{} // closed at the end
 	underWay map[string]bool          // among those, the files that were indeed missing
-	remains  map[string]fs.FileInfo   // what failed fetches left
+	unusable map[string]fs.FileInfo   // what a failed fetch left, or a load found damaged
 }
 
 func newFetches() *fetches {
 	return &fetches{
-		slots:  semaphore.NewWeighted(mostFetches),
-		claims: map[string]chan struct{}{}, underWay: map[string]bool{}, remains: map[string]fs.FileInfo{},
+		claims:   map[string]chan struct{}{},
+		underWay: map[string]bool{},
+		unusable: map[string]fs.FileInfo{},
 	}
 }
 
@@ -42,85 +33,136 @@ func newFetches() *fetches {
 func (s *fetches) incomplete(path string, info fs.FileInfo) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.underWay[path] || sameFile(info, s.remains[path])
+	return s.underWay[path] || sameFile(info, s.unusable[path])
 }
 
-// claim waits until no other fetch of path is under way. It returns what the last one left, and the function that ends this one.
-func (s *fetches) claim(ctx context.Context, path string) (left fs.FileInfo, end func(left fs.FileInfo), err error) {
+// discard makes a damaged file count as missing, unless it has been replaced meanwhile.
+// The file stays where it is, since it is the user's.
+func (s *fetches) discard(path string, damaged fs.FileInfo) {
+	now, _ := os.Stat(path) // nil if there is nothing
+	if !sameFile(now, damaged) {
+		return
+	}
 	s.mu.Lock()
-	for other := s.claims[path]; other != nil; other = s.claims[path] {
+	defer s.mu.Unlock()
+	s.unusable[path] = damaged
+}
+
+// claim waits until no other fetch of path is under way. The caller must then call end.
+func (s *fetches) claim(ctx context.Context, path string) error {
+	for {
+		s.mu.Lock()
+		other, taken := s.claims[path]
+		if !taken {
+			s.claims[path] = make(chan struct{})
+		}
 		s.mu.Unlock()
+		if !taken {
+			return nil
+		}
 		select {
 		case <-other:
 		case <-ctx.Done():
-			return nil, nil, ctx.Err()
+			return ctx.Err()
 		}
-		s.mu.Lock()
 	}
+}
+
+// end gives up the claim on path. What a fetch that failed has left there counts as missing.
+func (s *fetches) end(path string, failed bool) {
+	var left fs.FileInfo
+	if failed {
+		left, _ = os.Stat(path) // nil if there is nothing
+	}
+	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.claims[path] = make(chan struct{})
-	return s.remains[path], func(left fs.FileInfo) {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		close(s.claims[path])
-		delete(s.claims, path)
-		delete(s.underWay, path)
-		if delete(s.remains, path); left != nil {
-			s.remains[path] = left
-		}
-	}, nil
+	close(s.claims[path])
+	delete(s.claims, path)
+	delete(s.underWay, path)
+	delete(s.unusable, path)
+	if left != nil {
+		s.unusable[path] = left
+	}
 }
 
 // run has fetch make the file at path, unless it has appeared meanwhile.
 func (s *fetches) run(ctx context.Context, path string, fetch func() error) error {
-	if err := s.slots.Acquire(ctx, 1); err != nil {
+	if err := s.claim(ctx, path); err != nil {
 		return err
 	}
-	freeSlot := sync.OnceFunc(func() { s.slots.Release(1) })
-	defer freeSlot()
-	defer time.AfterFunc(fetchSlotTime, freeSlot).Stop()
-
-	left, end, err := s.claim(ctx, path)
-	if err != nil {
-		return err
-	}
-	whole := false
-	defer func() { // also if fetch panics
-		if left = nil; !whole {
-			left, _ = os.Stat(path) // nil if there is nothing
-		}
-		end(left)
-	}()
-	if info, statErr := os.Stat(path); statErr != nil || sameFile(info, left) {
+	failed := true // also if fetch panics
+	defer func() { s.end(path, failed) }()
+	info, err := os.Stat(path)
+	if err != nil || s.incomplete(path, info) {
 		s.mu.Lock()
 		s.underWay[path] = true
 		s.mu.Unlock()
-		err = fetch()
+		if err := fetch(); err != nil {
+			return err
+		}
 	}
-	whole = err == nil
-	return err
+	failed = false
+	return nil
 }
 
 // Fetch implements [engine.Driver].
 func (cc *served) Fetch(kind engine.Kind) {
-	f, c := &cc.files[kind], cc.c
+	c := cc.c
+	f := &cc.files[kind]
 	start := c.engine.Now()
+	fetch := func() error { return f.loader.fetch(cc.ctx, File{Circuit: cc.ID, Path: f.path}) }
 	f.fetching.Store(true)
 	ledger.Guard("the loader's Fetch", func() error {
-		return c.fetches.run(cc.ctx, f.path, func() error { return f.loader.fetch(cc.ctx, File{Circuit: cc.ID, Path: f.path}) })
+		return c.fetches.run(cc.ctx, f.path, fetch)
 	}, func(err error) {
-		if err == nil {
-			err = f.look().err
-		}
-		if err != nil {
-			err = fmt.Errorf("fetching the %s: %w", kind, err)
-		}
-		if cc.ctx.Err() == nil && err != nil {
-			f.failed(err)
-		} else if err == nil {
-			c.log.Info(kind.String()+" fetched", "circuit", cc.ID, "path", f.path, "took", (c.engine.Now() - start).Round(time.Millisecond))
-		}
-		f.fetching.Store(false)
-		c.engine.Fetched(cc.Circuit, kind, err)
+		f.fetched(start, err)
 	})
+}
+
+// fetched reports how a fetch ended, to the log and to the engine.
+func (f *file) fetched(start time.Duration, err error) {
+	cc := f.cc
+	c := cc.c
+	if err == nil {
+		err = f.look().err
+	}
+	if err != nil {
+		err = fmt.Errorf("fetching the %s: %w", f.kind, err)
+	}
+	switch {
+	case err == nil:
+		took := c.engine.Now() - start
+		c.log.Info(f.kind.String()+" fetched", "circuit", cc.ID, "path", f.path, "took", took.Round(time.Millisecond))
+	case cc.ctx.Err() == nil:
+		f.failed(err)
+	}
+	f.fetching.Store(false)
+	c.engine.Fetched(cc.Circuit, f.kind, err)
+}
+
+// errFetchAgain ends a load whose file is to be fetched. Its jobs keep their places, as
+// they do after a load that outgrew its charge.
+var errFetchAgain = fmt.Errorf("the file is to be fetched again: %w", ledger.ErrOutgrown)
+
+// fetchAgain has the file of a failed load fetched, if it has gone or is damaged, and reports whether it did.
+// It does not do so twice in a row: a source that is itself damaged would be downloaded for ever.
+func (f *file) fetchAgain(loaded sighting, failure error) bool {
+	if f.fetchedAgain.Swap(false) || !loaded.canFetch {
+		return false
+	}
+	switch {
+	case damaged(failure):
+		f.cc.c.fetches.discard(f.path, loaded.info)
+	case !errors.Is(failure, fs.ErrNotExist):
+		return false
+	}
+	now := f.look()
+	replaced := now.err == nil && !sameFile(now.info, loaded.info) // perhaps for a circuit that shares it
+	if !now.fetchable() && !replaced {
+		return false
+	}
+	f.fetchedAgain.Store(true)
+	f.counts.failures.Add(1)
+	f.cc.c.log.Warn(f.kind.String()+" is to be fetched again", "circuit", f.cc.ID, "error", failure)
+	return true
 }

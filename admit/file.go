@@ -22,12 +22,14 @@ type file struct {
 	kind      engine.Kind
 	path      string
 	loader    loader
-	stated    int64 // its size in memory, if the config gives one
-	fetching  atomic.Bool
+	stated    int64        // its size in memory, if the config gives one
 	diskBytes atomic.Int64 // when last looked at
 	looks     inquiry
 	current   atomic.Pointer[resident] // the copy that the next job gets
 	counts    fileCounts
+
+	fetching     atomic.Bool
+	fetchedAgain atomic.Bool // its last load failed, and that had it fetched
 
 	mu       sync.Mutex
 	checked  fs.FileInfo // the file as it was when its content was last judged
@@ -40,7 +42,8 @@ func (f *file) init(cc *served, kind engine.Kind, name string, stated int64, l l
 	f.stated = stated
 	f.cc, f.kind, f.path, f.loader = cc, kind, cc.c.cfg.path(name), l
 	f.looks.ask = func() error {
-		if s := f.look(); !f.fetchable(s) {
+		s := f.look()
+		if !s.fetchable() {
 			return s.err
 		}
 		return nil
@@ -50,8 +53,6 @@ func (f *file) init(cc *served, kind engine.Kind, name string, stated int64, l l
 func (f *file) isSRS() bool { return f.kind == engine.SRS }
 
 func (f *file) measuresLoads() bool { return f.isSRS() && f.cc.spec.WorkingSet == Auto }
-
-func (f *file) fetchable(s sighting) bool { return s.missing() && f.loader.fetches() }
 
 // toLookAt returns the inquiry that looks at f, or nil if a job would not load it.
 func (f *file) toLookAt() *inquiry {
@@ -66,11 +67,14 @@ type sighting struct {
 	File
 	info fs.FileInfo
 	footprint
-	measure bool // the footprint is a guess
-	err     error
+	measure  bool // the footprint is a guess
+	canFetch bool // the loader's answer, kept so that CanFetch is never called under a lock
+	err      error
 }
 
 func (s *sighting) missing() bool { return s.info == nil && errors.Is(s.err, fs.ErrNotExist) }
+
+func (s *sighting) fetchable() bool { return s.missing() && s.canFetch }
 
 // look finds whether f could be loaded, and at what size, and tells the engine. It may hang.
 func (f *file) look() sighting {
@@ -87,14 +91,16 @@ func (f *file) look() sighting {
 
 func (f *file) examine(s *sighting) (err error) {
 	named := func(err error) error { return fmt.Errorf("%s file %q: %w", f.kind, f.path, err) }
-	if s.info, err = os.Stat(f.path); err != nil {
+	s.canFetch = f.loader.fetches()
+	s.info, err = os.Stat(f.path)
+	if err != nil {
 		return named(errors.Unwrap(err))
 	}
 	s.File = File{Circuit: f.cc.ID, Path: f.path, Size: s.info.Size()}
 	switch {
 	case f.cc.c.fetches.incomplete(f.path, s.info):
 		s.info = nil
-		return named(fmt.Errorf("only part of it has been fetched: %w", fs.ErrNotExist))
+		return named(fmt.Errorf("it is damaged, or only part of it has been fetched: %w", fs.ErrNotExist))
 	case s.info.IsDir():
 		if s.Size, err = binfile.FolderSize(f.path); err != nil {
 			return named(err)
@@ -163,7 +169,7 @@ func (f *file) publish(s sighting) {
 	source := engine.Nowhere
 	if s.err == nil {
 		source = engine.File
-	} else if s.missing() && f.cc.extract != nil && !f.loader.fetches() {
+	} else if s.missing() && f.cc.extract != nil && !s.canFetch {
 		source = engine.Extractor
 	}
 	f.cc.update(func(files *engine.Files) {
@@ -177,7 +183,7 @@ func (f *file) publish(s sighting) {
 		if s.err == nil {
 			*bytes, files.Scratch[f.kind] = s.kept, s.peak-s.kept
 		}
-		files.Fetch[f.kind] = f.fetchable(s)
+		files.Fetch[f.kind] = s.fetchable()
 		if f.isSRS() {
 			files.MeasureSRS = s.measure
 		}

@@ -153,6 +153,9 @@ func (f *file) report(ctx context.Context, a *attempt, err error) error {
 		c.log.Info(f.kind.String()+" load cancelled, since its memory is needed", details...)
 		return err
 	case err != nil && !outgrown:
+		if f.fetchAgain(a.sighting, err) {
+			return errFetchAgain
+		}
 		if a.err == nil && a.info != nil && damaged(err) {
 			err = f.judge(a.info, err)
 			f.publish(sighting{info: a.info, err: err})
@@ -165,6 +168,7 @@ func (f *file) report(ctx context.Context, a *attempt, err error) error {
 		cc.counts.extractions.Add(1)
 		c.log.Info("PCE extracted", details...)
 	default:
+		f.fetchedAgain.Store(false)
 		f.counts.loads.observe(took)
 		c.log.Info(f.kind.String()+" loaded", details...)
 	}

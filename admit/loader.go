@@ -33,6 +33,7 @@ type Loader[T any] struct {
 	// Load is required. It serves every job, so no job's context ends it. Its own ends when the controller
 	// is closed, or when its memory is needed and only less urgent jobs, or none, wait for it.
 	// A file whose error wraps [srs.ErrCorrupt] or [pce.ErrCorrupt] is not tried again until it changes.
+	// If there is a Fetch, that is first called once to replace it.
 	Load func(ctx context.Context, f File) (T, error)
 	// Close, if set, frees a value once no grant uses it.
 	Close func(value T)

@@ -65,8 +65,9 @@ func (k Kind) String() string { return [...]string{"SRS", "PCE"}[k] }
 type Circuit struct {
 	Spec
 	driver   Driver
-	removed  error   // why it takes no more jobs
-	fetching [2]bool // by Kind
+	removed  error    // why it takes no more jobs
+	fetching [2]bool  // by Kind: its fetch is queued or under way
+	fetches  [2]fetch // by Kind
 	files    Files
 	values   [2]*value // by Kind
 	old      []*value  // replaced, and perhaps still in use

@@ -54,6 +54,7 @@ type Engine struct {
 	alarm   alarm
 	running running
 	loads   loads
+	fetches fetches
 	reserve reserve
 	host    host
 	sizing  sizing
