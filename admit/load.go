@@ -17,14 +17,14 @@ import (
 	"github.com/headroom-go/headroom/internal/trace"
 )
 
-// A resident is one copy of a file in memory. Package evict keeps its value, and calls load and tryClose.
+// A resident is one copy of a file in memory. Package evict keeps its value, and calls load, measure and tryClose.
 type resident struct {
 	ledger.Owner // evict's
 	value        func() closer
 
 	file   *file
 	entry  *ledger.Entry
-	from   sighting // what its value was loaded from
+	last   attempt // the load that made its value
 	loaded atomic.Bool
 }
 
@@ -34,13 +34,14 @@ var traceKinds = [...]trace.Kind{engine.SRS: trace.SRS, engine.PCE: trace.PCE}
 func (cc *served) Bind(kind engine.Kind, e *ledger.Entry) {
 	f := &cc.files[kind]
 	r := &resident{file: f, entry: e}
-	r.value = evict.Bind(e, &evict.Loader[*file, closer]{Load: r.load, Measure: r.charge, TryClose: r.tryClose}, f)
+	r.value = evict.Bind(e, &evict.Loader[*file, closer]{Load: r.load, Measure: r.measure, TryClose: r.tryClose}, f)
 	r.Owner, e.Owner = e.Owner, r
 	f.current.Store(r)
 }
 
 // An attempt is one load or extraction.
 type attempt struct {
+	ctx        context.Context
 	extraction bool
 	start      time.Duration
 	sighting
@@ -48,15 +49,14 @@ type attempt struct {
 
 func (r *resident) load(ctx context.Context, f *file) (value closer, err error) {
 	c := f.cc.c
-	a := attempt{extraction: f.kind == engine.PCE && c.engine.Extracting(f.cc.Circuit), start: c.engine.Now()}
-	ledger.Guard("loading "+r.entry.Label, func() (err error) {
-		value, err = r.read(ctx, &a)
+	r.last = attempt{ctx: ctx, extraction: f.kind == engine.PCE && c.engine.Extracting(f.cc.Circuit), start: c.engine.Now()}
+	read := func() (err error) {
+		value, err = r.read(ctx, &r.last)
 		return err
-	}, func(failure error) {
-		c.filesChanged()
-		c.monitor.afterLoad()
-		if err = f.report(ctx, &a, failure); err != nil {
-			err = fmt.Errorf("loading the %s: %w", f.kind, err)
+	}
+	ledger.Guard("loading "+r.entry.Label, read, func(failure error) {
+		if failure != nil {
+			err = fmt.Errorf("loading the %s: %w", f.kind, f.report(&r.last, failure))
 		}
 	})
 	return value, err
@@ -83,36 +83,25 @@ func (r *resident) read(ctx context.Context, a *attempt) (closer, error) {
 	} else if grown, ok := f.cc.c.monitor.measureLoad(load); ok && err == nil {
 		f.remember(&a.sighting, grown)
 	}
-	if err != nil {
-		return nil, err
-	}
-	if err := f.measure(value, &a.sighting); err != nil {
-		return nil, err
-	}
-	r.from = a.sighting
-	r.loaded.Store(true)
-	return value, nil
+	return value, err
 }
 
-// charge is that of the value that load has just made.
-func (r *resident) charge(closer) int64 { return r.from.kept }
-
-// measure asks the loader what a new value takes, if it can say. If that fails or panics, it closes the value.
-func (f *file) measure(value closer, s *sighting) error {
-	if !f.loader.measures() {
-		return nil
-	}
-	n := int64(-1)
-	defer func() {
-		for n < 0 && !value.tryClose() {
-			time.Sleep(10 * time.Millisecond)
+// measure ends a load that has made a value, and returns what to charge for that. If the loader's
+// Measure panics or gives a negative size, package evict fails the load and has the value closed.
+func (r *resident) measure(value closer) int64 {
+	f, a := r.file, &r.last
+	failure := errors.New("its loader's Measure has failed")
+	defer func() { _ = f.report(a, failure) }()
+	if f.loader.measures() {
+		n := value.measure()
+		if n < 0 {
+			return n
 		}
-	}()
-	if n = value.measure(); n < 0 {
-		return fmt.Errorf("its loader's Measure gives a negative size, %d bytes", n)
+		f.remember(&a.sighting, footprint{min(n, maxSize), a.peak})
 	}
-	f.remember(s, footprint{min(n, maxSize), s.peak})
-	return nil
+	failure = nil
+	r.loaded.Store(true)
+	return a.kept
 }
 
 func (f *file) extract(ctx context.Context) error {
@@ -141,15 +130,17 @@ func (w cancellableWriter) Write(p []byte) (int, error) {
 }
 
 // report counts, logs and records how an attempt ended, and returns the error for its jobs.
-func (f *file) report(ctx context.Context, a *attempt, err error) error {
+func (f *file) report(a *attempt, err error) error {
 	cc, c := f.cc, f.cc.c
+	c.filesChanged()
+	c.monitor.afterLoad()
 	took, outgrown := c.engine.Now()-a.start, errors.Is(err, ledger.ErrOutgrown)
 	record := trace.Load{Circuit: cc.ID, Kind: traceKinds[f.kind], Extraction: a.extraction, Bytes: a.kept, Start: a.start, Duration: took}
 	details := []any{"circuit", cc.ID, "size", size.Format(a.kept), "took", took.Round(time.Millisecond)}
 	switch {
 	case outgrown && !a.extraction, err != nil && c.closed():
 		return err
-	case err != nil && ctx.Err() != nil:
+	case err != nil && a.ctx.Err() != nil:
 		c.log.Info(f.kind.String()+" load cancelled, since its memory is needed", details...)
 		return err
 	case err != nil && !outgrown:
@@ -177,15 +168,17 @@ func (f *file) report(ctx context.Context, a *attempt, err error) error {
 }
 
 func (r *resident) tryClose(value closer) (closed bool) {
-	f, c, at := r.file, r.file.cc.c, r.file.cc.c.engine.Now()
-	closed = true // as the ledger takes it, if the loader panics
-	r.loaded.Store(false)
+	f, c := r.file, r.file.cc.c
+	at := c.engine.Now()
+	wasLoaded := r.loaded.Swap(false)
+	closed = true // The ledger takes it so if the loader panics.
 	defer func() {
-		r.loaded.Store(!closed)
-		if c.filesChanged(); closed && !c.closed() {
+		r.loaded.Store(wasLoaded && !closed)
+		c.filesChanged()
+		if wasLoaded && closed && !c.closed() {
 			f.counts.evictions.Add(1)
-			c.trace.Load().Eviction(trace.Eviction{Circuit: f.cc.ID, Kind: traceKinds[f.kind], Bytes: r.from.kept, At: at})
-			c.log.Info(f.kind.String()+" evicted", "circuit", f.cc.ID, "size", size.Format(r.from.kept))
+			c.trace.Load().Eviction(trace.Eviction{Circuit: f.cc.ID, Kind: traceKinds[f.kind], Bytes: r.last.kept, At: at})
+			c.log.Info(f.kind.String()+" evicted", "circuit", f.cc.ID, "size", size.Format(r.last.kept))
 		}
 	}()
 	return value.tryClose()

@@ -59,7 +59,12 @@ func (c *Controller) Evict(circuit string) error {
 	if err != nil {
 		return err
 	}
-	if busy, overdue := c.engine.Evict(cc.Circuit); busy != "" {
+	asked, busy := c.engine.Evict(cc.Circuit)
+	left, overdue := c.engine.AwaitAnswers(asked)
+	if left != nil {
+		busy = left.Label
+	}
+	if busy != "" {
 		return errors.Join(fmt.Errorf("evicting %q: %w", busy, ErrInUse), overdue)
 	}
 	return nil

@@ -156,8 +156,8 @@ func (c *Controller) Status() Status {
 		Memory: MemoryStatus{
 			TotalBytes: r.Total, UsedBytes: r.Used, AvailableBytes: max(r.Total-r.Used, 0), PeakBytes: r.Peak,
 			UsableBytes: r.Limit, ReserveBytes: r.Reserve,
-			SRSBytes: r.FileBytes[engine.SRS], PCEBytes: r.FileBytes[engine.PCE], WorkingSetBytes: r.PartitionBytes, PooledBytes: r.Spare,
-			OtherBytes:       r.Used - r.FileBytes[engine.SRS] - r.FileBytes[engine.PCE] - r.PartitionBytes - r.Spare,
+			SRSBytes: r.FileBytes[engine.SRS], PCEBytes: r.FileBytes[engine.PCE], WorkingSetBytes: r.PartitionBytes, PooledBytes: r.Cheap,
+			OtherBytes:       r.Used - r.FileBytes[engine.SRS] - r.FileBytes[engine.PCE] - r.PartitionBytes - r.Cheap,
 			UnexplainedBytes: c.monitor.unexplainedBytes(), MaxPartitionsInBudget: c.maxPartitions(r.Total),
 		},
 		Allocations: Allocations{SRS: []Allocation{}, PCE: []Allocation{}},

@@ -138,7 +138,7 @@ func (c *Cache[K, V]) wait(ctx context.Context, key K) (Lease[V], error) {
 	} else {
 		// The key was removed meanwhile. If that load had to be repeated, the ledger has forgotten
 		// the removal, and no later call could reach the value to close it.
-		tx.Doom(it.entry)
+		tx.MarkForEviction(it.entry)
 		tx.Unlock()
 	}
 	if err != nil {
@@ -176,7 +176,7 @@ func (c *Cache[K, V]) tidy(it *item[K, V]) {
 	if gone {
 		delete(c.live, it)
 	}
-	if (gone || it.entry.Stuck()) && c.items[it.key] == it {
+	if (gone || it.entry.State() == ledger.Stuck) && c.items[it.key] == it {
 		delete(c.items, it.key)
 	}
 }
@@ -188,7 +188,7 @@ func (c *Cache[K, V]) Remove(key K) {
 	defer tx.Unlock()
 	if it != nil {
 		delete(c.items, key)
-		tx.Doom(it.entry)
+		tx.MarkForEviction(it.entry)
 	}
 }
 
@@ -202,7 +202,7 @@ func (c *Cache[K, V]) Close() {
 	left := slices.Collect(maps.Keys(c.live))
 	for _, it := range left {
 		tx.Refuse(it.entry, errClosed)
-		tx.Doom(it.entry)
+		tx.MarkForEviction(it.entry)
 	}
 	tx.Await(func() bool {
 		for len(left) > 0 && left[0].entry.Gone() {

@@ -3,7 +3,6 @@ package evict
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/headroom-go/headroom/internal/ledger"
 )
@@ -34,30 +33,35 @@ func checkSize(n int64) error {
 
 // Load implements [ledger.Owner].
 func (c *cell[K, V]) Load(ctx context.Context) {
-	ledger.Guard("the load", func() error { return c.load(ctx) }, c.entry.Finish)
+	made := false
+	load := func() error {
+		value, err := c.loader.Load(ctx, c.key)
+		if err != nil {
+			return err
+		}
+		c.value = value
+		made = true
+		return c.measure()
+	}
+	ledger.Guard("the load", load, func(err error) {
+		if made && err != nil {
+			c.entry.Discard(err)
+		} else {
+			c.entry.Finish(err)
+		}
+	})
 }
 
-func (c *cell[K, V]) load(ctx context.Context) error {
-	value, err := c.loader.Load(ctx, c.key)
-	if err != nil {
-		return err
-	}
-	if c.value = value; c.loader.Measure == nil {
+// measure makes the charge the new value's true size, if the loader can tell that.
+func (c *cell[K, V]) measure() error {
+	if c.loader.Measure == nil {
 		return nil
 	}
-	kept := false
-	defer func() {
-		// The value is still charged as a load, so no one else will close it.
-		for !kept && !c.Evict() {
-			time.Sleep(10 * time.Millisecond)
-		}
-	}()
-	size := c.loader.Measure(value)
-	if err = checkSize(size); err == nil {
-		err = c.entry.Refit(size)
+	size := c.loader.Measure(c.value)
+	if err := checkSize(size); err != nil {
+		return err
 	}
-	kept = err == nil
-	return err
+	return c.entry.Refit(size)
 }
 
 // Evict implements [ledger.Owner].

@@ -6,23 +6,13 @@ import "github.com/headroom-go/headroom/internal/ledger"
 // loads, up to most. It also reports whether the SRS is resident.
 func (e *Engine) Vacancies(c *Circuit, priority ledger.Priority, most int) (n int, resident bool) {
 	defer e.Lock().Leave()
-	return e.vacancies(c, c.rank(priority), most), c.values[SRS].State() == ledger.Ready
+	return e.vacancies(c, c.rank(priority), most), c.values[SRS].State().Usable()
 }
 
 // Changed returns a channel that is closed when anything next happens that may change Vacancies.
 func (e *Engine) Changed() <-chan struct{} {
 	defer e.Lock().Leave()
-	if e.changes == nil {
-		e.changes = make(chan struct{})
-	}
-	return e.changes
-}
-
-func (e *Engine) announceChange() {
-	if e.changes != nil {
-		close(e.changes)
-		e.changes = nil
-	}
+	return e.tx.Changed()
 }
 
 func (e *Engine) vacancies(c *Circuit, rank ledger.Priority, most int) int {
@@ -37,7 +27,7 @@ func (e *Engine) vacancies(c *Circuit, rank ledger.Priority, most int) int {
 	}
 	e.waiveCaution(&p)
 	spared, recheck := e.spares(&p)
-	if spared && recheck > 0 && e.changes != nil {
+	if spared && recheck > 0 && e.tx.Awaited() {
 		e.serveAgain(later(e.tx.Now(), recheck)) // only time will change the answer
 	}
 	if spared || e.heldForPads(&p) || e.tx.Shortfall(&p.Need, ledger.Recent) > 0 {

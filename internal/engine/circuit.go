@@ -116,14 +116,14 @@ func (e *Engine) Remove(c *Circuit, err error) {
 	e.refuseCircuit(c, err)
 	e.refile(c)
 	for _, v := range c.values {
-		e.tx.Doom(&v.Entry)
+		e.tx.MarkForEviction(&v.Entry)
 	}
 	if c.Keyless {
 		e.tx.Absorb(&c.values[SRS].Entry)
 	}
 	for phase := range c.pools {
 		for _, b := range c.pools[phase].Values() {
-			e.tx.Doom(&b.entry)
+			e.tx.MarkForEviction(&b.entry)
 		}
 	}
 	if c.partitions.Len() == 0 {

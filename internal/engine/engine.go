@@ -59,7 +59,6 @@ type Engine struct {
 	host    host
 	sizing  sizing
 	gpus    gpus
-	changes chan struct{} // closed at the next, if anyone awaits one
 
 	watched     Watched
 	rising      int64           // of the watched partitions

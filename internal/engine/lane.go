@@ -90,7 +90,7 @@ func (e *Engine) refile(c *Circuit) {
 				v.priority = max(v.priority, ln.priority)
 				e.loads.underWay.Put(&v.inLoads, v, int64(v.priority))
 			}
-		} else if c.values[SRS].State() == ledger.Ready {
+		} else if c.values[SRS].State().Usable() {
 			lv.resident.Put(&ln.inLevel, ln, j.ticket.Seq)
 		} else {
 			lv.absent.Put(&ln.inLevel, ln, j.ticket.Seq)
@@ -99,7 +99,7 @@ func (e *Engine) refile(c *Circuit) {
 		e.timeLoading(ln, loading != nil)
 	}
 	for _, v := range c.values {
-		e.want(v, awaited && v.State() != ledger.Absent && v.State() != ledger.Leaving || v.extracting && v.age < overdue && c.removed == nil)
+		e.want(v, awaited && v.State() != ledger.Absent && !v.State().InEviction() || v.extracting && v.age < overdue && c.removed == nil)
 	}
 }
 

@@ -102,7 +102,7 @@ func (e *Engine) freeLoadSlot(v *value) {
 // loadEnded fails every job that needs a value that failed: each would otherwise wait for a load of its own.
 func (e *Engine) loadEnded(v *value, failure error) {
 	c, files := v.circuit, v.circuit.files
-	if v.State() == ledger.Ready && !v.extracting {
+	if v.State().Usable() && !v.extracting {
 		v.took = e.tx.Now() - v.began
 	}
 	if v.stopAging(); v.age < late {
@@ -160,7 +160,7 @@ func (e *Engine) awaited(ln *lane) *value {
 	switch {
 	case srs.State() == ledger.Absent && !ln.circuit.fetching[SRS]:
 		return nil
-	case srs.State() != ledger.Ready:
+	case !srs.State().Usable():
 		return srs
 	case pce.State() == ledger.Loading && !pce.extracting && pce.age < waitsUntil:
 		return pce

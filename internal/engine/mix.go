@@ -75,7 +75,7 @@ func (e *Engine) planMix(lead, head *lane) {
 
 func (e *Engine) usedLately(c *Circuit) bool {
 	srs := c.values[SRS]
-	return srs.State() == ledger.Ready && e.tx.Idle(&srs.Entry) < e.settings.MinIdle
+	return srs.State().Usable() && e.tx.Idle(&srs.Entry) < e.settings.MinIdle
 }
 
 // A search finds a mix's best roles. Of equal ones it keeps the first, so nothing waits or loses its PCE for no gain.

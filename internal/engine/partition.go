@@ -95,7 +95,7 @@ func (e *Engine) grant(pr *price) {
 		p.adjust(pr.workingSet, pr.excess)
 		p.repad()
 		p.values[SRS] = c.values[SRS]
-		if pr.pce.use && c.values[PCE].State() == ledger.Ready {
+		if pr.pce.use && c.values[PCE].State().Usable() {
 			p.values[PCE] = c.values[PCE]
 		}
 		p.count(1)

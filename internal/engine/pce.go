@@ -38,7 +38,7 @@ func (e *Engine) choosePCE(p *price, srsScratch int64) pceChoice {
 	srs, pce := c.values[SRS], c.values[PCE]
 	choice := pceChoice{use: true}
 	switch state := pce.State(); {
-	case state == ledger.Leaving, state == ledger.Cancelling, !e.usesPCE(c), p.alone(), e.role(c.lane(p.Priority)) == runsWithoutPCE:
+	case state.InEviction(), state.InLoad() && state != ledger.Loading, !e.usesPCE(c), p.alone(), e.role(c.lane(p.Priority)) == runsWithoutPCE:
 		return pceChoice{}
 	case state == ledger.Absent && c.files.PCE == Extractor:
 		choice.extract, choice.scratch = true, max(cmp.Or(c.ExtractionSet, c.workingSet), c.files.Scratch[PCE])
@@ -96,7 +96,7 @@ func (e *Engine) sourceAfterLoad(v *value, failure error) Source {
 	case failure != nil && v.circuit.files.PCE != Nowhere: // else the driver knows what is wrong with it
 		state.failures, state.restUntil = state.failures+1, e.tx.Now()+pceRest
 		return Nowhere
-	case v.State() == ledger.Ready:
+	case v.State().Usable():
 		state.failures = 0
 		return File
 	}

@@ -36,12 +36,12 @@ func (p *Partition) pool(phase Phase, b *Buffers) int64 {
 		return 0
 	}
 	e, c := p.engine, p.job.Circuit
-	b.entry = ledger.Entry{Ledger: e.Ledger, Label: c.ID + " pooled buffers", Owner: b.Owner, Size: b.Bytes, Spare: true}
+	b.entry = ledger.Entry{Ledger: e.Ledger, Label: c.ID + " pooled buffers", Owner: b.Owner, Size: b.Bytes, Cheap: true}
 	if p.job.ticket.Priority == ledger.Reserved {
 		b.entry.Priority = ledger.Reserved
 	}
 	b.entry.Changed = func(error) {
-		if b.entry.State() == ledger.Ready {
+		if b.entry.State().Usable() {
 			c.pools[phase].Put(&b.inPool, b, -e.tx.Ticket(ledger.Normal).Seq)
 		} else {
 			b.inPool.Remove()
@@ -50,7 +50,7 @@ func (p *Partition) pool(phase Phase, b *Buffers) int64 {
 	e.tx.Convert(p.hold, &b.entry)
 	p.note(-b.Bytes, 0)
 	if c.removed != nil {
-		e.tx.Doom(&b.entry)
+		e.tx.MarkForEviction(&b.entry)
 	}
 	return b.Bytes
 }

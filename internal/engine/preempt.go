@@ -101,7 +101,7 @@ func (e *Engine) relieve(allowed int64, critical bool) {
 // fitsAlone reports whether what p uses and pins fits the total, beside what the daemon itself holds.
 func (e *Engine) fitsAlone(p *Partition) bool {
 	s := e.tx.Stats()
-	n := p.uses() + s.Used - s.Spare - e.running.bytes - e.loads.bytes[SRS] - e.loads.bytes[PCE]
+	n := p.uses() + s.Used - s.Cheap - e.running.bytes - e.loads.bytes[SRS] - e.loads.bytes[PCE]
 	for _, v := range p.values {
 		if v != nil {
 			n += v.Charged()

@@ -124,7 +124,7 @@ func (e *Engine) describeJob(j *Job) Head {
 		Waited: e.tx.Now() - j.Since, Reason: Behind, Turn: [2]int64{j.ticket.Seq, int64(j.admitted)},
 	}
 	switch v := e.awaited(j.lane()); {
-	case v != nil && v.State() == ledger.Leaving:
+	case v != nil && v.State().InEviction():
 		h.Reason = ledger.Eviction
 	case v != nil && v.State() == ledger.Absent:
 		h.Reason, h.Awaited = Fetch, SRS

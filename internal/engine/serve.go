@@ -19,7 +19,6 @@ const (
 
 // serve admits the jobs that stand before end, in order, until one must wait.
 func (e *Engine) serve(end ledger.Ticket) ledger.Blocked {
-	e.announceChange()
 	e.relievePressure()
 	for {
 		j := e.head()

@@ -11,7 +11,7 @@ import (
 // If recheck is positive, the answer may change after that long.
 func (e *Engine) spares(p *price) (spared bool, recheck time.Duration) {
 	if e.running.ordinaryBytes == 0 || p.Priority >= ledger.High ||
-		e.tx.Shortfall(&p.Need, ledger.Spare) <= 0 || e.tx.Shortfall(&p.Need, ledger.Recent) > 0 {
+		e.tx.Shortfall(&p.Need, ledger.Cheap) <= 0 || e.tx.Shortfall(&p.Need, ledger.Recent) > 0 {
 		return false, 0
 	}
 	recheck = e.tx.Age(&p.Need, e.settings.MinIdle)

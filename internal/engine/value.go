@@ -41,13 +41,13 @@ func (e *Engine) changed(v *value, failure error) {
 	if v.State() == ledger.Absent {
 		v.outdatedAt = 0
 	}
-	if v.underWay && (v.State() == ledger.Ready || v.State() == ledger.Absent) {
+	if v.underWay && (v.State().Usable() || v.State() == ledger.Absent) {
 		e.loadEnded(v, failure)
 	}
-	if v.Stuck() {
+	if v.State() == ledger.Stuck {
 		e.replace(v)
 	}
-	if v.State() == ledger.Ready || v.State() == ledger.Absent {
+	if v.State().Usable() || v.State() == ledger.Absent {
 		e.refuseTooLargeOf(c) // the file may no longer be the size of its copy
 	}
 	e.refile(c)
@@ -58,7 +58,7 @@ func (e *Engine) replace(v *value) {
 	c, fresh := v.circuit, e.newValue(v.circuit, v.kind)
 	fresh.Size, c.values[v.kind], c.old = v.Size, fresh, append(c.old, v)
 	e.want(v, false)
-	e.tx.Doom(&v.Entry)
+	e.tx.MarkForEviction(&v.Entry)
 	e.refuseTooLargeOf(c)
 	e.refile(c)
 }
@@ -66,7 +66,7 @@ func (e *Engine) replace(v *value) {
 // replaceOutdated replaces what j may not use, and reports whether there was any.
 func (e *Engine) replaceOutdated(j *Job) bool {
 	for _, v := range j.Circuit.values {
-		if v.outdatedAt > 0 && j.ticket.Seq > v.outdatedAt && v.State() == ledger.Ready {
+		if v.outdatedAt > 0 && j.ticket.Seq > v.outdatedAt && v.State().Usable() {
 			e.replace(v)
 			return true
 		}
@@ -74,36 +74,25 @@ func (e *Engine) replaceOutdated(j *Job) bool {
 	return false
 }
 
-// Evict frees c's PCE and SRS, and waits a moment for that. It returns the label of one that it could not
-// free. That one goes once it can, and if it is loading or pinned, later jobs do not get it.
-func (e *Engine) Evict(c *Circuit) (busy string, overdue error) {
+// Evict has c's PCE and SRS freed. It returns the entries whose owners are asked now, and the label of
+// a value that is loading or in use. That one goes once it can, and later jobs do not get it.
+func (e *Engine) Evict(c *Circuit) (asked []*ledger.Entry, busy string) {
 	defer e.Lock().Unlock()
-	var asked []*ledger.Entry
 	for _, v := range append(slices.Clone(c.old), c.values[PCE], c.values[SRS]) {
 		switch {
 		case v.State() == ledger.Absent, v.Owner == nil:
 		case v.underWay:
-			busy, v.outdatedAt = v.Label, cmp.Or(v.outdatedAt, e.tx.Ticket(ledger.Normal).Seq)
+			busy = v.Label
+			v.outdatedAt = cmp.Or(v.outdatedAt, e.tx.Ticket(ledger.Normal).Seq)
 		case !v.InUse():
-			e.tx.Doom(&v.Entry)
+			e.tx.MarkForEviction(&v.Entry)
 			asked = append(asked, &v.Entry)
 		case v == c.values[v.kind]:
+			busy = v.Label
 			e.replace(v)
-			fallthrough
 		default:
 			busy = v.Label
 		}
 	}
-	for len(asked) > 0 {
-		answered := func(entry *ledger.Entry) bool { return entry.State() != ledger.Leaving }
-		if !e.tx.Await(func() bool { return slices.ContainsFunc(asked, answered) }) {
-			return asked[0].Label, ledger.Overdue(asked)
-		}
-		i := slices.IndexFunc(asked, answered)
-		if asked[i].Doomed() {
-			busy = asked[i].Label
-		}
-		asked = slices.Delete(asked, i, i+1)
-	}
-	return busy, nil
+	return asked, busy
 }

@@ -23,12 +23,12 @@ func (l *Ledger) Audit() error {
 	for _, e := range l.entries.all.Values() {
 		check(e.state != Absent && e.tier == e.tierNow() && e.pins >= 0, "%q is misfiled", e.Label)
 		check(e.tier != Recent || e.charged == 0 || e.place != 0 || l.idle.lru.Contains(e), "%q is idle, but not in the order", e.Label)
-		check(e.state != Leaving || e.pins == 0, "%q is evicted while in use", e.Label)
+		check(!e.state.InEviction() || e.pins == 0, "%q is evicted while in use", e.Label)
 		tiers[e.tier].add(e.charged, e.chargedAs)
 		bytes += e.charged
-		if e.state == Loading || e.state == Cancelling {
+		if e.state.InLoad() {
 			loading++
-		} else if e.state == Leaving || e.resting {
+		} else if e.state.InEviction() || e.state == Resting {
 			going++
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/headroom-go/headroom/internal/size"
@@ -104,22 +105,21 @@ func (tx *Tx) Explain(err error, awaited string, p Priority) error {
 // Patience is how long a call that has no context waits for an owner.
 const Patience = 2 * time.Second
 
-// Await drops the lock until done, which is asked whenever an entry has changed. It returns false after Patience.
+// Await drops the lock until done, which is asked after every change. It returns false after Patience.
 func (tx *Tx) Await(done func() bool) bool {
 	if done() {
 		return true
 	}
 	timeout := time.NewTimer(Patience)
 	defer timeout.Stop()
+	tx.Unlock() // This starts what the caller's own change calls for.
+	tx.mu.Lock()
 	for late := false; !done(); tx.mu.Lock() {
 		if late {
 			return false
 		}
-		if tx.entries.changed == nil {
-			tx.entries.changed = make(chan struct{})
-		}
-		changed := tx.entries.changed
-		tx.Unlock()
+		changed := tx.Changed()
+		tx.Leave()
 		select {
 		case <-changed:
 		case <-timeout.C:
@@ -129,9 +129,45 @@ func (tx *Tx) Await(done func() bool) bool {
 	return true
 }
 
-func (tx *Tx) signal() {
-	if tx.entries.changed != nil {
-		close(tx.entries.changed)
-		tx.entries.changed = nil
+// AwaitAnswers waits until the owner of each marked entry has answered once. It returns one
+// that has not gone, if there is any, and an error if an owner has not answered in Patience.
+func (l *Ledger) AwaitAnswers(marked []*Entry) (left *Entry, overdue error) {
+	tx := l.Lock()
+	defer tx.Unlock()
+	answered := func(e *Entry) bool {
+		if e.state.InEviction() {
+			return false
+		}
+		if e.marked {
+			left = e
+		}
+		return true
+	}
+	allAnswered := func() bool {
+		marked = slices.DeleteFunc(marked, answered)
+		return len(marked) == 0
+	}
+	if !tx.Await(allAnswered) {
+		return marked[0], Overdue(marked)
+	}
+	return left, nil
+}
+
+// Changed returns a channel that is closed when the next change has settled.
+func (tx *Tx) Changed() <-chan struct{} {
+	if tx.changed == nil {
+		tx.changed = make(chan struct{})
+	}
+	tx.fastPathLimit = -1 // A fast path does not settle.
+	return tx.changed
+}
+
+// Awaited reports whether anyone waits for the next change.
+func (tx *Tx) Awaited() bool { return tx.changed != nil }
+
+func (tx *Tx) announce() {
+	if tx.changed != nil {
+		close(tx.changed)
+		tx.changed = nil
 	}
 }

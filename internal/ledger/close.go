@@ -52,17 +52,17 @@ func (l *Ledger) Close() error {
 
 func (tx *Tx) inFlux() bool { return tx.entries.loading+tx.entries.going > 0 || tx.reclaim.running }
 
-// Overdue names those of the doomed entries that have not gone, or returns nil. It needs the lock.
-func Overdue(doomed []*Entry) error {
+// Overdue names those of the marked entries that have not gone, or returns nil. It needs the lock.
+func Overdue(marked []*Entry) error {
 	var names []string
-	for _, e := range doomed {
+	for _, e := range marked {
 		switch {
 		case e.Gone():
 		case len(names) == Shown:
 			return fmt.Errorf("gave up after %v on %s, and more", Patience, strings.Join(names, ", "))
-		case e.state == Ready:
+		case e.state.Usable():
 			names = append(names, fmt.Sprintf("the lock of %q", e.Label))
-		case e.state == Leaving:
+		case e.state.InEviction():
 			names = append(names, fmt.Sprintf("the eviction of %q", e.Label))
 		default:
 			names = append(names, fmt.Sprintf("the load of %q", e.Label))

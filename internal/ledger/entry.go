@@ -8,31 +8,9 @@ import (
 	"github.com/headroom-go/headroom/internal/ledger/heap"
 )
 
-// State is where an entry is in its life. It is charged in every state but Absent.
-//
-//	Absent     → Loading     there is room for it, and someone needs it
-//	Loading    → Ready       the load succeeded
-//	Loading    → Absent      the load failed, or outgrew its charge
-//	Loading    → Cancelling  no one waits for it, and its bytes are wanted
-//	Cancelling → Absent      the load stopped
-//	Cancelling → Ready       the load succeeded all the same
-//	Ready      → Leaving     it is idle, its bytes are wanted, and its owner is asked
-//	Leaving    → Absent      the owner freed it
-//	Leaving    → Ready       the owner missed its try-lock
-type State uint8
-
-// The states.
-const (
-	Absent State = iota
-	Loading
-	Cancelling
-	Ready
-	Leaving
-)
-
 // An Owner has an entry's value. Both methods run in the background, under no lock.
 type Owner interface {
-	// Load makes the value. It must lead to one call of the entry's Finish.
+	// Load makes the value. It must lead to one call of the entry's Finish or Discard.
 	Load(context.Context)
 	// Evict frees the value and returns true, or returns false at once if a lock it needs is taken.
 	Evict() bool
@@ -46,7 +24,7 @@ type Entry struct {
 	Owner    Owner
 	Size     int64    // what its next load is charged
 	Priority Priority // says which reserve it draws on
-	Spare    bool     // it is cheap to make again, so it is evicted first
+	Cheap    bool     // it costs little to make again, so it is evicted first
 	// Changed, if set, is called under the lock after the state or the charge has changed,
 	// with the error of a load that has just failed.
 	Changed func(error)
@@ -59,6 +37,7 @@ type Entry struct {
 	holder    *holder
 	listed    heap.Node[*Entry] // among all that are not absent
 	stopLoad  context.CancelFunc
+	failure   error // for its waiters, once it has been discarded
 
 	recency
 	eviction
@@ -66,12 +45,12 @@ type Entry struct {
 
 // entries is what the ledger knows of all entries that are not absent.
 type entries struct {
-	all     heap.Heap[*Entry]
-	bytes   int64
-	loading int           // those that are Loading or Cancelling
-	going   int           // those that are Leaving, or resting after a miss
-	changed chan struct{} // closed at the next change, if anyone awaits one
-	misses  int64
+	all          heap.Heap[*Entry]
+	bytes        int64
+	loading      int   // those that are in a load
+	loadingBytes int64 // their part of bytes
+	going        int   // those that are in an eviction, or rest between two
+	misses       int64
 }
 
 // State returns the state. Like the next four methods, it needs the lock.
@@ -88,7 +67,7 @@ func (e *Entry) Bytes() int64 {
 	switch {
 	case e == nil:
 		return 0
-	case e.state == Ready:
+	case e.state.Usable():
 		return e.charged
 	}
 	return e.Size
@@ -104,20 +83,22 @@ func (e *Entry) ToLoad() int64 {
 
 // Pin keeps e from eviction, and its load from being cancelled, until Unpin.
 func (tx *Tx) Pin(e *Entry) {
-	if e.pins++; e.pins == 1 {
-		if e.resting {
-			tx.endRest(e)
-		}
-		if e.misses = 0; e.state != Cancelling {
-			tx.idle.move(e, InUse)
-		}
+	e.pins++
+	if e.pins > 1 {
+		return
+	}
+	tx.endRest(e)
+	e.misses = 0
+	if e.state != Cancelling {
+		tx.idle.move(e, InUse)
 	}
 }
 
 // Unpin undoes one Pin. The last makes e the most recently used.
 func (tx *Tx) Unpin(e *Entry) {
-	if e.pins--; e.pins == 0 {
-		e.lastUsed, e.place, e.stale = tx.stamp(), 0, false
+	e.pins--
+	if e.pins == 0 {
+		e.noteUse(tx.stamp())
 		tx.refile(e)
 	}
 }
@@ -126,16 +107,17 @@ func (tx *Tx) Unpin(e *Entry) {
 // charged too, and the whole draws on the reserves as work of priority as does.
 func (tx *Tx) Load(e *Entry, scratch int64, as Priority) {
 	ctx, stop := context.WithCancel(tx.ctx)
-	e.stopLoad, e.lastUsed = stop, tx.stamp()
+	e.stopLoad = stop
+	e.lastUsed = tx.stamp()
 	tx.Go(func() { e.Owner.Load(ctx) })
-	tx.enter(e, Loading, e.Size+scratch, as)
+	tx.change(e, Loading, e.Size+scratch, as)
 }
 
 // Refit makes a loading entry's charge n, its true size, skipping the queue as TryGrow does.
-// If there is no room it returns ErrOutgrown: the owner must free what it has, and finish with that.
+// If there is no room it returns ErrOutgrown, and the owner must end the load with that.
 func (e *Entry) Refit(n int64) error { return e.refit(n, true) }
 
-// Confirm is Refit for a load that has allocated nothing yet, and so loses nothing by queueing again: it takes no more bytes.
+// Confirm is Refit for a load that has allocated nothing yet. That loses nothing by queueing again, so it takes no more bytes.
 func (e *Entry) Confirm(n int64) error { return e.refit(n, false) }
 
 func (e *Entry) refit(n int64, mayGrow bool) error {
@@ -146,57 +128,93 @@ func (e *Entry) refit(n int64, mayGrow bool) error {
 		return ErrOutgrown
 	}
 	tx.Owe(max(e.charged-n, 0))
-	tx.enter(e, e.state, n, e.Priority)
+	tx.change(e, e.state, n, e.Priority)
 	return nil
 }
 
 // Finish ends e's load. A failure goes to all who wait for e, wherever they stand in the queue.
 // After a load that was cancelled or outgrew its charge, they queue again in their old places.
 func (e *Entry) Finish(err error) {
-	outgrown := errors.Is(err, ErrOutgrown) // unwrapping may run the owner's code
+	outgrown := errors.Is(err, ErrOutgrown) // Unwrapping may run the owner's code, so it comes before the lock.
 	tx := e.Ledger.Lock()
 	defer tx.Unlock()
 	e.stopLoad()
 	if err == nil {
-		tx.enter(e, Ready, e.charged, e.Priority)
+		tx.change(e, Ready, e.charged, e.Priority)
 		return
 	}
-	if outgrown || e.state == Cancelling {
-		err = nil
+	e.noteFailure(err, outgrown)
+	tx.remove(e)
+}
+
+// Discard is Finish for a load that failed after it had made its value. The load ends once the owner has freed that.
+func (e *Entry) Discard(err error) {
+	outgrown := errors.Is(err, ErrOutgrown)
+	tx := e.Ledger.Lock()
+	defer tx.Unlock()
+	e.stopLoad()
+	e.noteFailure(err, outgrown)
+	tx.enter(e, Discarding)
+	tx.ask(e)
+}
+
+func (e *Entry) noteFailure(err error, outgrown bool) {
+	if !outgrown && !e.state.cancelled() {
+		e.failure = err
 	}
+}
+
+// enter changes e's state, and leaves its charge.
+func (tx *Tx) enter(e *Entry, state State) { tx.change(e, state, e.charged, e.chargedAs) }
+
+// remove makes e absent, and credits the bytes that its value had.
+func (tx *Tx) remove(e *Entry) {
 	tx.Owe(e.charged)
-	tx.change(e, Absent, 0, e.Priority, err)
+	tx.change(e, Absent, 0, e.Priority)
 }
 
-func (tx *Tx) enter(e *Entry, state State, charge int64, as Priority) {
-	tx.change(e, state, charge, as, nil)
-}
-
-// change is the one place where an entry's state or charge changes.
-func (tx *Tx) change(e *Entry, state State, charge int64, as Priority, failure error) {
+// change sets an entry's state and charge, and tells all who depend on them.
+func (tx *Tx) change(e *Entry, state State, charge int64, as Priority) {
 	if e.state == Absent {
 		e.holder = tx.holders.join(Name{Label: e.Label})
 		tx.entries.all.Put(&e.listed, e, 0)
 	}
-	changed := state != e.state
-	if changed {
-		tx.endRest(e)
-		e.stuck = false
+	moved := state != e.state
+	if moved {
+		e.clearTimer()
 	}
 	tx.count(e, -1)
-	e.state, e.charged, e.chargedAs = state, charge, as
+	e.state = state
+	e.charged = charge
+	e.chargedAs = as
 	tx.count(e, 1)
-	if state == Absent {
-		tx.holders.leave(e.holder)
-		e.listed.Remove()
-		tx.idle.lru.Remove(e)
-		e.holder, e.eviction, e.place, e.stale = nil, eviction{}, 0, false
+
+	var failure error
+	switch {
+	case state == Absent:
+		failure = e.failure
+		tx.forget(e)
+	case state == Resting && moved:
+		tx.beginRest(e)
 	}
-	if changed && (state == Ready || state == Absent) {
+	if moved && (state == Absent || state.Usable()) {
 		tx.serveWaiters(e, failure)
 	}
-	tx.announce(e, failure)
+	if e.Changed != nil {
+		e.Changed(failure)
+	}
 	tx.refile(e)
+}
+
+// forget leaves an absent entry as it was before its first load.
+func (tx *Tx) forget(e *Entry) {
+	tx.holders.leave(e.holder)
+	e.holder = nil
+	e.listed.Remove()
+	tx.idle.lru.Remove(e)
+	e.noteUse(e.lastUsed)
+	e.eviction = eviction{}
+	e.failure = nil
 }
 
 // count adds e to the ledger's sums, or with sign -1 takes it out.
@@ -205,21 +223,22 @@ func (tx *Tx) count(e *Entry, sign int) {
 	tx.charge(n, e.chargedAs, e.holder)
 	tx.idle.tiers[e.tier].add(n, e.chargedAs)
 	tx.entries.bytes += n
-	switch e.state {
-	case Loading, Cancelling:
+	switch {
+	case e.state.InLoad():
 		tx.entries.loading += sign
-	case Leaving:
+		tx.entries.loadingBytes += n
+	case e.state.InEviction(), e.state == Resting:
 		tx.entries.going += sign
 	}
 }
 
-// serveWaiters answers those who wait for an entry that has just become ready or absent.
+// serveWaiters answers those who wait for an entry that has just become usable or absent.
 func (tx *Tx) serveWaiters(e *Entry, failure error) {
 	for _, w := range e.waiters.Values() {
 		switch {
 		case failure != nil:
 			tx.Withdraw(w, failure)
-		case w.state == awaitingLoad && e.state == Ready:
+		case w.state == awaitingLoad && e.state.Usable():
 			tx.grant(w)
 		default:
 			tx.move(w, queued)
@@ -228,16 +247,9 @@ func (tx *Tx) serveWaiters(e *Entry, failure error) {
 	}
 }
 
-func (tx *Tx) announce(e *Entry, failure error) {
-	if e.Changed != nil {
-		e.Changed(failure)
-	}
-	tx.signal()
-}
-
-// Idle is how long e has been ready and unpinned, in a ledger that has a policy.
+// Idle is how long e has been usable and unpinned, in a ledger that has a policy.
 func (tx *Tx) Idle(e *Entry) time.Duration {
-	if e.state != Ready || e.pins > 0 {
+	if !e.state.Usable() || e.pins > 0 {
 		return 0
 	}
 	return tx.Now() - e.lastUsed

@@ -32,11 +32,11 @@ func (l *Ledger) newHold(n int64) Hold {
 	if r == nil {
 		r = new(record)
 	}
-	l.free, r.bytes = r.next, n
+	l.free = r.next
+	r.bytes = n
 	l.holds++
-	if l.used.all += n; l.used.all > l.peak {
-		l.peak = l.used.all
-	}
+	l.used.all += n
+	l.peak = max(l.peak, l.used.all)
 	return Hold{l, r, r.gen}
 }
 
@@ -46,14 +46,16 @@ func (l *Ledger) endHold(r *record) {
 	l.holds--
 	r.gen++
 	if l.holds < mostRecords || l.free == nil {
-		r.next, l.free = l.free, r
+		r.next = l.free
+		l.free = r
 	}
 }
 
 // Open charges n bytes to a new hold. The caller has made room for them.
 func (tx *Tx) Open(name Name, n int64, p Priority) Hold {
 	h := tx.ledger().newHold(0)
-	h.r.holder, h.r.priority = tx.holders.join(name), p
+	h.r.holder = tx.holders.join(name)
+	h.r.priority = p
 	tx.Adjust(h, n)
 	return h
 }
@@ -78,7 +80,9 @@ func (tx *Tx) End(h Hold) {
 	if r.entry != nil {
 		tx.Unpin(r.entry)
 	}
-	r.holder, r.entry, r.priority = nil, nil, Normal
+	r.holder = nil
+	r.entry = nil
+	r.priority = Normal
 	h.l.endHold(r)
 }
 
@@ -92,7 +96,7 @@ func (tx *Tx) lease(e *Entry) Hold {
 // TryPin pins e, which may be nil, if it is ready and that delays no waiter. It also unlocks the ledger.
 func (tx *Tx) TryPin(e *Entry) (Hold, bool) {
 	fast := tx.fastPathLimit >= 0
-	if e == nil || e.state != Ready || !fast && (tx.closed || !tx.mayPin(e)) {
+	if e == nil || !e.state.Usable() || !fast && (tx.closed || !tx.mayPin(e)) {
 		tx.Leave()
 		return Hold{}, false
 	}
@@ -109,7 +113,8 @@ func (tx *Tx) TryPin(e *Entry) (Hold, bool) {
 func (l *Ledger) TryAcquire(n int64) (Hold, bool) {
 	tx := l.Lock()
 	defer tx.Unlock()
-	if b := &l.queue.blocked; n < 0 || l.closed || b.Reason != None && !b.Aside || Sum(n, b.Bytes) > tx.Room(Normal) {
+	head := &l.queue.blocked
+	if n < 0 || l.closed || head.holdsUpAll() || Sum(n, head.Bytes) > tx.Room(Normal) {
 		return Hold{}, false
 	}
 	return l.newHold(n), true
@@ -135,7 +140,7 @@ func (h Hold) Release() {
 // release also unlocks the ledger.
 func (tx *Tx) release(h Hold) {
 	// With no one waiting, an entry that becomes idle changes nothing, unless it must go at once.
-	if e := h.r.entry; e != nil && tx.fastPathLimit >= 0 && !e.doomed {
+	if e := h.r.entry; e != nil && tx.fastPathLimit >= 0 && !e.marked {
 		h.r.entry = nil
 		h.l.endHold(h.r)
 		tx.Unpin(e)
@@ -175,7 +180,8 @@ func (h Hold) Shrink(n int64) error {
 	var held int64
 	if tx := h.lock(); tx != nil {
 		defer tx.Unlock()
-		if held = h.r.bytes; 0 <= n && n <= held {
+		held = h.r.bytes
+		if 0 <= n && n <= held {
 			tx.Credit(h, n)
 		}
 	}

@@ -34,7 +34,7 @@ type holders struct {
 	byName  map[Name]*holder
 	ranking heap.Heap[*holder]
 	named   int64
-	spare   *holder // saves the allocation when one name comes and goes
+	unused  *holder // saves the allocation when one name comes and goes
 }
 
 func (s *holders) join(name Name) *holder {
@@ -43,13 +43,16 @@ func (s *holders) join(name Name) *holder {
 	}
 	h := s.byName[name]
 	if h == nil {
-		if h, s.spare = s.spare, nil; h == nil {
+		h = s.unused
+		s.unused = nil
+		if h == nil {
 			h = new(holder)
 		}
 		if s.byName == nil {
 			s.byName = map[Name]*holder{}
 		}
-		h.Name, s.byName[name] = name, h
+		h.Name = name
+		s.byName[name] = h
 		s.ranking.Put(&h.ranked, h, 0)
 	}
 	h.members++
@@ -58,7 +61,8 @@ func (s *holders) join(name Name) *holder {
 
 func (s *holders) add(h *holder, n int64) {
 	if h != nil {
-		h.Bytes, s.named = h.Bytes+n, s.named+n
+		h.Bytes += n
+		s.named += n
 		s.ranking.Put(&h.ranked, h, -h.Bytes)
 	}
 }
@@ -67,10 +71,11 @@ func (s *holders) leave(h *holder) {
 	if h == nil {
 		return
 	}
-	if h.members--; h.members == 0 {
+	h.members--
+	if h.members == 0 {
 		h.ranked.Remove()
 		delete(s.byName, h.Name)
-		s.spare = h
+		s.unused = h
 	}
 }
 
@@ -85,12 +90,14 @@ func (tx *Tx) Holders(n int) Holders {
 	var list []Holder
 	count := tx.holders.ranking.Len()
 	for h := range tx.holders.ranking.Ascending() {
-		if list = append(list, h.Holder); len(list) == n {
+		list = append(list, h.Holder)
+		if len(list) == n {
 			break
 		}
 	}
 	if unnamed := tx.used.all - tx.holders.named; unnamed > 0 {
-		list, count = append(list, Holder{Bytes: unnamed}), count+1
+		list = append(list, Holder{Bytes: unnamed})
+		count++
 	}
 	slices.SortFunc(list, func(a, b Holder) int { return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Label, b.Label)) })
 	list = list[:min(len(list), n)]

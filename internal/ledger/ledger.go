@@ -11,7 +11,7 @@
 // The ledger never calls an owner under its lock. Loads, evictions and timers go through a [Runtime],
 // and the simulator supplies one that runs in virtual time.
 //
-// Read queue.go and room.go first; then entry.go, lru.go and evict.go.
+// Read queue.go and room.go first; then state.go, entry.go, lru.go, evict.go and ask.go.
 package ledger
 
 import (
@@ -54,9 +54,10 @@ type Ledger struct {
 	holders holders
 	reclaim reclaim
 	now     time.Duration
-	timed   bool     // now has been read since the lock was taken
-	tasks   []func() // to start once the lock is dropped
-	then    []func() // to call once the lock is dropped
+	timed   bool          // now has been read since the lock was taken
+	changed chan struct{} // closed at the next change, if anyone awaits one
+	tasks   []func()      // to start once the lock is dropped
+	then    []func()      // to call once the lock is dropped
 
 	ctx      context.Context // ends at Close
 	cancel   context.CancelFunc
@@ -98,7 +99,9 @@ func (tx *Tx) Unlock() {
 	tx.settle()
 	tasks := tx.tasks
 	then := tx.then
-	tx.tasks, tx.then, tx.timed = nil, nil, false
+	tx.tasks = nil
+	tx.then = nil
+	tx.timed = false
 	tx.mu.Unlock()
 	for _, task := range tasks {
 		tx.cfg.Runtime.Go(task)
@@ -150,12 +153,13 @@ type Stats struct {
 	Total, Used, Peak int64
 	Limit             int64  // the total, or less under a ceiling
 	Reserve           int64  // for critical work
-	Spare             int64  // the part of Used that is spare entries
+	Cheap             int64  // the part of Used that is idle, cheap entries
 	Unreclaimed       int64  // credited but perhaps still resident
 	Credits           uint64 // changes whenever that grows
 	Waiting           int    // the policy's waiters included
 	Misses            int64  // of try-locks
 	Loading           int    // loads under way
+	LoadingBytes      int64  // their part of Used
 	InFlux            bool   // a load, an eviction or a reclaim is under way
 }
 
@@ -170,9 +174,9 @@ func (l *Ledger) Stats() Stats {
 func (tx *Tx) Stats() Stats {
 	s := Stats{
 		Total: tx.limits.total, Used: tx.used.all, Peak: tx.peak, Limit: tx.limits.of(Normal), Reserve: tx.limits.critical,
-		Spare: tx.idle.tiers[Spare].all, Unreclaimed: tx.reclaim.owed, Credits: tx.reclaim.credits,
+		Cheap: tx.idle.tiers[Cheap].all, Unreclaimed: tx.reclaim.owed, Credits: tx.reclaim.credits,
 		Waiting: tx.queue.count, Misses: tx.entries.misses,
-		Loading: tx.entries.loading, InFlux: tx.inFlux(),
+		Loading: tx.entries.loading, LoadingBytes: tx.entries.loadingBytes, InFlux: tx.inFlux(),
 	}
 	if tx.cfg.Policy != nil {
 		s.Waiting += tx.cfg.Policy.Waiting()

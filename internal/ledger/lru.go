@@ -17,7 +17,7 @@ type Tier uint8
 const (
 	InUse  Tier = iota // pinned, or its owner cannot be relied on to free it
 	Going              // its owner is freeing it, or will be asked again in a moment
-	Spare              // idle, and cheap to make again
+	Cheap              // idle, and cheap to make again
 	Stale              // idle for long, as found by Age
 	Recent             // any other idle entry
 )
@@ -41,23 +41,30 @@ type recency struct {
 	inTaken  heap.Node[*Entry]
 }
 
+// noteUse makes the entry the most recently used, once it is refiled.
+func (r *recency) noteUse(now time.Duration) {
+	r.lastUsed = now
+	r.place = 0
+	r.stale = false
+}
+
 func newIdle() idle {
-	lru, _ := simplelru.NewLRU[*Entry, struct{}](math.MaxInt, nil) // only a size below 1 is an error
+	lru, _ := simplelru.NewLRU[*Entry, struct{}](math.MaxInt, nil) // Only a size below 1 is an error.
 	return idle{lru: lru}
 }
 
 func (e *Entry) tierNow() Tier {
 	switch {
-	case e.state == Absent, e.stuck:
+	case e.state == Absent, e.state == Stuck, e.state == Unstoppable, e.state == Discarding:
 		return InUse
 	case e.state == Leaving, e.state == Cancelling:
 		return Going
-	case e.pins > 0, e.resting && e.misses >= mostMisses:
+	case e.pins > 0, e.state == Resting && e.misses >= mostMisses:
 		return InUse
-	case e.resting:
+	case e.state == Resting:
 		return Going
-	case e.Spare:
-		return Spare
+	case e.Cheap:
+		return Cheap
 	case e.stale:
 		return Stale
 	}
@@ -66,14 +73,15 @@ func (e *Entry) tierNow() Tier {
 
 // refile puts e where its state and pins say that it belongs.
 func (tx *Tx) refile(e *Entry) {
-	s, was, tier := &tx.idle, e.tier, e.tierNow()
+	s := &tx.idle
+	was, tier := e.tier, e.tierNow()
 	s.move(e, tier)
 	switch {
-	case tier < Spare:
-	case e.doomed || tx.closed:
+	case tier < Cheap:
+	case e.marked || tx.closed:
 		tx.evict(e)
 	case tier == Recent && e.place == 0:
-		if was != Recent || !s.lru.Contains(e) { // a step in a load that no one waits for is not a use
+		if was != Recent || !s.lru.Contains(e) { // A step in a load that no one waits for is not a use.
 			s.lru.Add(e, struct{}{})
 		}
 	default:

@@ -4,17 +4,17 @@ package ledger
 func (tx *Tx) Convert(h Hold, e *Entry) {
 	tx.Adjust(h, -e.Size)
 	e.lastUsed = tx.stamp()
-	tx.enter(e, Ready, e.Size, e.Priority)
+	tx.change(e, Ready, e.Size, e.Priority)
 }
 
 // Seed makes e, which is new and takes no bytes, ready for good.
 func (tx *Tx) Seed(e *Entry) {
 	tx.Pin(e)
-	tx.enter(e, Ready, 0, e.Priority)
+	tx.change(e, Ready, 0, e.Priority)
 }
 
 // Absorb makes a ready, idle entry absent with no eviction: the caller takes over its value, and charges a hold for it.
-func (tx *Tx) Absorb(e *Entry) { tx.enter(e, Absent, 0, e.Priority) }
+func (tx *Tx) Absorb(e *Entry) { tx.change(e, Absent, 0, e.Priority) }
 
 // Offer ends the hold and leaves its bytes charged as an idle entry of owner.
 // It returns nil if the hold is not live.
@@ -38,11 +38,10 @@ func (h Hold) Offer(owner Owner) *Entry {
 func (e *Entry) Withdraw() (Hold, bool) {
 	tx := e.Ledger.Lock()
 	defer tx.Unlock()
-	if !tx.Await(func() bool { return e.state != Leaving }) {
-		tx.Doom(e)
-		e.givenUp = true
+	if !tx.Await(func() bool { return !e.state.InEviction() }) {
+		tx.MarkForEviction(e)
 	}
-	if e.state != Ready || e.givenUp {
+	if !e.state.Usable() || e.marked {
 		return Hold{}, false
 	}
 	tx.Absorb(e)

@@ -45,6 +45,8 @@ type Blocked struct {
 	Aside bool
 }
 
+func (b *Blocked) holdsUpAll() bool { return b.Reason != None && !b.Aside }
+
 // A Policy has waiters of its own, whose tickets give them their turns among the ledger's.
 // Its methods are called under the lock.
 type Policy interface {
@@ -115,6 +117,7 @@ func (tx *Tx) settle() {
 	for tx.serveNext(b) {
 	}
 	tx.trim(b)
+	tx.announce()
 	tx.fastPathLimit = -1
 	if room := tx.Room(Normal) - tx.reclaim.owed; b.Reason == None && room >= 0 && !tx.closed {
 		tx.fastPathLimit = tx.used.all + room
@@ -131,7 +134,8 @@ func (tx *Tx) serveNext(b *Blocked) bool {
 		if w != nil {
 			end = w.Ticket
 		}
-		if *b = policy.Serve(end); b.Reason != None && !b.Aside {
+		*b = policy.Serve(end)
+		if b.holdsUpAll() {
 			return false
 		}
 	}
@@ -163,12 +167,12 @@ func (tx *Tx) grant(w *Waiter) {
 	switch e := w.Entry; {
 	case e == nil:
 		tx.answer(w, tx.Open(Name{Label: w.Label}, w.Bytes, w.Priority), nil)
-	case e.state == Ready:
+	case e.state.Usable():
 		tx.answer(w, tx.lease(e), nil)
 	case e.state == Absent:
 		tx.move(w, awaitingLoad)
 		tx.Load(e, 0, e.Priority)
-	case e.state == Loading:
+	case e.state == Loading, e.state == Discarding:
 		tx.move(w, awaitingLoad)
 	default:
 		tx.move(w, awaitingEviction)
@@ -197,7 +201,8 @@ func (tx *Tx) move(w *Waiter, to waiterState) {
 func (tx *Tx) answer(w *Waiter, h Hold, err error) {
 	w.onEntry.Remove()
 	tx.move(w, answered)
-	w.Hold, w.Err = h, err
+	w.Hold = h
+	w.Err = err
 	w.Notify()
 }
 
@@ -214,7 +219,8 @@ func (tx *Tx) Submit(w *Waiter) error {
 	if err := tx.Fits(w.Bytes+w.Entry.Bytes(), w.Priority); err != nil {
 		return err
 	}
-	w.Ticket, w.Since = tx.Ticket(w.Priority), tx.stamp()
+	w.Ticket = tx.Ticket(w.Priority)
+	w.Since = tx.stamp()
 	tx.move(w, queued)
 	if e := w.Entry; e != nil {
 		e.waiters.Put(&w.onEntry, w, w.Seq)
@@ -250,7 +256,7 @@ func (tx *Tx) refuseIfTooLarge(w *Waiter) {
 // pins would keep an entry from eviction for ever, so it must leave the head a way to fit.
 func (tx *Tx) mayPin(e *Entry) bool {
 	b := &tx.queue.blocked
-	if b.Reason == None || b.Aside || b.Priority < Normal {
+	if !b.holdsUpAll() || b.Priority < Normal {
 		return true
 	}
 	pinned := tx.entries.bytes - (tx.used.all - tx.Pinned())

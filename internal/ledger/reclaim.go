@@ -53,5 +53,4 @@ func (l *Ledger) endReclaim(credited int64) {
 	defer tx.Unlock()
 	tx.reclaim.owed = max(tx.reclaim.owed-credited, 0)
 	tx.reclaim.running = false
-	tx.signal()
 }

@@ -60,12 +60,16 @@ func (tx *Tx) SetCeiling(n int64) { tx.limits.ceiling = max(n, 0) }
 
 // SetReserves sets the bytes that only Critical work may use, and the part of them that only Reserved work may.
 func (tx *Tx) SetReserves(critical, reserved int64) {
-	tx.limits.critical, tx.limits.reserved = critical, reserved
+	tx.limits.critical = critical
+	tx.limits.reserved = reserved
 	tx.refuseTooLarge()
 }
 
 // Total is the ledger's total.
 func (tx *Tx) Total() int64 { return tx.limits.total }
+
+// Withheld is the part of the total that the ceiling keeps from p.
+func (tx *Tx) Withheld(p Priority) int64 { return tx.limits.total - tx.limits.of(p) }
 
 // Room is what p may be charged right now.
 func (tx *Tx) Room(p Priority) int64 { return tx.limits.room(tx.used, p) }
@@ -105,7 +109,9 @@ func (tx *Tx) usedAfter(n *Need, last Tier) usage {
 	}
 	for tier := Going; tier <= last; tier++ {
 		freed := &tx.idle.tiers[tier]
-		u.all, u.critical, u.reserved = u.all-freed.all, u.critical-freed.critical, u.reserved-freed.reserved
+		u.all -= freed.all
+		u.critical -= freed.critical
+		u.reserved -= freed.reserved
 	}
 	for _, e := range &n.Keep {
 		if e != nil && InUse < e.tier && e.tier <= last {
@@ -128,7 +134,8 @@ func (tx *Tx) charge(n int64, p Priority, h *holder) {
 func Sum(sizes ...int64) int64 {
 	var sum int64
 	for _, n := range sizes {
-		if sum += n; sum < 0 {
+		sum += n
+		if sum < 0 {
 			return math.MaxInt64
 		}
 	}

@@ -172,7 +172,7 @@ func (w *world) checkCircuits() {
 	}
 	for _, v := range w.values {
 		if v.c != nil && v.c.removed && v.Owner != nil && !v.used() {
-			require(v.State() != ledger.Ready || v.Doomed(), "1: a removed circuit's values go once they are idle")
+			require(!v.State().Usable() || v.Marked(), "1: a removed circuit's values go once they are idle")
 		}
 	}
 }

@@ -126,7 +126,7 @@ func (v *value) used() bool {
 	return slices.ContainsFunc(v.w.grants, func(g *grant) bool { return slices.Contains(g.values, v) })
 }
 
-func (v *value) underWay() bool { return v.State() == ledger.Loading || v.State() == ledger.Cancelling }
+func (v *value) underWay() bool { return v.State().InLoad() }
 
 // buffers are part of a partition's working set, or else pooled.
 type buffers struct {

@@ -94,7 +94,7 @@ func (w *world) refused(j *job, err error) {
 	_, most := w.smallestTotal(j)
 	require(errors.Is(err, ledger.ErrTooLarge) && most > w.total || (errors.Is(err, errLoad) || errors.Is(err, errFetch)) && j.mayFail ||
 		errors.Is(err, errRemoved) && j.c.removed || errors.Is(err, ledger.ErrTooLarge) && j.c != nil && w.needsOfGPU(j.c) > w.gpuSize() ||
-		errors.Is(err, ledger.ErrClosed) && w.shut || errors.Is(err, ledger.ErrStuck) && j.leased != nil && j.leased.Stuck(),
+		errors.Is(err, ledger.ErrClosed) && w.shut || errors.Is(err, ledger.ErrStuck) && j.leased != nil && j.leased.State() == ledger.Stuck,
 		"2, 7: a job is refused only if it can never fit, its SRS failed, its circuit has gone, or the budget is shut")
 }
 
@@ -243,14 +243,14 @@ func (w *world) awaitsLoad(j *job) bool {
 		return key != nil && key.State() != ledger.Absent
 	case j.c.fetching[engine.SRS] || j.c.files.Fetch[engine.SRS]:
 		return true
-	case key.State() == ledger.Ready:
+	case key.State().Usable():
 		pce, patience := j.c.values[engine.PCE], time.Minute
 		if j.rank >= ledger.Critical {
 			patience = time.Second
 		}
 		return pce.loadsForUnder(patience) && !pce.extracting
 	case key.State() != ledger.Absent:
-		return !key.Stuck()
+		return key.State() != ledger.Stuck
 	}
 	free := w.settings.Loads
 	for _, v := range w.values[2:] {
@@ -345,7 +345,7 @@ func (w *world) shortfall(jobs []*job, used int64, gone func(*value) bool) int64
 
 func (v *value) inReserve() bool { return v.c != nil && v.c.Priority == ledger.Critical }
 
-func notReady(v *value) bool { return v.State() != ledger.Ready }
+func notReady(v *value) bool { return !v.State().Usable() }
 
 // held bounds the bytes that work of the given rank cannot have by evictions, or by cancelling loads.
 func (w *world) held(rank ledger.Priority) int64 {
@@ -356,7 +356,7 @@ func (w *world) held(rank ledger.Priority) int64 {
 	for _, v := range w.values {
 		wanted := slices.ContainsFunc(w.jobs, func(j *job) bool { return !j.ended && j.c == v.c }) || v.extracting
 		if wanted = wanted && (v.c == nil && v.underWay() || v.c != nil && v.c.loads() && v.c.urgency >= rank); wanted ||
-			v.used() || v.State() == ledger.Leaving || v.State() == ledger.Cancelling || v.inReserve() {
+			v.used() || v.State().InEviction() || v.underWay() && v.State() != ledger.Loading || v.inReserve() {
 			held += v.Charged()
 		}
 	}
@@ -394,7 +394,7 @@ func (w *world) checkProgress() {
 	}
 	require(w.shortfall(rivals, w.last.Used+pads, notReady) > 0, "2: the head does not wait while it fits")
 	evicting := slices.ContainsFunc(w.values, func(v *value) bool {
-		return v.State() == ledger.Leaving && !v.Stuck() || v.State() == ledger.Cancelling && w.Now()-v.cancelledAt < time.Minute
+		return v.State().InEviction() && v.State() != ledger.Stuck || v.State() == ledger.Cancelling && w.Now()-v.cancelledAt < time.Minute
 	})
 	if evicting || w.Now()-w.lastMiss < time.Second || w.last.Partitions > 0 && head.rank < ledger.High {
 		return
@@ -413,10 +413,10 @@ func (w *world) checkEvictions() {
 	young := false
 	for _, v := range w.values {
 		// Within the reserve, a value may make less room than its size.
-		if v.State() != ledger.Leaving || v.Stuck() || v.Doomed() || v.Owner == nil || w.shut || v.inReserve() {
+		if !v.State().InEviction() || v.State() == ledger.Stuck || v.Marked() || v.Owner == nil || w.shut || v.inReserve() {
 			continue
 		}
-		if leaving += v.bytes; v.was != ledger.Leaving {
+		if leaving += v.bytes; !v.was.InEviction() {
 			largest, young = max(largest, v.bytes), young || w.Now()-v.lastBusy < w.settings.MinIdle
 		}
 	}

@@ -300,8 +300,8 @@ func (w *world) disturb() {
 				v.outdatedFor = len(w.jobs)
 			}
 		}
-		_, err := w.e.Evict(c.Circuit)
-		require(err == nil, "3: Evict waits for no value that is in use")
+		asked, _ := w.e.Evict(c.Circuit)
+		require(len(asked) == 0, "3: Evict waits for no value that is in use")
 	}
 }
 
@@ -317,7 +317,7 @@ func (w *world) submit() {
 	w.note("job")
 	var err error
 	if r := &j.request; w.rng.IntN(4) == 0 {
-		if v := pick(w, w.values[:2]...); w.rng.IntN(2) == 0 && !v.Stuck() {
+		if v := pick(w, w.values[:2]...); w.rng.IntN(2) == 0 && v.State() != ledger.Stuck {
 			w.note("lease")
 			j.leased, j.Priority, r.Entry = v, ledger.Normal, v.Entry
 		} else {
