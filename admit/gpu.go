@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/headroom-go/headroom/internal/engine"
+	"github.com/headroom-go/headroom/internal/waiting"
 )
 
 // A Turn is the use of one GPU. It is a small value: its copies are the same turn.
@@ -72,6 +73,9 @@ func (g *Grant) GPU(ctx context.Context) (Turn, error) {
 	g.mu.Unlock()
 	if err != nil {
 		return Turn{}, err
+	}
+	if len(signal) == 0 {
+		waiting.Begin(ctx)
 	}
 	select {
 	case <-signal:

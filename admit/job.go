@@ -123,6 +123,20 @@ func (h *Handle) wrap(err error) error {
 // End each grant with [Grant.Release] or [Grant.Fail].
 func (h *Handle) Next(ctx context.Context) (*Grant, error) {
 	p, err := h.take(ctx)
+	return h.yield(ctx, p, err)
+}
+
+// TryNext is Next without the wait. It returns neither a grant nor an error if no partition is ready.
+func (h *Handle) TryNext() (*Grant, error) {
+	p, err := h.tryTake()
+	if p == nil && err == nil {
+		return nil, nil
+	}
+	return h.yield(context.Background(), p, err)
+}
+
+// yield turns what was taken into the result of Next.
+func (h *Handle) yield(ctx context.Context, p *engine.Partition, err error) (*Grant, error) {
 	switch {
 	case err == nil:
 		return h.start(p), nil
@@ -158,8 +172,7 @@ func (h *Handle) take(ctx context.Context) (*engine.Partition, error) {
 		}
 	}()
 	for ctx.Err() == nil {
-		h.cc.c.monitor.beforeStart(h.cc)
-		if p, err := e.Take(&h.job); p != nil || err != nil {
+		if p, err := h.tryTake(); p != nil || err != nil {
 			return p, err
 		}
 		if h.signal.Load() == nil {
@@ -180,6 +193,11 @@ func (h *Handle) take(ctx context.Context) (*engine.Partition, error) {
 		return nil, e.Explain(&h.job, ctx.Err())
 	}
 	return nil, ctx.Err()
+}
+
+func (h *Handle) tryTake() (*engine.Partition, error) {
+	h.cc.c.monitor.beforeStart(h.cc)
+	return h.cc.c.engine.Take(&h.job)
 }
 
 // Cancel withdraws the partitions that Next has not returned; it then fails with

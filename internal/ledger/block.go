@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/headroom-go/headroom/internal/size"
+	"github.com/headroom-go/headroom/internal/waiting"
 )
 
 // This file is the blocking form, for real goroutines.
@@ -64,6 +65,9 @@ func (tx *Tx) wait(ctx context.Context, label string, n int64, p Priority, e *En
 		tx.Unlock()
 	}
 
+	if len(w.signal) == 0 {
+		waiting.Begin(ctx)
+	}
 	if done := ctx.Done(); done == nil {
 		<-w.signal
 	} else {
