@@ -15,8 +15,6 @@ import (
 	"github.com/headroom-go/headroom/internal/sys/timeout"
 )
 
-var quiet = slog.New(slog.DiscardHandler)
-
 func TestAStateFileIsKeptWhereItsLinkPoints(t *testing.T) {
 	link, file := filepath.Join(t.TempDir(), "state.json"), filepath.Join(t.TempDir(), "new folder", "real.json")
 	if err := os.Symlink(file, link); err != nil {
