@@ -7,7 +7,9 @@
  * allocate after that, and free before releasing the grant. docs/bindings.md has the rest.
  *
  * Every function may be called from any thread, and from a callback. Text is NUL-terminated UTF-8,
- * and is copied. Zero a struct before filling it in: later versions may add fields. */
+ * and is copied. Zero a struct before filling it in: later versions may add fields.
+ *
+ * The library needs no care with signals, but a child of fork must exec before it calls the library. */
 #ifndef HEADROOM_H
 #define HEADROOM_H
 
@@ -19,7 +21,7 @@
 extern "C" {
 #endif
 
-/* A controller, job, request, grant, turn or reservation. End each with headroom_release.
+/* A controller, job, request, grant, turn, reservation or offer. End each with headroom_release.
  * No handle is 0, and no number is used twice, so a stale one is only an error. */
 typedef uint64_t headroom_handle;
 
@@ -36,7 +38,9 @@ enum {
     HEADROOM_TOO_LARGE = -5,       /* it can never fit, so no wait would help */
     HEADROOM_QUEUE_FULL = -6,
     HEADROOM_CANCELLED = -7,       /* released by another thread during the wait */
-    HEADROOM_CLOSED = -8
+    HEADROOM_CLOSED = -8,
+    HEADROOM_MISSING_KEY = -9,     /* the circuit's SRS file does not exist */
+    HEADROOM_IN_USE = -10          /* it cannot be evicted now */
 };
 
 /* The cause of this thread's last error. The text lasts until its next error. */
@@ -46,7 +50,7 @@ const char *headroom_message(void);
 
 /* One copy of a circuit's SRS or PCE. It is valid until the callback returns. */
 typedef struct {
-    uint64_t id; /* never 0, and new for each load */
+    uint64_t id; /* new for each load, and 0 only for a fetch */
     const char *circuit;
     const char *path;
     bool is_pce;
@@ -82,12 +86,62 @@ typedef struct {
 /* Opens a controller for a config file. options may be NULL. */
 headroom_code headroom_open(const char *config_path, const headroom_options *options, headroom_handle *controller);
 
+/* Makes a file that is missing, once for all the jobs that wait for it. It returns HEADROOM_OK, or writes
+ * the cause into why and returns HEADROOM_FAILED, which fails those jobs. It is never interrupted.
+ * HEADROOM_DONE says that it fetches nothing at all, and is not to be called again. */
+typedef headroom_code (*headroom_fetch)(void *user, const headroom_file *file, char *why, size_t why_size);
+
+typedef struct {
+    const char *config_path; /* give either this */
+    const char *config_text; /* or what such a file would hold */
+    headroom_fetch fetch;    /* may be NULL; it needs the options' load, and is given their user */
+} headroom_setup;
+
+/* Like headroom_open, with more choices. */
+headroom_code headroom_open_with(const headroom_setup *setup, const headroom_options *options, headroom_handle *controller);
+
 /* Fails all that waits for memory with HEADROOM_CLOSED, evicts what is idle and ends the recording,
  * within three seconds. The error names what is still held, which can be released as usual. */
 headroom_code headroom_close(headroom_handle controller);
 
 /* Describes the controller as JSON. Free the text with free(). */
 headroom_code headroom_status(headroom_handle controller, char **json);
+
+/* Gives the controller's metrics in Prometheus's text format. Free the text with free(). */
+headroom_code headroom_metrics(headroom_handle controller, char **text);
+
+/* ---- Circuits ---- */
+
+/* The numbers are cuzk's. The default is the circuit's for a job, and otherwise normal. */
+enum {
+    HEADROOM_PRIORITY_DEFAULT = 0,
+    HEADROOM_PRIORITY_LOW = 1,
+    HEADROOM_PRIORITY_NORMAL = 2,
+    HEADROOM_PRIORITY_HIGH = 3,
+    HEADROOM_PRIORITY_CRITICAL = 4
+};
+
+/* The fields are the keys of the config's [circuits.ID], and each may be zero. Sizes are in bytes. */
+typedef struct {
+    const char *srs_file; /* relative to the config's param_cache, unless absolute */
+    const char *pce_file;
+    uint64_t working_set; /* 0 to have it measured */
+    uint64_t early_release;
+    uint64_t srs_memory;
+    uint64_t pce_memory;
+    uint64_t gpu_memory;
+    uint32_t partitions; /* 0 for one */
+    int32_t priority;
+} headroom_circuit;
+
+/* Adds a circuit. Adding the same one again does nothing; another under the same ID is an error. */
+headroom_code headroom_add_circuit(headroom_handle controller, const char *circuit, const headroom_circuit *spec);
+
+/* Removes a circuit. Its running partitions go on, and those that wait fail with HEADROOM_UNKNOWN_CIRCUIT. */
+headroom_code headroom_remove_circuit(headroom_handle controller, const char *circuit);
+
+/* Frees a circuit's SRS and PCE, waiting two seconds at most. After HEADROOM_IN_USE they go once they can. */
+headroom_code headroom_evict(headroom_handle controller, const char *circuit);
 
 typedef struct {
     uint32_t jobs;       /* how many more would have a partition start at once */
@@ -99,15 +153,6 @@ typedef struct {
 headroom_code headroom_capacity(headroom_handle controller, const char *circuit, headroom_room *room);
 
 /* ---- Asking: none of these waits for room ---- */
-
-/* The numbers are cuzk's. The default is the circuit's for a job, and normal for a reservation. */
-enum {
-    HEADROOM_PRIORITY_DEFAULT = 0,
-    HEADROOM_PRIORITY_LOW = 1,
-    HEADROOM_PRIORITY_NORMAL = 2,
-    HEADROOM_PRIORITY_HIGH = 3,
-    HEADROOM_PRIORITY_CRITICAL = 4
-};
 
 typedef struct {
     const char *id; /* for logs and reports */
@@ -128,6 +173,12 @@ headroom_code headroom_request_gpu(headroom_handle grant, headroom_handle *reque
  * Do not wait for it while holding a grant or another reservation: that can deadlock. */
 headroom_code headroom_request_memory(headroom_handle controller, uint64_t bytes, int32_t priority,
                                       const char *label, headroom_handle *request);
+
+/* Starts a request that yields one empty item once the circuit's SRS, and its PCE if jobs would use it, are loaded. */
+headroom_code headroom_request_preload(headroom_handle controller, const char *circuit, headroom_handle *request);
+
+/* Starts a request that yields one empty item once a job of the circuit could start. It reserves nothing. */
+headroom_code headroom_request_capacity(headroom_handle controller, const char *circuit, headroom_handle *request);
 
 /* ---- Taking ---- */
 
@@ -151,6 +202,28 @@ headroom_code headroom_take(headroom_handle from, int64_t timeout_ms, headroom_i
  * One thread of Headroom's makes all such calls, so wake must not block. */
 headroom_code headroom_poll(headroom_handle from, void (*wake)(void *arg), void *arg, headroom_item *item);
 
+/* ---- Keeping memory for reuse ---- */
+
+/* A place in a circuit's pool. If data is NULL the place is new: allocate, and fill in both fields. */
+typedef struct {
+    void *data;
+    void (*release)(void *data); /* frees it, on any thread, when its bytes are wanted for other work */
+} headroom_buffer;
+
+/* Gives a place for a buffer that is part of the grant's working set. The place is yours until the grant is
+ * released, or if early until headroom_prove_started. Then the buffer stays charged, and the circuit's next
+ * partition that asks for as many bytes gets it. Beyond the working set, this takes free bytes or fails. */
+headroom_code headroom_reuse(headroom_handle grant, uint64_t bytes, bool early, headroom_buffer **buffer);
+
+/* Ends a reservation's handle, but leaves its bytes charged as idle memory. When they are wanted, evict is
+ * called on one of Headroom's threads. It frees the memory and returns true, or returns false for "not now".
+ * arg is in use until evict has returned true or the offer has been withdrawn. */
+headroom_code headroom_offer(headroom_handle reservation, bool (*evict)(void *arg), void *arg, headroom_handle *offer);
+
+/* Ends an offer's handle, and takes its memory back into use. HEADROOM_DONE means that the memory is
+ * evict's to free, or has been freed. If evict is running, this waits up to two seconds for it. */
+headroom_code headroom_withdraw(headroom_handle offer, headroom_handle *reservation);
+
 /* ---- Giving back. A phase may be skipped or repeated ---- */
 
 /* Frees the grant's synthesis slot. */
@@ -159,8 +232,13 @@ headroom_code headroom_synthesized(headroom_handle grant);
 /* Frees the early part of the grant's working set. Free that memory first. */
 headroom_code headroom_prove_started(headroom_handle grant);
 
-/* Ends any handle. A grant, turn or reservation is given back; a grant ends its turn too.
- * A job or request is cancelled, but what was taken from it stays yours. A controller is closed. */
+/* Releases a grant whose work did not end well. Its job fails with the cause, which may be NULL, the
+ * partitions that have not been taken never start, and no size is learnt from the run. */
+headroom_code headroom_fail(headroom_handle grant, const char *cause);
+
+/* Ends any handle. A grant, turn or reservation is given back; a grant counts as done, and ends its turn.
+ * A job or request is cancelled, but what was taken from it stays yours. A controller is closed.
+ * An offer's memory stays on offer. */
 headroom_code headroom_release(headroom_handle handle);
 
 #ifdef __cplusplus

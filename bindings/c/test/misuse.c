@@ -25,6 +25,11 @@ static void post(void *arg) {
 
 static void quiet(void *user, int32_t level, const char *line) { (void)user, (void)level, (void)line; }
 static bool never(void *user, const headroom_file *file) { return (void)user, (void)file, false; }
+static bool keep(void *arg) { return (void)arg, false; }
+
+static headroom_code no_fetch(void *user, const headroom_file *file, char *why, size_t why_size) {
+    return (void)user, (void)file, (void)why, (void)why_size, HEADROOM_DONE;
+}
 
 static void bad_arguments(headroom_handle c) {
     headroom_handle h = 99;
@@ -44,6 +49,13 @@ static void bad_arguments(headroom_handle c) {
     FAILS(headroom_request_memory(c, 1, 0, NULL, &h), HEADROOM_INVALID, "label is null");
     FAILS(headroom_capacity(c, NULL, &room), HEADROOM_INVALID, "circuit is null");
     FAILS(headroom_status(c, NULL), HEADROOM_INVALID, "result is null");
+    FAILS(headroom_open_with(NULL, NULL, &h), HEADROOM_INVALID, "path is null");
+    FAILS(headroom_open_with(&(headroom_setup){config, "", NULL}, NULL, &h), HEADROOM_INVALID, "not both");
+    FAILS(headroom_open_with(&(headroom_setup){config, NULL, no_fetch}, NULL, &h), HEADROOM_INVALID, "fetch needs load");
+    FAILS(headroom_add_circuit(c, "new", NULL), HEADROOM_INVALID, "description is null");
+    FAILS(headroom_add_circuit(c, "new", &(headroom_circuit){.srs_file = "\xff"}), HEADROOM_INVALID, "not UTF-8");
+    FAILS(headroom_add_circuit(c, "new", &(headroom_circuit){.working_set = -1}), HEADROOM_FAILED, "working_set");
+    FAILS(headroom_evict(c, NULL), HEADROOM_INVALID, "circuit is null");
     REQUIRE(h == 99);
 }
 
@@ -51,12 +63,17 @@ static void refused_by_all(headroom_handle bad) {
     headroom_handle h;
     headroom_item item;
     headroom_room room;
+    headroom_buffer *buffer;
     char *json;
     const headroom_code codes[] = {
         headroom_close(bad),           headroom_status(bad, &json),  headroom_capacity(bad, "demo", &room),
         headroom_submit(bad, &demo, &h), headroom_request_gpu(bad, &h), headroom_request_memory(bad, 1, 0, "", &h),
         headroom_take(bad, 0, &item),  headroom_synthesized(bad),    headroom_poll(bad, post, NULL, &item),
-        headroom_prove_started(bad),   headroom_release(bad),
+        headroom_prove_started(bad),   headroom_release(bad),        headroom_metrics(bad, &json),
+        headroom_evict(bad, "demo"),   headroom_withdraw(bad, &h),   headroom_offer(bad, keep, NULL, &h),
+        headroom_reuse(bad, 1, false, &buffer), headroom_remove_circuit(bad, "demo"),
+        headroom_request_preload(bad, "demo", &h), headroom_request_capacity(bad, "demo", &h),
+        headroom_fail(bad, "why"),     headroom_add_circuit(bad, "new", &(headroom_circuit){0}),
     };
     for (size_t i = 0; i < sizeof codes / sizeof *codes; i++) REQUIRE(codes[i] == HEADROOM_BAD_HANDLE);
 }
@@ -71,6 +88,7 @@ static void bad_handles(headroom_handle c) {
     REQUIRE(headroom_take(job, 0, &grant) == HEADROOM_DONE);
     FAILS(headroom_synthesized(job), HEADROOM_BAD_HANDLE, "is a job or request, not a grant");
     FAILS(headroom_take(c, 0, &grant), HEADROOM_BAD_HANDLE, "is a controller");
+    FAILS(headroom_offer(grant.handle, keep, NULL, &job), HEADROOM_BAD_HANDLE, "is a grant, not a reservation");
     OK(headroom_release(grant.handle));
     OK(headroom_release(job));
     FAILS(headroom_release(grant.handle), HEADROOM_BAD_HANDLE, "has been released");
@@ -78,6 +96,38 @@ static void bad_handles(headroom_handle c) {
     refused_by_all(UINT64_MAX);
     refused_by_all(job);
     refused_by_all(grant.handle);
+}
+
+static void failures(headroom_handle c) {
+    const char *causes[][2] = {{NULL, "no cause"}, {"\xff\n", "\\xff\\n"}};
+    for (int i = 0; i < 2; i++) {
+        headroom_handle job;
+        headroom_item grant;
+        OK(headroom_submit(c, &(headroom_job){.id = "j", .circuit = "demo", .partitions = 2}, &job));
+        OK(headroom_take(job, HEADROOM_FOREVER, &grant));
+        FAILS(headroom_fail(job, "why"), HEADROOM_BAD_HANDLE, "not a grant");
+        OK(headroom_fail(grant.handle, causes[i][0]));
+        FAILS(headroom_release(grant.handle), HEADROOM_BAD_HANDLE, "has been released");
+        FAILS(headroom_take(job, 0, &grant), HEADROOM_FAILED, causes[i][1]);
+        OK(headroom_release(job));
+    }
+}
+
+/* A place that was never filled is pooled and evicted like any other. */
+static void buffers(headroom_handle c) {
+    for (int round = 0; round < 2; round++) {
+        headroom_handle job;
+        headroom_item grant;
+        headroom_buffer *filled, *empty;
+        OK(headroom_submit(c, &demo, &job));
+        OK(headroom_take(job, HEADROOM_FOREVER, &grant));
+        OK(headroom_reuse(grant.handle, 100, true, &filled));
+        OK(headroom_reuse(grant.handle, 200, false, &empty));
+        REQUIRE(!empty->data && !filled->data == (round == 0));
+        if (!filled->data) *filled = (headroom_buffer){malloc(100), free};
+        OK(headroom_release(grant.handle));
+        OK(headroom_release(job));
+    }
 }
 
 static void *take(void *job) {
@@ -118,6 +168,8 @@ int main(int argc, char **argv) {
     bad_arguments(c);
     bad_handles(c);
     races(c);
+    failures(c);
+    buffers(c);
 
     char *json;
     OK(headroom_close(c));

@@ -1,9 +1,14 @@
 use crate::sys;
 use std::ffi::{CStr, CString};
 use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 /// The result of anything that can fail.
 pub type Result<T> = std::result::Result<T, Error>;
+
+/// What the daemon's own code may fail with.
+pub(crate) type AnyError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A failure. Its text names the cause.
 #[derive(Clone, Debug)]
@@ -18,7 +23,7 @@ pub struct Error {
 pub enum ErrorKind {
     /// Text that has a NUL, or a path that is not UTF-8.
     Invalid,
-    /// The circuit is not in the config.
+    /// The circuit is not in the config, and has not been added.
     UnknownCircuit,
     /// It can never fit, so no wait would help.
     TooLarge,
@@ -30,6 +35,10 @@ pub enum ErrorKind {
     Closed,
     /// Any other cause, such as a bad config or a failed load.
     Failed,
+    /// The circuit's SRS file does not exist.
+    MissingKey,
+    /// It cannot be evicted now.
+    InUse,
 }
 
 impl Error {
@@ -62,11 +71,23 @@ pub(crate) fn check(code: i32) -> Result<()> {
         sys::TOO_LARGE => ErrorKind::TooLarge,
         sys::QUEUE_FULL => ErrorKind::QueueFull,
         sys::CLOSED => ErrorKind::Closed,
+        sys::MISSING_KEY => ErrorKind::MissingKey,
+        sys::IN_USE => ErrorKind::InUse,
         _ => ErrorKind::Failed,
     };
     // SAFETY: the message is this thread's own, and always terminated.
     let message = unsafe { CStr::from_ptr(sys::headroom_message()) };
     Err(Error::new(kind, message.to_string_lossy()))
+}
+
+/// Makes a call that gives a handle.
+pub(crate) fn new_handle(call: impl FnOnce(&mut u64) -> i32) -> Result<u64> {
+    let mut handle = 0;
+    check(call(&mut handle)).map(|()| handle)
+}
+
+pub(crate) fn c_path(what: &str, path: &Path) -> Result<CString> {
+    c_text(what, path.as_os_str().as_bytes())
 }
 
 pub(crate) fn c_text(what: &str, text: impl Into<Vec<u8>>) -> Result<CString> {

@@ -1,18 +1,18 @@
 //! The daemon's callbacks. They run on Headroom's own threads, and no panic leaves them.
 
-use crate::error::{c_text, check, Result};
+use crate::error::{c_path, c_text, new_handle, Result};
 use crate::{sys, Controller};
 use std::ffi::{c_char, c_void, CStr};
-use std::os::unix::ffi::OsStrExt;
+use std::io::{self, Write};
 use std::panic::{catch_unwind, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
-use std::{ptr, slice};
+use std::{fmt, ptr, slice};
 
 /// One copy of a circuit's SRS or PCE.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct File {
-    /// New for each load. [`Grant::srs_id`](crate::Grant::srs_id) and `pce_id` give it back.
+    /// New for each load, and 0 for a fetch. [`Grant::srs_id`](crate::Grant::srs_id) and `pce_id` give it back.
     pub id: u64,
     /// The circuit's ID.
     pub circuit: String,
@@ -20,6 +20,13 @@ pub struct File {
     pub path: PathBuf,
     /// Otherwise it is the SRS.
     pub is_pce: bool,
+}
+
+impl File {
+    /// Describes an SRS, for a test of a [`Loader`]. For a PCE, set [`is_pce`](Self::is_pce).
+    pub fn new(id: u64, circuit: impl Into<String>, path: impl Into<PathBuf>) -> Self {
+        Self { id, circuit: circuit.into(), path: path.into(), is_pce: false }
+    }
 }
 
 /// The daemon's own store of SRS and PCE. It is called on Headroom's threads, never on an async
@@ -33,7 +40,30 @@ pub trait Loader: Send + Sync + 'static {
     /// now": the copy then stays usable and charged, and this is called again a little later.
     /// A panic is logged as an error, and the copy is not used again.
     fn evict(&self, file: &File) -> bool;
+
+    /// Makes a file that is missing, such as by a download, once for all the jobs that wait for it.
+    /// They hold nothing meanwhile. If it fails so do they, and a later job tries again. It is never
+    /// interrupted, so give it a timeout of its own.
+    ///
+    /// By default nothing is fetched, and such jobs fail with [`MissingKey`](crate::ErrorKind::MissingKey).
+    /// Headroom learns that from the first of them. Until then, [`Controller::capacity`] counts on a fetch.
+    fn fetch(&self, file: &File) -> std::result::Result<(), Box<dyn std::error::Error + Send + Sync>> {
+        let _ = file;
+        Err(NoFetch.into())
+    }
 }
+
+/// The error of the default [`Loader::fetch`].
+#[derive(Debug)]
+struct NoFetch;
+
+impl fmt::Display for NoFetch {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("this loader does not fetch")
+    }
+}
+
+impl std::error::Error for NoFetch {}
 
 /// How much a line of the log matters.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -86,8 +116,22 @@ impl Options {
 
     /// Opens the controller. The callbacks are dropped once it is closed and every copy is evicted.
     pub fn open(self, config: impl AsRef<Path>) -> Result<Controller> {
-        let c_path = |what, path: &Path| c_text(what, path.as_os_str().as_bytes());
-        let config = c_path("the config's path", config.as_ref())?;
+        let path = c_path("the config's path", config.as_ref())?;
+        self.open_with(Some(&path), None)
+    }
+
+    /// Like [`open`](Self::open), given what the config file would hold.
+    pub fn open_toml(self, config: impl AsRef<str>) -> Result<Controller> {
+        let text = c_text("the config", config.as_ref())?;
+        self.open_with(None, Some(&text))
+    }
+
+    fn open_with(self, path: Option<&CStr>, text: Option<&CStr>) -> Result<Controller> {
+        let setup = sys::Setup {
+            config_path: path.map_or(ptr::null(), CStr::as_ptr),
+            config_text: text.map_or(ptr::null(), CStr::as_ptr),
+            fetch: self.loader.is_some().then_some(fetch),
+        };
         let trace = self.trace.as_deref().map(|path| c_path("the trace's path", path)).transpose()?;
         let options = sys::Options {
             load: self.loader.is_some().then_some(load),
@@ -98,14 +142,12 @@ impl Options {
             trace_path: trace.as_ref().map_or(ptr::null(), |path| path.as_ptr()),
             user: Box::into_raw(Box::new(self)).cast(),
         };
-        let mut handle = 0;
         // SAFETY: the text outlives the call, and `user` lives until `done`.
-        check(unsafe { sys::headroom_open(config.as_ptr(), &options, &mut handle) })?;
-        Ok(Controller { handle: sys::Owned(handle) })
+        new_handle(|out| unsafe { sys::headroom_open_with(&setup, &options, out) }).map(Controller::new)
     }
 
     fn own_loader(&self) -> &dyn Loader {
-        self.loader.as_deref().expect("load and evict are given only with a loader")
+        self.loader.as_deref().expect("load, evict and fetch are given only with a loader")
     }
 
     /// Runs a callback that has no caller to fail, so its panic goes to the log.
@@ -117,12 +159,12 @@ impl Options {
         // The panic hook has reported a panic of the log's own.
         let _ = guard("the log", || match &self.log {
             Some(log) => log(level, line),
-            None => eprintln!("{line}"),
+            None => drop(writeln!(io::stderr(), "{line}")), // eprintln panics if no one reads it
         });
     }
 }
 
-fn guard<T>(what: &str, callback: impl FnOnce() -> T) -> std::result::Result<T, String> {
+pub(crate) fn guard<T>(what: &str, callback: impl FnOnce() -> T) -> std::result::Result<T, String> {
     catch_unwind(AssertUnwindSafe(callback)).map_err(|panic| {
         let formatted = panic.downcast_ref::<String>().map(String::as_str);
         let text = formatted.or(panic.downcast_ref::<&str>().copied());
@@ -149,11 +191,28 @@ unsafe extern "C" fn load(user: *mut c_void, file: *const sys::File, why: *mut c
     let Err(cause) = loaded.and_then(|loaded| loaded) else {
         return true;
     };
+    explain(&cause, why, size);
+    false
+}
+
+unsafe extern "C" fn fetch(user: *mut c_void, file: *const sys::File, why: *mut c_char, size: usize) -> i32 {
+    let (options, file) = arguments(user, file);
+    let fetched = guard("the fetch", || match options.own_loader().fetch(&file) {
+        Ok(()) => Ok(sys::OK),
+        Err(error) if error.is::<NoFetch>() => Ok(sys::DONE),
+        Err(error) => Err(error.to_string()),
+    });
+    fetched.and_then(|fetched| fetched).unwrap_or_else(|cause| {
+        explain(&cause, why, size);
+        sys::FAILED
+    })
+}
+
+unsafe fn explain(cause: &str, why: *mut c_char, size: usize) {
     let why = slice::from_raw_parts_mut(why.cast::<u8>(), size);
     let n = cause.len().min(size - 1);
     why[..n].copy_from_slice(&cause.as_bytes()[..n]);
     why[n] = 0;
-    false
 }
 
 unsafe extern "C" fn evict(user: *mut c_void, file: *const sys::File) -> bool {

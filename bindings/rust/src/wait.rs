@@ -77,7 +77,7 @@ fn taken(code: i32, item: sys::Item) -> Result<Option<sys::Item>> {
     }
 }
 
-/// A place in the queue for a [`Turn`](crate::Turn) or a [`Reservation`](crate::Reservation).
+/// A wait, such as for a [`Turn`](crate::Turn) or a [`Reservation`](crate::Reservation).
 /// Await it on any executor, or call [`wait`](Self::wait). Dropping it withdraws it.
 #[derive(Debug)]
 #[must_use = "dropping a request withdraws it"]

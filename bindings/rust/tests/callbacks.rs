@@ -1,7 +1,7 @@
 mod common;
 
 use common::*;
-use headroom::{Controller, File, Grant, Job, Level, Loader, Options};
+use headroom::{Controller, File, Job, Level, Loader, Options};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
@@ -21,10 +21,6 @@ where
     fn evict(&self, file: &File) -> bool {
         self.1(file)
     }
-}
-
-fn grant(c: &Controller, circuit: &str) -> headroom::Result<Grant> {
-    Ok(c.submit(Job::new("j", circuit))?.next_timeout(PATIENCE)?.unwrap())
 }
 
 #[test]

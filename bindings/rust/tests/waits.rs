@@ -1,15 +1,13 @@
 mod common;
 
 use common::*;
-use headroom::{Controller, ErrorKind, Grant, Job, JobHandle, Options, Priority, Request, Turn};
+use headroom::{Circuit, Controller, ErrorKind, Grant, Job, JobHandle, Options, Priority, Request, Turn};
 use std::future::Future;
 use std::os::unix::ffi::OsStrExt;
 use std::pin::pin;
 use std::sync::mpsc;
 use std::task::Context;
 use std::time::Duration;
-
-const NOW: Option<Duration> = Some(Duration::ZERO);
 
 fn plain(c: &Controller) -> JobHandle {
     c.submit(Job::new("j", "plain")).unwrap()
@@ -71,6 +69,38 @@ fn dropping_a_job_leaves_only_the_grants_that_were_taken() {
     assert_eq!((stat(&c, "used_bytes"), stat(&c, "jobs")), (32 * MIB, 0));
     drop(grant);
     assert_eq!(stat(&c, "used_bytes"), 0);
+}
+
+#[test]
+fn a_grant_that_was_admitted_but_never_taken_is_not_done() {
+    let c = open();
+    let all = c.reserve(64 * MIB, Priority::Normal, "all").wait(NOW).unwrap();
+    let mut job = c.submit(Job::new("j", "plain").partitions(1)).unwrap();
+    let (wake, woken) = mpsc::channel();
+    assert!(pin!(job.next()).poll(&mut Context::from_waker(&waker(&wake, 0))).is_pending());
+    drop(all);
+    woken.recv_timeout(PATIENCE).unwrap();
+    drop(job);
+    assert!(c.status_json().contains(r#""done":0,"failed":0,"cancelled":1"#), "{}", c.status_json());
+    assert_eq!(stat(&c, "used_bytes"), 0);
+}
+
+#[test]
+fn a_grant_that_fails_or_is_dropped_in_a_panic_fails_its_job_and_teaches_no_size() {
+    let config = "memory.total_budget = '256MiB'\nscheduler.builtin_circuits = false";
+    let c = Options::default().log(|_, _| ()).open_toml(config).unwrap();
+    c.add_circuit("measured", Circuit::new().partitions(3)).unwrap();
+    let fail: fn(Grant) = |grant| grant.fail("bad\0witness");
+    let panic: fn(Grant) = |_grant| panic!("off the curve");
+    for (failed, end, cause) in [(1, fail, "bad\u{fffd}witness"), (2, panic, "panicked")] {
+        let mut job = c.submit(Job::new("j", "measured")).unwrap();
+        let grant = job.next_timeout(PATIENCE).unwrap().unwrap();
+        let _ = std::thread::spawn(move || end(grant)).join();
+        let error = job.next_timeout(PATIENCE).unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+        assert_eq!((stat(&c, "done"), stat(&c, "failed"), stat(&c, "running_partitions")), (0, failed, 0));
+        assert!(c.status_json().contains(r#""working_set_bytes":0,"measured_bytes":0"#), "{}", c.status_json());
+    }
 }
 
 #[test]

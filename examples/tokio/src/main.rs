@@ -1,14 +1,16 @@
 //! A proving engine shaped like cuzk's: tokio, a dispatcher, synthesis on blocking threads, a GPU
-//! worker, and an SRS cache behind an async mutex. It runs the jobs of examples/dispatcher, at 1/256
-//! scale. The memory is real, and malloc's; the proving is a pause.
+//! worker, pooled buffers, and an SRS cache behind an async mutex. It runs the jobs of
+//! examples/dispatcher, at 1/256 scale. The memory is real, and malloc's; the proving is a pause.
 //!
-//! This file is the engine. The cache is in cache.rs, and the flags and scaled files in setup.rs.
+//! This file is the engine. The cache is in cache.rs, the buffers in pinned.rs, and the flags and files in setup.rs.
 
 mod cache;
+mod pinned;
 mod setup;
 
 use cache::Cache;
-use headroom::{Controller, Grant, Job, JobHandle, Level, Options, Turn};
+use headroom::{Controller, Grant, Job, JobHandle, Level, Options, Pooled, Turn};
+use pinned::Pinned;
 use setup::{Circuit, Flags};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -34,7 +36,7 @@ struct Engine {
 
 /// A partition on its way to the GPU. Fields drop in order, so the memory goes before its grant.
 struct Synthesized {
-    early: Memory,
+    early: Pooled<Pinned>,
     late: Memory,
     turn: Turn,
     grant: Grant,
@@ -57,17 +59,10 @@ impl Engine {
 
     /// By now the working set is charged, and the SRS loaded and pinned.
     async fn prove(self: Arc<Self>, grant: Grant, circuit: &'static Circuit) -> Result<()> {
-        let (srs, overuse) = (self.cache.get(grant.srs_id()).await.ok_or("the SRS is not in the cache")?, self.overuse);
+        let srs = self.cache.get(grant.srs_id()).await.ok_or("the SRS is not in the cache")?;
+        let overuse = self.overuse;
         // The grant goes along, since a blocking thread runs on if this task is cancelled.
-        let (grant, early, late) = spawn_blocking(move || {
-            let (start, slowdown) = (Instant::now(), if grant.pce_id().is_some() { 1.0 } else { 1.42 });
-            let fill = |bytes| vec![vec![srs[0] | 1; CHUNK]; (bytes as f64 * overuse) as usize / CHUNK];
-            let (early, late) = (fill(circuit.early_release), fill(circuit.working_set - circuit.early_release));
-            std::thread::sleep(circuit.synthesis_time.mul_f64(slowdown).saturating_sub(start.elapsed()));
-            drop(srs);
-            (grant, early, late)
-        })
-        .await?;
+        let (early, late, grant) = spawn_blocking(move || synthesize(grant, srs, circuit, overuse)).await??;
 
         let turn = grant.gpu().await?; // another partition may have the synthesis slot meanwhile
         let (proved, proof) = oneshot::channel();
@@ -83,6 +78,23 @@ impl Engine {
     }
 }
 
+/// Both parts are returned before the grant, so that they are dropped before it.
+fn synthesize(
+    mut grant: Grant,
+    srs: Arc<Vec<u8>>,
+    circuit: &Circuit,
+    overuse: f64,
+) -> Result<(Pooled<Pinned>, Memory, Grant)> {
+    let start = Instant::now();
+    let mut early = grant.early_buffer(circuit.early_release, || Pinned::new(circuit.early_release))?;
+    early.fill(srs[0] | 1);
+    let late_bytes = (circuit.working_set as f64 * overuse) as u64 - circuit.early_release;
+    let late = vec![vec![srs[0] | 1; CHUNK]; late_bytes as usize / CHUNK];
+    let slowdown = if grant.pce_id().is_some() { 1.0 } else { 1.42 };
+    std::thread::sleep(circuit.synthesis_time.mul_f64(slowdown).saturating_sub(start.elapsed()));
+    Ok((early, late, grant))
+}
+
 /// Work arrives in the controller's order, and only when the device is free.
 async fn gpu_worker(mut queue: mpsc::UnboundedReceiver<Synthesized>) {
     while let Some(work) = queue.recv().await {
@@ -90,7 +102,7 @@ async fn gpu_worker(mut queue: mpsc::UnboundedReceiver<Synthesized>) {
             std::thread::sleep(work.gpu_time); // the kernels read the early part until they end
             drop(work.turn);
             drop(work.early);
-            work.grant.prove_started(); // only now may another partition have its bytes
+            work.grant.prove_started(); // only now may another partition have the buffer
             drop(work.late);
             let _ = work.proved.send(work.grant); // its job may have failed meanwhile
         });
@@ -122,6 +134,8 @@ async fn run(flags: &Flags) -> Result<()> {
     println!("jobs done    {done} of {} in {:.1} s", flags.jobs().count(), start.elapsed().as_secs_f64());
     println!("evictions    {}", setup::sum(&status, "evictions"));
     println!("try-locks    {} missed", setup::sum(&status, "try_lock_misses"));
+    let (reuses, partitions) = pinned::reuses();
+    println!("reuses       {reuses} in {partitions} partitions");
     println!("budget       {} MiB", setup::sum(&status, "total_bytes") >> 20);
     println!("idle RSS     {} MiB", idle >> 10);
     println!("peak RSS     {} MiB", setup::process_kib("VmHWM")? >> 10);

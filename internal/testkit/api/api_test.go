@@ -22,7 +22,7 @@ const (
 var update = flag.Bool("update", false, "rewrite api.txt")
 
 // layers lists the public packages. None may import one that stands after it.
-var layers = []string{"budget/host", "budget", "evict", "srs", "pce", "admit", "admit/statuspage", "admit/metrics"}
+var layers = []string{"budget/host", "budget", "evict", "srs", "pce", "admit", "admit/statuspage", "admit/metrics", "bindings"}
 
 var loadOnce = sync.OnceValues(func() ([]*packages.Package, error) {
 	return packages.Load(&packages.Config{Dir: root, Mode: packages.NeedName | packages.NeedTypes | packages.NeedImports}, module+"...")

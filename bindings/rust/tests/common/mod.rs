@@ -1,6 +1,6 @@
 #![allow(dead_code)] // each test program uses a part
 
-use headroom::{Controller, Options};
+use headroom::{Controller, Grant, Job, Options};
 use std::future::Future;
 use std::path::PathBuf;
 use std::pin::{pin, Pin};
@@ -11,6 +11,7 @@ use std::time::Duration;
 use std::{fs, process};
 
 pub const MIB: u64 = 1 << 20;
+pub const NOW: Option<Duration> = Some(Duration::ZERO);
 /// Only a test that has failed waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -58,6 +59,11 @@ impl Drop for Folder {
 
 pub fn open() -> Controller {
     Folder::new().open(Options::default().log(|_, _| ()))
+}
+
+/// The first partition of a new job.
+pub fn grant(c: &Controller, circuit: &str) -> headroom::Result<Grant> {
+    Ok(c.submit(Job::new("j", circuit))?.next_timeout(PATIENCE)?.unwrap())
 }
 
 /// The first number in the status that has this key.

@@ -1,4 +1,4 @@
-package main
+package bindings
 
 // #include "shim.h"
 import "C"
@@ -37,32 +37,32 @@ func lookUp[T object](h C.headroom_handle) (T, error) {
 	handles.Lock()
 	o := handles.objects[h]
 	handles.Unlock()
+	return as[T](h, o)
+}
+
+// consume is lookUp for a call that ends the handle. A handle of another kind is left alone.
+func consume[T object](h C.headroom_handle) (T, error) {
+	handles.Lock()
+	defer handles.Unlock()
+	wanted, err := as[T](h, handles.objects[h])
+	if err == nil {
+		delete(handles.objects, h)
+	}
+	return wanted, err
+}
+
+func as[T object](h C.headroom_handle, o object) (T, error) {
 	wanted, ok := o.(T)
 	switch {
 	case o == nil:
-		return wanted, stale(h)
+		return wanted, fmt.Errorf("%w: %d has been released, or was never given out", errBadHandle, h)
 	case !ok:
 		return wanted, fmt.Errorf("%w: %d is a %s, not a %s", errBadHandle, h, o.kind(), wanted.kind())
 	}
 	return wanted, nil
 }
 
-func unregister(h C.headroom_handle) (object, error) {
-	handles.Lock()
-	defer handles.Unlock()
-	o := handles.objects[h]
-	if o == nil {
-		return nil, stale(h)
-	}
-	delete(handles.objects, h)
-	return o, nil
-}
-
-func stale(h C.headroom_handle) error {
-	return fmt.Errorf("%w: %d has been released, or was never given out", errBadHandle, h)
-}
-
-// An item is an object that a source yields.
+// An item is an object that a source yields. A request that only waits for something yields nil.
 type item interface {
 	object
 	describe() C.headroom_item
@@ -70,7 +70,7 @@ type item interface {
 
 // handOver gives an item that has been taken its handle.
 func handOver(it item, err error) (C.headroom_item, error) {
-	if err != nil {
+	if it == nil || err != nil {
 		return C.headroom_item{}, err
 	}
 	described := it.describe()

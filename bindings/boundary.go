@@ -1,4 +1,4 @@
-package main
+package bindings
 
 // #include "shim.h"
 import "C"
@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"math"
 	"strings"
 	"unicode/utf8"
@@ -38,6 +39,8 @@ var codes = []struct {
 	{admit.ErrQueueFull, C.HEADROOM_QUEUE_FULL},
 	{budget.ErrClosed, C.HEADROOM_CLOSED},
 	{context.Canceled, C.HEADROOM_CANCELLED},
+	{fs.ErrNotExist, C.HEADROOM_MISSING_KEY},
+	{admit.ErrInUse, C.HEADROOM_IN_USE},
 }
 
 // guard runs the body of an export. An error or a panic becomes a code and the thread's message.
@@ -56,10 +59,9 @@ func report(err error) C.headroom_code {
 		return C.HEADROOM_DONE
 	}
 	// An export runs on its caller's thread, so this is the caller's message.
-	message := unsafe.Slice((*byte)(unsafe.Pointer(C.headroom_message())), C.message_size)
 	cause := err.Error()
-	cause = strings.ToValidUTF8(cause[:min(len(cause), len(message)-1)], "")
-	message[copy(message, cause)] = 0
+	cause = strings.ToValidUTF8(cause[:min(len(cause), C.message_size-1)], "")
+	C.headroom_set_error(C.CString(cause))
 	for _, c := range codes {
 		if errors.Is(err, c.cause) {
 			return c.code
@@ -111,6 +113,14 @@ func goText(what string, text *C.const_char) (string, error) {
 	return s, nil
 }
 
+// optionalText takes null for the empty string.
+func optionalText(what string, text *C.const_char) (string, error) {
+	if text == nil {
+		return "", nil
+	}
+	return goText(what, text)
+}
+
 // goPriority returns nil for the default.
 func goPriority(p C.int32_t) (*budget.Priority, error) {
 	if p < C.HEADROOM_PRIORITY_DEFAULT || p > C.HEADROOM_PRIORITY_CRITICAL {
@@ -121,6 +131,15 @@ func goPriority(p C.int32_t) (*budget.Priority, error) {
 	}
 	priority := budget.Low + budget.Priority(p-C.HEADROOM_PRIORITY_LOW)
 	return &priority, nil
+}
+
+// priorityOrNormal is goPriority for what has no circuit to give a default.
+func priorityOrNormal(p C.int32_t) (budget.Priority, error) {
+	given, err := goPriority(p)
+	if given == nil {
+		return budget.Normal, err
+	}
+	return *given, nil
 }
 
 // goBytes keeps a huge size huge, so that admit refuses it as that.

@@ -1,14 +1,15 @@
 //go:build cgo
 
-package main
+package bindings
 
 import (
 	"context"
 	"errors"
 	"io"
 	"sync"
-	"sync/atomic"
 	"time"
+
+	"github.com/headroom-go/headroom/internal/waiting"
 )
 
 var errNotYet = errors.New("not yet")
@@ -17,8 +18,8 @@ var errNotYet = errors.New("not yet")
 // polled: a goroutine makes the call, and its result is kept until it is taken or the source is
 // released. So a waiter costs no thread, and one that gives up loses nothing.
 type source struct {
-	next      func(context.Context) (item, error)
-	cancelJob func() // nil for a request
+	next func(context.Context) (item, error)
+	job  *job // nil for a request
 
 	mu      sync.Mutex
 	call    *call // under way, or ended and not yet taken
@@ -34,43 +35,12 @@ type call struct {
 	err    error
 }
 
-// A watchedContext tells when a call is about to wait, which is when it asks for Done.
-type watchedContext struct {
-	context.Context
-	aboutToWait func()
-}
-
-func (c watchedContext) Done() <-chan struct{} {
-	c.aboutToWait()
-	return c.Context.Done()
-}
-
-// An impatientContext ends as soon as a call is about to wait.
-type impatientContext struct {
-	context.Context
-	ended atomic.Bool
-}
-
-var closed = func() chan struct{} { c := make(chan struct{}); close(c); return c }()
-
-func (c *impatientContext) Done() <-chan struct{} {
-	c.ended.Store(true)
-	return closed
-}
-
-func (c *impatientContext) Err() error {
-	if c.ended.Load() {
-		return context.Canceled
-	}
-	return nil
-}
-
 // newRequest returns a source of one item. It returns once the request is queued or answered, so
 // that requests keep the order in which they were made, and one that fits can be taken at once.
 func newRequest(next func(context.Context) (item, error)) *source {
 	s := &source{next: next}
 	queued := make(chan struct{})
-	c := s.start(sync.OnceFunc(func() { close(queued) }))
+	c := s.start(waiting.Watch(context.Background(), sync.OnceFunc(func() { close(queued) })))
 	select {
 	case <-queued:
 	case <-c.ended:
@@ -78,15 +48,29 @@ func newRequest(next func(context.Context) (item, error)) *source {
 	return s
 }
 
+// newAnswered returns a source that yields nil at once.
+func newAnswered() *source {
+	c := &call{cancel: func() {}, ended: make(chan struct{})}
+	close(c.ended)
+	return &source{call: c}
+}
+
+// newWait returns a source that yields nil once wait has returned.
+func newWait(wait func(context.Context) error) *source {
+	s := &source{next: func(ctx context.Context) (item, error) { return nil, wait(ctx) }}
+	s.start(context.Background())
+	return s
+}
+
 func (*source) kind() string { return "job or request" }
 
-func (s *source) start(aboutToWait func()) *call {
-	ctx, cancel := context.WithCancel(context.Background())
+func (s *source) start(ctx context.Context) *call {
+	ctx, cancel := context.WithCancel(ctx)
 	c := &call{cancel: cancel, ended: make(chan struct{})}
 	s.call = c
 	go func() {
 		defer cancel()
-		c.item, c.err = s.next(watchedContext{ctx, aboutToWait})
+		c.item, c.err = s.next(ctx)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		close(c.ended)
@@ -102,12 +86,12 @@ func (s *source) try() (item, error) {
 		return nil, s.end
 	}
 	if s.call == nil {
-		// A grant that is ready needs no goroutine.
-		ctx := &impatientContext{Context: context.Background()}
-		if it, err := s.next(ctx); err == nil || ctx.Err() == nil {
+		// Only a job is ever between calls. A grant that is ready needs no goroutine.
+		it, err := s.job.tryNext()
+		if it != nil || err != nil {
 			return s.taken(it, err)
 		}
-		s.start(func() {})
+		s.start(context.Background())
 	}
 	select {
 	case <-s.call.ended:
@@ -119,7 +103,7 @@ func (s *source) try() (item, error) {
 
 func (s *source) taken(it item, err error) (item, error) {
 	s.call, s.end = nil, err
-	if err == nil && s.cancelJob == nil {
+	if err == nil && s.job == nil {
 		s.end = io.EOF
 	}
 	return it, err
@@ -162,14 +146,19 @@ func (s *source) release() error {
 	c := s.call
 	s.call, s.end = nil, context.Canceled
 	s.mu.Unlock()
-	if s.cancelJob != nil {
-		s.cancelJob() // first: giving a grant back would admit the job's next partition
+	if s.job != nil {
+		s.job.Cancel() // first: giving a grant back would admit the job's next partition
 	}
 	if c == nil {
 		return nil
 	}
 	c.cancel()
-	if <-c.ended; c.err != nil {
+	<-c.ended
+	if c.item == nil || c.err != nil {
+		return nil
+	}
+	if g, ok := c.item.(grant); ok {
+		g.Fail(context.Canceled) // its work was never done
 		return nil
 	}
 	return c.item.release()

@@ -1,4 +1,4 @@
-package main
+package bindings
 
 // #include "shim.h"
 import "C"

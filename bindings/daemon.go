@@ -1,4 +1,4 @@
-package main
+package bindings
 
 // #include "shim.h"
 import "C"
@@ -22,15 +22,18 @@ import (
 // A daemon is the callbacks that a controller was opened with. They can outlast it: a load may hang,
 // and a grant may pin its SRS. So their uses are counted, and the end of the last one calls done.
 type daemon struct {
-	options *C.headroom_options // in C's memory
+	callbacks *C.callbacks // in C's memory
+	fetching  fetching
 
 	mu   sync.Mutex
 	uses int // the open controller, callbacks under way, and loaded copies
 }
 
-// newDaemon begins its caller's use.
-func newDaemon(options *C.const_options) *daemon {
-	return &daemon{options: C.headroom_copy_options(options), uses: 1}
+// newDaemon takes over callbacks, and begins its caller's use.
+func newDaemon(callbacks *C.callbacks) *daemon {
+	d := &daemon{callbacks: callbacks, uses: 1}
+	d.fetching.declined, d.fetching.decline = context.WithCancel(context.Background())
+	return d
 }
 
 // enter begins a use, unless the last has ended.
@@ -52,10 +55,10 @@ func (d *daemon) leave() {
 	if !last {
 		return
 	}
-	if d.options.done != nil {
-		C.call(d.options, d.options.done)
+	if d.callbacks.options.done != nil {
+		C.call(d.callbacks, d.callbacks.options.done)
 	}
-	C.free(unsafe.Pointer(d.options))
+	C.free(unsafe.Pointer(d.callbacks))
 }
 
 // A fileCopy is an SRS or PCE that the daemon has loaded.
@@ -67,16 +70,33 @@ type fileCopy struct {
 
 var lastCopy atomic.Uint64
 
-// passTo lends the copy's description to a callback.
-func (f fileCopy) passTo(callback func(*C.headroom_file) C.bool) bool {
+// lend passes the copy's description to a callback.
+func (f fileCopy) lend(callback func(*C.headroom_file)) {
 	file := C.headroom_file{id: f.id, circuit: C.CString(f.Circuit), path: C.CString(f.Path), is_pce: C.bool(f.isPCE)}
 	defer C.free(unsafe.Pointer(file.circuit))
 	defer C.free(unsafe.Pointer(file.path))
-	return bool(callback(&file))
+	callback(&file)
+}
+
+// A cause is where a callback writes why it failed.
+type cause []byte
+
+func newCause() cause { return make(cause, C.message_size) }
+
+func (c cause) pointer() *C.char { return (*C.char)(unsafe.Pointer(&c[0])) }
+
+// or returns the cause as an error, with the given text if the callback wrote none.
+func (c cause) or(silent string) error {
+	written, _, _ := bytes.Cut(c, []byte{0})
+	return errors.New(cmp.Or(text.Show(string(written)), silent))
 }
 
 func (d *daemon) loader(isPCE bool) *admit.Loader[fileCopy] {
 	return &admit.Loader[fileCopy]{
+		CanFetch: d.canFetch,
+		Fetch: func(_ context.Context, file admit.File) error {
+			return d.fetch(fileCopy{File: file, isPCE: isPCE})
+		},
 		Load: func(_ context.Context, file admit.File) (fileCopy, error) {
 			f := fileCopy{file, C.uint64_t(lastCopy.Add(1)), isPCE}
 			return f, d.load(f)
@@ -89,29 +109,29 @@ func (d *daemon) load(f fileCopy) error {
 	if !d.enter() {
 		return budget.ErrClosed
 	}
-	why := make([]byte, C.message_size)
-	if f.passTo(func(file *C.headroom_file) C.bool {
-		return C.call_load(d.options, file, (*C.char)(unsafe.Pointer(&why[0])))
-	}) {
+	why := newCause()
+	var loaded C.bool
+	f.lend(func(file *C.headroom_file) { loaded = C.call_load(d.callbacks, file, why.pointer()) })
+	if loaded {
 		return nil // the use lasts until the copy is evicted
 	}
 	d.leave()
-	why, _, _ = bytes.Cut(why, []byte{0})
-	return errors.New(cmp.Or(text.Show(string(why)), "the load callback failed"))
+	return why.or("the load callback failed")
 }
 
 func (d *daemon) evict(f fileCopy) bool {
-	freed := f.passTo(func(file *C.headroom_file) C.bool { return C.call_evict(d.options, file) })
+	var freed C.bool
+	f.lend(func(file *C.headroom_file) { freed = C.call_evict(d.callbacks, file) })
 	if freed {
 		d.leave()
 	}
-	return freed
+	return bool(freed)
 }
 
 func (d *daemon) reclaim() {
 	if d.enter() {
 		defer d.leave()
-		C.call(d.options, d.options.reclaim)
+		C.call(d.callbacks, d.callbacks.options.reclaim)
 	}
 }
 
@@ -136,7 +156,7 @@ func (d *daemon) Write(record []byte) (int, error) {
 		defer d.leave()
 		line := C.CString(strings.TrimSuffix(rest, "\n"))
 		defer C.free(unsafe.Pointer(line))
-		C.call_log(d.options, C.int32_t(level), line)
+		C.call_log(d.callbacks, C.int32_t(level), line)
 	}
 	return len(record), nil
 }
