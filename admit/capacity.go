@@ -38,6 +38,9 @@ func (cc *served) capacity(ctx context.Context) (_ Capacity, answered bool, _ er
 	if errors.Is(fileErr, errNoAnswer) {
 		return Capacity{}, false, nil
 	}
+	if fileErr == nil {
+		cc.c.fitCircuit(cc)
+	}
 	if err := cc.refusal(ctx, &engine.Job{Priority: cc.Priority}, fileErr); err != nil {
 		return Capacity{}, true, fmt.Errorf("circuit %q: %w", cc.ID, err)
 	}

@@ -104,6 +104,11 @@ func (h *Handle) enqueue(ctx context.Context, fileErr error) error {
 	if fileErr != nil && !errors.Is(fileErr, errNoAnswer) {
 		return h.cc.refusal(ctx, &h.job, fileErr)
 	}
+	if h.job.Partitions == 0 { // a preload
+		h.cc.c.fitCircuit(h.cc)
+	} else {
+		h.cc.c.fitJob(&h.job)
+	}
 	err := e.Submit(&h.job)
 	if errors.Is(err, budget.ErrTooLarge) && h.cc.fits(ctx, &h.job) == nil {
 		return e.Submit(&h.job)
@@ -233,6 +238,7 @@ func (h *Handle) end(ran bool, err error) {
 	}
 	count.Add(1)
 	c.keeper.End()
+	c.releaseTotal(&h.job)
 	if w := c.trace.Load(); w != nil {
 		w.JobEnd(trace.JobEnd{Seq: h.seq, At: c.engine.Now(), Outcome: outcome, Err: errorText(err)})
 	}

@@ -45,6 +45,7 @@ func (g *Grant) end(outcome engine.Outcome, cause error) {
 	// The records come first, or another partition could record the job's end before them.
 	if outcome == engine.Preempted {
 		g.notePreemption(ended)
+		c.fitRerun(&h.job, p.Peak())
 	} else if w := c.trace.Load(); w != nil {
 		g.record(w, ended, cause)
 	}

@@ -3,12 +3,17 @@ package admit
 import (
 	"bytes"
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/headroom-go/headroom/budget"
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/recovery"
 	"github.com/headroom-go/headroom/internal/size"
 )
@@ -92,6 +97,116 @@ func TestDeathsNeverTakeTheBudgetBelowOnePartition(t *testing.T) {
 			p.die()
 		}
 		wantTotalGiB(t, p.open(), 10)
+	})
+}
+
+func TestAfterADeathAJobThatNeedsNearlyTheWholeBudgetRunsAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newRememberingHost(t)
+		p.cfg.Adaptive = false
+		p.die()
+		c := p.open()
+		var running atomic.Int64
+		var jobs sync.WaitGroup
+		for _, gib := range []int64{1, 95, 2, 93, 95, 3} {
+			jobs.Go(func() {
+				err := c.Run(t.Context(), Job{Circuit: "c", WorkingSet: gib * size.GiB}, func(context.Context, *Grant) error {
+					if sum := running.Add(gib); sum > 95 {
+						t.Errorf("%d GiB run at once", sum)
+					}
+					time.Sleep(time.Second)
+					running.Add(-gib)
+					return nil
+				})
+				if err != nil {
+					t.Error(err)
+				}
+			})
+			synctest.Wait()
+		}
+		jobs.Wait()
+		wantTotalGiB(t, c, 90)
+
+		if _, err := c.Submit(Job{Circuit: "c", WorkingSet: 101 * size.GiB}); !errors.Is(err, budget.ErrTooLarge) {
+			t.Errorf("a job beyond the whole budget: %v", err)
+		}
+		h, err := c.Submit(Job{Circuit: "c", WorkingSet: 100 * size.GiB})
+		if err != nil {
+			t.Fatal(err)
+		}
+		h.Cancel()
+		wantTotalGiB(t, c, 90)
+	})
+}
+
+func TestAfterADeathACircuitThatJustFitsBesideTheReserveHasCapacityAndPreloads(t *testing.T) {
+	for name, ask := range map[string]func(context.Context, *Controller) error{
+		"Preload": func(ctx context.Context, c *Controller) error { return c.Preload(ctx, "c") },
+		"WaitCapacity": func(ctx context.Context, c *Controller) error {
+			_, err := c.WaitCapacity(ctx, "c")
+			return err
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			p := newRememberingHost(t)
+			p.die()
+			c := p.open()
+			critical := Circuit{WorkingSet: 85 * size.GiB, Partitions: 1, Priority: budget.Critical}
+			if err := c.AddCircuit("critical", critical); err != nil {
+				t.Fatal(err)
+			}
+			wantTotalGiB(t, c, 90)
+			if err := ask(t.Context(), c); err != nil {
+				t.Errorf("%s: %v", name, err)
+			}
+			wantTotalGiB(t, c, 95)
+		})
+	}
+}
+
+func TestAfterADeathAPartitionThatOutgrowsTheTotalRunsAgainWithTheWholeBudget(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newRememberingHost(t)
+		p.cfg.Adaptive = false
+		p.die()
+		c := p.open()
+		runs := 0
+		err := c.Run(t.Context(), Job{Circuit: "c", Preemptible: true}, func(ctx context.Context, g *Grant) error {
+			runs++
+			for gib := int64(89); gib <= 98 && ctx.Err() == nil; gib++ {
+				c.engine.Measured(engine.Reading{Partition: g.partition, Resident: gib * size.GiB})
+				time.Sleep(time.Second)
+			}
+			return ctx.Err()
+		})
+		if err != nil || runs != 2 {
+			t.Errorf("it ran %d times: %v", runs, err)
+		}
+		wantTotalGiB(t, c, 90)
+	})
+}
+
+func TestAControllerThatOpensBesideAWorkingOneHasTheWholeBudget(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newRememberingHost(t)
+		older := p.open()
+		var newer *Controller
+		if err := older.Run(t.Context(), Job{Circuit: "c"}, func(context.Context, *Grant) error {
+			newer = p.open()
+			return nil
+		}); err != nil {
+			t.Fatal(err)
+		}
+		wantTotalGiB(t, newer, 100)
+		p.run(older, 10, 30*size.GiB)
+		p.close(older)
+		p.close(newer)
+
+		c := p.open()
+		wantTotalGiB(t, c, 100)
+		if most := p.run(c, 10, 30*size.GiB); most != 3 {
+			t.Errorf("%d ran at once after both had closed, want 3", most)
+		}
 	})
 }
 

@@ -178,11 +178,22 @@ func (e *Engine) fits(c *Circuit, workingSet int64, p ledger.Priority) error {
 	if c.removed != nil {
 		return c.removed
 	}
+	return cmp.Or(e.tx.Fits(c.leastBytes(workingSet), p), e.fitsGPU(c))
+}
+
+// leastBytes is what one partition takes with its SRS, or else the load of that if it takes more.
+func (c *Circuit) leastBytes(workingSet int64) int64 {
 	srs, beside := c.values[SRS], cmp.Or(workingSet, c.workingSet)
 	if srs.State() == ledger.Absent {
 		beside = max(beside, c.files.Scratch[SRS])
 	}
-	return cmp.Or(e.tx.Fits(ledger.Sum(srs.Bytes(), beside), p), e.fitsGPU(c))
+	return ledger.Sum(srs.Bytes(), beside)
+}
+
+// LeastTotal is the smallest total with which [Engine.Fits] would not find such a job too large.
+func (e *Engine) LeastTotal(c *Circuit, workingSet int64, p ledger.Priority) int64 {
+	defer e.Lock().Leave()
+	return e.tx.LeastTotal(c.leastBytes(workingSet), c.rank(p))
 }
 
 func (e *Engine) refuseTooLarge(ln *lane) {

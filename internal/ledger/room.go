@@ -85,6 +85,11 @@ func (tx *Tx) Fits(n int64, p Priority) error {
 	return nil
 }
 
+// LeastTotal is the smallest total that n bytes fit.
+func (tx *Tx) LeastTotal(n int64, p Priority) int64 {
+	return Sum(n, tx.limits.unusedReserve(usage{}, p))
+}
+
 // A Need is the room that one grant takes.
 type Need struct {
 	Priority Priority
