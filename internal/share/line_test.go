@@ -1,0 +1,67 @@
+package share
+
+import (
+	"testing"
+
+	"github.com/headroom-go/headroom/internal/ledger"
+)
+
+// members numbers usages from 1, in their order of arrival and of last service. The total is 100 unless it is given.
+func members(usages ...Usage) (peers []Peer) {
+	for i, u := range usages {
+		if u.Total == 0 {
+			u.Total = 100
+		}
+		peers = append(peers, Peer{ID: ID(i + 1), Record: Record{Usage: u, Since: int64(i + 1), Served: int64(i + 1)}})
+	}
+	return peers
+}
+
+func evictable(kind int, n int64) (u Usage) {
+	u.Held, u.Evictable[kind] = n, n
+	return u
+}
+
+func TestMembersEvictOnlyWhatLetsTheFirstWaiterStart(t *testing.T) {
+	waitsWithKey := evictable(Awaited, 40)
+	waitsWithKey.Want = 30
+	for name, c := range map[string]struct {
+		usages []Usage
+		want   []int64
+	}{
+		"the one served longest ago": {[]Usage{evictable(Idle, 40), evictable(Idle, 40), {Want: 30}}, []int64{10, 0, 0}},
+		"several":                    {[]Usage{evictable(Idle, 40), evictable(Idle, 40), {Want: 70}}, []int64{40, 10, 0}},
+		"spare memory before keys":   {[]Usage{evictable(Idle, 40), evictable(Spare, 40), {Want: 30}}, []int64{0, 10, 0}},
+		"nothing if it would wait":   {[]Usage{evictable(Idle, 20), {Held: 70, Running: 70}, {Want: 50}}, []int64{0, 0, 0}},
+		"the later of two with keys": {[]Usage{waitsWithKey, waitsWithKey}, []int64{0, 10}},
+		"no awaited key if running work frees enough": {
+			[]Usage{{Want: 40}, waitsWithKey, {Held: 30, Running: 30}}, []int64{0, 0, 0},
+		},
+		"an awaited key for high work": {
+			[]Usage{{Want: 40, Priority: ledger.High}, waitsWithKey, {Held: 30, Running: 30}}, []int64{0, 10, 0},
+		},
+	} {
+		l := newLine(members(c.usages...))
+		for i, want := range c.want {
+			if got := l.toEvict(ID(i + 1)); got != want {
+				t.Errorf("%s: member %d evicts %d, want %d", name, i+1, got, want)
+			}
+		}
+	}
+}
+
+func TestAMemberWithALargerTotalDoesNotPassOneThatWaits(t *testing.T) {
+	l := newLine(members(Usage{Held: 90, Total: 1000}, Usage{Want: 20}, Usage{Want: 20, Total: 1000}))
+	if l.mayClaim(2) || l.mayClaim(3) {
+		t.Errorf("%d waiters fit, want none", l.fit)
+	}
+}
+
+func TestCeilingsLeaveOutReservesHoldingsAndEarlierWants(t *testing.T) {
+	peers := members(Usage{Held: 30, Fixed: 10, Running: 20}, evictable(Idle, 25), evictable(Idle, 5), Usage{Want: 50}, Usage{})
+	peers[2].Silent = true
+	got := ceilings(peers[4], peers[:4])
+	if want := (Ceilings{Ever: 85, Now: 65, InTurn: [4]int64{15, 15, 65, 65}}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}

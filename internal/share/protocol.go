@@ -1,0 +1,200 @@
+package share
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/headroom-go/headroom/internal/ledger"
+)
+
+// A store keeps the members' records. It is a folder, except in the simulation.
+type store interface {
+	// write replaces the member's own record.
+	write(Record) error
+	// list names the other members. It leaves out none that has written, and may name some that have gone.
+	list() ([]ID, error)
+	// read returns another member's record, or errGone.
+	read(ID) (Record, error)
+	// ring wakes another member, if it can.
+	ring(ID)
+}
+
+var (
+	errGone = errors.New("the member has gone")
+	errRace = errors.New("another member claimed the same memory")
+)
+
+// protocol is one member's side of the protocol. It has no goroutine or timer, so a simulation can drive it.
+type protocol struct {
+	store  store
+	holder Holder
+	now    func() time.Time
+
+	self    Peer
+	told    Peer   // self, when the others were last rung
+	others  []Peer // as last read
+	watched []Peer
+	due     bool          // the next poll is to be a round
+	pause   time.Duration // until poll is due
+	retry   time.Duration // the pause after the last round, if that failed
+	failure error         // of the last round
+}
+
+// round reads all records, takes the holder's want if it may, and tells the others.
+// It is called when the holder has changed, or the bell has rung.
+func (p *protocol) round() {
+	before := p.others
+	took := false
+	err := p.readOthers()
+	p.update()
+	if err == nil && p.line().mayClaim(p.self.ID) {
+		took, err = p.claim()
+	}
+	err = cmp.Or(p.write(), err)
+
+	l := p.line()
+	if n := l.toEvict(p.self.ID); n > 0 && err == nil {
+		p.holder.Evict(n)
+	}
+	lostOne := slices.ContainsFunc(before, func(was Peer) bool { return index(p.others, was.ID) < 0 })
+	if lostOne || !p.self.sameAs(p.told) {
+		p.ring(l)
+	}
+
+	watched, isFirst := l.toWatch(p.self.ID)
+	p.watched = watched
+	p.due = err != nil || took && p.self.Want > 0
+	p.setFailure(err)
+	switch {
+	case p.due:
+		p.pause = p.retry
+	case isFirst:
+		p.pause = closeWatch
+	default:
+		p.pause = beat
+	}
+}
+
+// claim is the second and third step of taking memory. It reports whether the holder took it.
+func (p *protocol) claim() (took bool, err error) {
+	p.self.Claiming = true
+	err = p.write()
+	p.self.Claiming = false
+	if err != nil {
+		return false, err
+	}
+	if err := p.readOthers(); err != nil {
+		return false, err
+	}
+	if ledger.Sum(sumTaken(p.others), p.self.Held, p.self.Want) > p.self.Total {
+		return false, errRace
+	}
+	took = p.holder.Take(p.self.Want)
+	if took {
+		p.self.Since = 0
+		p.self.Served = p.now().UnixNano()
+	}
+	p.update()
+	return took, nil
+}
+
+// readOthers leaves p.others as it was if it fails.
+func (p *protocol) readOthers() error {
+	others, err := readAll(p.store, p.now)
+	if err == nil {
+		p.others = others
+	}
+	return err
+}
+
+// readAll reads the live members. If some cannot be read, it returns the rest and the first error.
+func readAll(s store, now func() time.Time) (peers []Peer, failure error) {
+	ids, failure := s.list()
+	for _, id := range ids {
+		r, err := s.read(id)
+		if err == nil {
+			peers = append(peers, newPeer(id, r, now()))
+		} else if !errors.Is(err, errGone) {
+			failure = cmp.Or(failure, err)
+		}
+	}
+	return peers, failure
+}
+
+// update tells the holder what the others leave, and copies what it then holds and wants into the record.
+func (p *protocol) update() {
+	p.self.Total = p.holder.Usage().Total
+	c := ceilings(p.self, p.others)
+	if p.lastingFailure() != nil {
+		clear(c.InTurn[:])
+	}
+	p.holder.SetCeilings(c)
+
+	self := &p.self
+	self.Usage = p.holder.Usage()
+	self.Aside = self.Want > 0 && ledger.Sum(self.Want, max(self.firm()-self.Running, 0)) > c.Ever
+	if self.Want == 0 {
+		self.Since = 0
+	} else if self.Since == 0 {
+		// It goes behind all who wait, even if the clock has been set back.
+		self.Since = p.now().UnixNano()
+		for _, other := range p.others {
+			self.Since = max(self.Since, other.Since+1)
+		}
+	}
+}
+
+func (p *protocol) line() *line { return newLine(append(slices.Clip(p.others), p.self)) }
+
+func (p *protocol) write() error {
+	p.self.Written = p.now().UnixNano()
+	return p.store.write(p.self.Record)
+}
+
+func (p *protocol) ring(l *line) {
+	p.told = p.self
+	for _, id := range l.concerned() {
+		if id != p.self.ID {
+			p.store.ring(id)
+		}
+	}
+}
+
+// poll is called when nothing has happened for a pause. Far back in the line it reads one file.
+func (p *protocol) poll() {
+	age := p.now().Sub(time.Unix(0, p.self.Written)).Abs()
+	switch {
+	case p.due, p.self.Follows, age > silence, p.watchedChanged():
+		p.round()
+	case age >= beat/2:
+		if p.write() != nil {
+			p.round()
+		}
+	}
+}
+
+func (p *protocol) watchedChanged() bool {
+	return slices.ContainsFunc(p.watched, func(was Peer) bool {
+		r, err := p.store.read(was.ID)
+		return err != nil || !newPeer(was.ID, r, p.now()).sameAs(was)
+	})
+}
+
+func (p *protocol) setFailure(err error) {
+	p.failure = err
+	if err == nil {
+		p.retry = 0
+	} else {
+		p.retry = min(max(2*p.retry, firstRetry), beat)
+	}
+}
+
+// lastingFailure is why the member can take no more, if that has lasted.
+func (p *protocol) lastingFailure() error {
+	if p.retry < patience || errors.Is(p.failure, errRace) {
+		return nil
+	}
+	return p.failure
+}

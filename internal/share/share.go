@@ -1,0 +1,90 @@
+// Package share lets the processes of one host draw on one budget, through a folder and with no daemon.
+// It knows no job: a [Holder] says what it holds and what it wants, and is told when it may take that.
+//
+// Each member has one small file, its [Record], which only it writes. It keeps the file locked, and the
+// kernel drops the lock when the member's processes have gone; whoever finds a file unlocked removes it.
+// No member ever waits for a lock, so one that is stopped at any point stops no other.
+//
+// To take more memory, a member goes through three steps (protocol.go):
+//
+//  1. It reads all records. It must wait in line unless its want fits beside all that is held, and
+//     beside the wants of those ahead of it. The line is ordered by priority, then arrival.
+//  2. It writes its want as a claim.
+//  3. It reads all records again, and takes the memory only if all that is held or claimed fits its total.
+//
+// Of two members that claim at once, the later to write sees the other's claim, so they never both
+// take the last bytes. A record that cannot be read might hold anything, so no one takes more meanwhile.
+// A member that has been served goes to the back of the line, and what it frees is no longer its own.
+//
+// The rest only keeps the line moving (line.go):
+//
+//   - Members evict idle memory for the first waiter that does not fit, if that lets it start.
+//   - A member rewrites its record every second. One that has fallen silent keeps what it holds, but not its place.
+//   - A waiter steps aside if it cannot fit beside reserves and silent members, since no wait would help it.
+//   - A member that changes its record rings the bell, a named pipe, of those whom the change concerns.
+package share
+
+import (
+	"time"
+
+	"github.com/headroom-go/headroom/internal/ledger"
+)
+
+const (
+	// beat is how often a member rewrites its record, to show that it is not stopped.
+	beat = time.Second
+	// silence is how old a record may be before its member counts as stopped.
+	silence = 5 * beat / 2
+	// closeWatch is how often the first waiter looks at the holders. One that is killed rings no bell.
+	closeWatch = 40 * time.Millisecond
+	// firstRetry is the first pause after a round that failed. It doubles up to a beat.
+	firstRetry = 2 * time.Millisecond
+	// patience is the pause from which a failure is reported. Briefer ones are reads that met a write.
+	patience = 100 * time.Millisecond
+)
+
+// The kinds of memory that a member can give back, in the order in which it does.
+const (
+	Spare   = iota // it costs little to make again
+	Idle           // keys that nothing uses
+	Awaited        // keys that nothing uses, but that the member's own first waiter needs
+	kinds
+)
+
+// Usage is what a member holds and wants, in bytes.
+type Usage struct {
+	Total int64 `json:"total"` // the member takes nothing that would put the sum of all shares above this
+	Held  int64 `json:"held"`  // its share: all that it has charged, or keeps free for its own work
+
+	// These are parts of Held.
+	Fixed     int64        `json:"fixed"`     // it is never given back, such as a reserve
+	Running   int64        `json:"running"`   // it will be given back when running work ends
+	Evictable [kinds]int64 `json:"evictable"` // it would be given back if asked for
+
+	Want     int64           `json:"want"` // what its next grant would add to Held; 0 if it does not wait
+	Priority ledger.Priority `json:"priority"`
+}
+
+// firm is the part of Held that the member would keep if it were asked for memory.
+func (u *Usage) firm() int64 { return max(u.Held-u.Evictable[Spare]-u.Evictable[Idle], 0) }
+
+// Ceilings say what the other members leave of a member's total. They are for planning, and
+// may be out of date: only [Holder.Take] allows a charge.
+type Ceilings struct {
+	Ever int64 // once the others have given back all that they ever will
+	Now  int64 // once they have evicted what is idle
+	// InTurn is Now, less the wants that go first. It is indexed by priority, from ledger.Low.
+	InTurn [ledger.Critical - ledger.Low + 1]int64
+}
+
+// A Holder is what a member takes memory for. The member calls it from one goroutine.
+type Holder interface {
+	// Usage says what it holds and wants. Held may rise outside Take only for memory that is already in use.
+	Usage() Usage
+	// SetCeilings tells it what the others leave.
+	SetCeilings(Ceilings)
+	// Take lets Held rise by n during the call, and reports whether the want was met.
+	Take(n int64) bool
+	// Evict asks that n evictable bytes be on their way out, counting those that already are.
+	Evict(n int64)
+}
