@@ -207,3 +207,22 @@ func TestLookShowsHoldersThenTheLine(t *testing.T) {
 		t.Errorf("got %+v", v)
 	}
 }
+
+func TestWhatMembersWerePromisedCountsAgainstTheHostsRoom(t *testing.T) {
+	dir := t.TempDir()
+	holder, waiter := joinStepped(t, dir, 40), joinStepped(t, dir, 0)
+	waiter.usage.Want = 30
+	for _, step := range []struct{ room, resident, want int64 }{
+		{room: 60, resident: 0, want: 0},
+		{room: 20, resident: 40, want: 0},
+		{room: 30, resident: 40, want: 30},
+	} {
+		holder.usage.Resident = step.resident
+		holder.poll()
+		waiter.room = func() int64 { return step.room }
+		waiter.round()
+		if waiter.usage.Held != step.want {
+			t.Errorf("%+v: the waiter holds %d", step, waiter.usage.Held)
+		}
+	}
+}

@@ -33,25 +33,48 @@ func sumTaken(peers []Peer) (sum int64) {
 	return sum
 }
 
-// ceilings works out what the others leave for self.
-func ceilings(self Peer, others []Peer) Ceilings {
+// hostsTotal is the most that all shares may come to, given the room that the host has left.
+// There is no such bound while nothing runs, or a member whose work is larger would never start.
+func hostsTotal(room int64, members []Peer) int64 {
+	if !slices.ContainsFunc(members, func(p Peer) bool { return p.Running > 0 }) {
+		return math.MaxInt64
+	}
+	for _, p := range members {
+		room = ledger.Sum(room, min(p.Resident, p.Held))
+	}
+	return room
+}
+
+// totalFor is the total that binds work of a priority. Critical work does not wait for the host.
+func totalFor(p ledger.Priority, total, host int64) int64 {
+	if p >= ledger.Critical {
+		return total
+	}
+	return min(total, host)
+}
+
+// ceilings works out what the others leave for self. The host allows all of them together so many bytes.
+func ceilings(self Peer, others []Peer, host int64) Ceilings {
 	var fixed, firm int64
 	for _, p := range others {
+		fixed = ledger.Sum(fixed, p.Fixed)
 		if p.Silent {
-			fixed = ledger.Sum(fixed, p.taken())
 			firm = ledger.Sum(firm, p.Held)
 		} else {
-			fixed = ledger.Sum(fixed, p.Fixed)
 			firm = ledger.Sum(firm, p.firm())
 		}
 	}
-	c := Ceilings{Ever: max(self.Total-fixed, 0), Now: max(self.Total-firm, 0)}
+	c := Ceilings{
+		Ever: max(self.Total-fixed, 0),
+		Now:  max(self.Total-firm, 0),
+		Host: max(min(self.Total, host)-fixed, 0),
+	}
 	if self.Since == 0 {
 		self.Since = math.MaxInt64
 	}
 	for i := range c.InTurn {
 		self.Priority = ledger.Low + ledger.Priority(i)
-		total, before := self.Total, firm
+		total, before := totalFor(self.Priority, self.Total, host), firm
 		for _, p := range others {
 			if p.waits() && !p.Aside && byTurn(p, self) < 0 {
 				total = min(total, p.Total)
@@ -61,6 +84,19 @@ func ceilings(self Peer, others []Peer) Ceilings {
 		c.InTurn[i] = max(total-before, 0)
 	}
 	return c
+}
+
+// mustStepAside reports whether self's want would not fit even when all running work had ended.
+func mustStepAside(self Peer, others []Peer) bool {
+	sum := ledger.Sum(self.Want, max(self.firm()-self.Running, 0))
+	for _, p := range others {
+		if p.Silent {
+			sum = ledger.Sum(sum, p.taken())
+		} else {
+			sum = ledger.Sum(sum, p.Fixed)
+		}
+	}
+	return self.Want > 0 && sum > self.Total
 }
 
 // A line is the members that wait, in their order.

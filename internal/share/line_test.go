@@ -60,8 +60,8 @@ func TestAMemberWithALargerTotalDoesNotPassOneThatWaits(t *testing.T) {
 func TestCeilingsLeaveOutReservesHoldingsAndEarlierWants(t *testing.T) {
 	peers := members(Usage{Held: 30, Fixed: 10, Running: 20}, evictable(Idle, 25), evictable(Idle, 5), Usage{Want: 50}, Usage{})
 	peers[2].Silent = true
-	got := ceilings(peers[4], peers[:4])
-	if want := (Ceilings{Ever: 85, Now: 65, InTurn: [4]int64{15, 15, 65, 65}}); got != want {
+	got := ceilings(peers[4], peers[:4], 90)
+	if want := (Ceilings{Ever: 90, Now: 65, Host: 80, InTurn: [4]int64{5, 5, 55, 65}}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }

@@ -17,6 +17,8 @@ type Options struct {
 	// Follows keeps the member's ceilings and view up to date, and lets it be asked to evict.
 	// Without it, the member hears from the others only when its turn is near, which costs far less.
 	Follows bool
+	// HostRoom, if set, says how much more the host has room for, less its safety margin.
+	HostRoom func() int64
 	// Warn is told of trouble with the folder. It must not block.
 	Warn func(error)
 }
@@ -58,7 +60,7 @@ func Join(h Holder, o Options) (*Member, error) {
 	}
 	m.folder = &folder{path: dir, onRing: m.Wake, warn: o.Warn}
 	name := strings.ToValidUTF8(o.Name[:min(len(o.Name), maxName)], "")
-	p := &protocol{store: m.folder, holder: h, now: time.Now}
+	p := &protocol{store: m.folder, holder: h, now: time.Now, room: o.HostRoom}
 	p.self.Record = Record{Name: name, PID: os.Getpid(), Follows: o.Follows}
 	if err := p.write(); err != nil {
 		return nil, err
@@ -72,7 +74,7 @@ func Join(h Holder, o Options) (*Member, error) {
 
 func (m *Member) run(p *protocol) {
 	defer close(m.left)
-	timer := time.NewTimer(p.pause)
+	timer := time.NewTimer(p.pause())
 	defer timer.Stop()
 	for !m.leaving.Load() || p.holder.Usage().Held > 0 {
 		select {
@@ -82,7 +84,7 @@ func (m *Member) run(p *protocol) {
 			p.poll()
 		}
 		m.report(p)
-		timer.Reset(p.pause)
+		timer.Reset(p.pause())
 	}
 	m.folder.remove()
 	_ = p.readOthers() // if that fails, those last seen are rung

@@ -3,6 +3,7 @@ package share
 import (
 	"cmp"
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -31,13 +32,16 @@ type protocol struct {
 	store  store
 	holder Holder
 	now    func() time.Time
+	room   func() int64 // the host's; nil if it is not to be minded
 
 	self    Peer
 	told    Peer   // self, when the others were last rung
 	others  []Peer // as last read
 	watched []Peer
+	total   int64 // the holder's own; self has what the host leaves of it
+	isFirst bool
 	due     bool          // the next poll is to be a round
-	pause   time.Duration // until poll is due
+	again   bool          // and it is to come at once, or after retry
 	retry   time.Duration // the pause after the last round, if that failed
 	failure error         // of the last round
 }
@@ -63,18 +67,33 @@ func (p *protocol) round() {
 		p.ring(l)
 	}
 
-	watched, isFirst := l.toWatch(p.self.ID)
-	p.watched = watched
-	p.due = err != nil || took && p.self.Want > 0
 	p.setFailure(err)
+	p.watched, p.isFirst = l.toWatch(p.self.ID)
+	onlyHostLacks := p.isFirst && p.self.Total < p.total && p.sumWithWant() <= p.total
+	p.again = err != nil || took && p.self.Want > 0
+	p.due = p.again || onlyHostLacks
+}
+
+// pause is how long the member may do nothing, unless it is woken.
+func (p *protocol) pause() time.Duration {
 	switch {
+	case p.again:
+		return p.retry
 	case p.due:
-		p.pause = p.retry
-	case isFirst:
-		p.pause = closeWatch
-	default:
-		p.pause = beat
+		return 2 * closeWatch
+	case p.isFirst:
+		return closeWatch
+	case p.self.Running > 0:
+		// New work grows quickly. What it has gained counts twice against the host until the record shows it.
+		return min(max(p.since(p.self.Served)/2, closeWatch), beat)
 	}
+	return beat
+}
+
+func (p *protocol) since(t int64) time.Duration { return p.now().Sub(time.Unix(0, t)).Abs() }
+
+func (p *protocol) sumWithWant() int64 {
+	return ledger.Sum(sumTaken(p.others), p.self.Held, p.self.Want)
 }
 
 // claim is the second and third step of taking memory. It reports whether the holder took it.
@@ -88,7 +107,7 @@ func (p *protocol) claim() (took bool, err error) {
 	if err := p.readOthers(); err != nil {
 		return false, err
 	}
-	if ledger.Sum(sumTaken(p.others), p.self.Held, p.self.Want) > p.self.Total {
+	if p.sumWithWant() > p.self.Total {
 		return false, errRace
 	}
 	took = p.holder.Take(p.self.Want)
@@ -125,16 +144,22 @@ func readAll(s store, now func() time.Time) (peers []Peer, failure error) {
 
 // update tells the holder what the others leave, and copies what it then holds and wants into the record.
 func (p *protocol) update() {
-	p.self.Total = p.holder.Usage().Total
-	c := ceilings(p.self, p.others)
+	self := &p.self
+	self.Usage = p.holder.Usage()
+	host := int64(math.MaxInt64)
+	if p.room != nil {
+		host = hostsTotal(max(p.room(), 0), append(slices.Clip(p.others), *self))
+	}
+	c := ceilings(*self, p.others, host)
 	if p.lastingFailure() != nil {
 		clear(c.InTurn[:])
 	}
 	p.holder.SetCeilings(c)
 
-	self := &p.self
 	self.Usage = p.holder.Usage()
-	self.Aside = self.Want > 0 && ledger.Sum(self.Want, max(self.firm()-self.Running, 0)) > c.Ever
+	self.Aside = mustStepAside(*self, p.others)
+	p.total = self.Total
+	self.Total = totalFor(self.Priority, p.total, host)
 	if self.Want == 0 {
 		self.Since = 0
 	} else if self.Since == 0 {
@@ -164,11 +189,11 @@ func (p *protocol) ring(l *line) {
 
 // poll is called when nothing has happened for a pause. Far back in the line it reads one file.
 func (p *protocol) poll() {
-	age := p.now().Sub(time.Unix(0, p.self.Written)).Abs()
-	switch {
+	switch age := p.since(p.self.Written); {
 	case p.due, p.self.Follows, age > silence, p.watchedChanged():
 		p.round()
-	case age >= beat/2:
+	case age >= beat/2, p.self.Running > 0:
+		p.self.Resident = p.holder.Usage().Resident
 		if p.write() != nil {
 			p.round()
 		}

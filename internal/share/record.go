@@ -61,9 +61,12 @@ func newPeer(id ID, r Record, now time.Time) Peer {
 	return Peer{ID: id, Record: r, Silent: now.Sub(time.Unix(0, r.Written)).Abs() > silence}
 }
 
-// sameAs reports whether p has done no more than rewrite its record since it was read as q.
+// sameAs reports whether p has done nothing since it was read as q. It ignores what changes
+// by itself, or two members would ring each other for ever.
 func (p Peer) sameAs(q Peer) bool {
 	p.Written = q.Written
+	p.Resident = q.Resident
+	p.Total = q.Total
 	return p == q
 }
 
@@ -89,13 +92,13 @@ func decode(file []byte) (Record, error) {
 		return Record{}, errDamaged
 	}
 	var r Record
-	if json.Unmarshal(body, &r) != nil || !r.valid() {
+	if json.Unmarshal(bytes.TrimSpace(body), &r) != nil || !r.valid() {
 		return Record{}, errDamaged
 	}
 	return r, nil
 }
 
 func (r *Record) valid() bool {
-	least := min(r.Total, r.Held, r.Fixed, r.Running, r.Want, slices.Min(r.Evictable[:]))
+	least := min(r.Total, r.Held, r.Fixed, r.Running, r.Resident, r.Want, slices.Min(r.Evictable[:]))
 	return least >= 0 && ledger.Low <= r.Priority && r.Priority <= ledger.Critical
 }

@@ -16,6 +16,9 @@
 // take the last bytes. A record that cannot be read might hold anything, so no one takes more meanwhile.
 // A member that has been served goes to the back of the line, and what it frees is no longer its own.
 //
+// Programs that are no members may leave the host less room than a total. While any member's work
+// runs, a waiter's total is therefore no more than the host's room and what the members have resident.
+//
 // The rest only keeps the line moving (line.go):
 //
 //   - Members evict idle memory for the first waiter that does not fit, if that lets it start.
@@ -61,6 +64,8 @@ type Usage struct {
 	Running   int64        `json:"running"`   // it will be given back when running work ends
 	Evictable [kinds]int64 `json:"evictable"` // it would be given back if asked for
 
+	Resident int64 `json:"resident"` // how much of Held the host already counts as used
+
 	Want     int64           `json:"want"` // what its next grant would add to Held; 0 if it does not wait
 	Priority ledger.Priority `json:"priority"`
 }
@@ -71,11 +76,15 @@ func (u *Usage) firm() int64 { return max(u.Held-u.Evictable[Spare]-u.Evictable[
 // Ceilings say what the other members leave of a member's total. They are for planning, and
 // may be out of date: only [Holder.Take] allows a charge.
 type Ceilings struct {
-	Ever int64 // once the others have given back all that they ever will
+	Ever int64 // once the others have given back all that is not fixed
 	Now  int64 // once they have evicted what is idle
-	// InTurn is Now, less the wants that go first. It is indexed by priority, from ledger.Low.
+	Host int64 // Ever, or less if the host lacks the room
+	// InTurn is Now, less the wants that go first and what the host lacks. It is indexed by priority, from ledger.Low.
 	InTurn [ledger.Critical - ledger.Low + 1]int64
 }
+
+// For returns the ceiling for work of a priority.
+func (c *Ceilings) For(p ledger.Priority) int64 { return c.InTurn[min(p, ledger.Critical)-ledger.Low] }
 
 // A Holder is what a member takes memory for. The member calls it from one goroutine.
 type Holder interface {

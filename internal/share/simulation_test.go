@@ -179,7 +179,7 @@ func (m *simMember) live(yield func(struct{}) bool) {
 	m.protocol.round()
 	for {
 		m.asleep = true
-		m.wakeAt = m.now.Add(m.protocol.pause)
+		m.wakeAt = m.now.Add(m.protocol.pause())
 		m.step()
 		m.asleep = false
 		if m.rung {
