@@ -26,3 +26,16 @@ func OnHost(limit int64, resident, heap func() int64) Option {
 
 // Changed returns a channel that is closed at the engine's next change.
 func Changed(c *Controller) <-chan struct{} { return c.engine.Changed() }
+
+// OnSharedHost is OnEmptyHost with a resident size, beside other processes that use some of the limit too.
+func OnSharedHost(limit int64, resident, others func() int64) Option {
+	return func(o *options) {
+		o.probes = probes{
+			resident: func() (int64, error) { return resident(), nil },
+			heap:     func() int64 { return 0 },
+			host: func() (host.Memory, error) {
+				return host.Memory{Limit: limit, Room: max(limit-resident()-others(), 0)}, nil
+			},
+		}
+	}
+}
