@@ -130,11 +130,12 @@ func (e Entry) Apply(keys Keys) error {
 		err := set(key.value)
 		var instead deprecation
 		var cause tolerated
-		if errors.As(err, &instead) {
+		switch {
+		case errors.As(err, &instead):
 			e.d.warn("%s is deprecated and ignored: %s", foldedKey(key.path), instead)
-		} else if errors.As(err, &cause) {
+		case errors.As(err, &cause):
 			e.d.warn("%s is ignored: %s", key, cause.error)
-		} else if err != nil {
+		case err != nil:
 			return fmt.Errorf("%s: %w", key, err)
 		}
 		return nil
