@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/headroom-go/headroom/internal/engine"
@@ -15,6 +16,8 @@ import (
 
 // fetches is the files that are being made. It goes by path, since circuits may share a file.
 type fetches struct {
+	ended atomic.Int64 // how many have
+
 	mu       sync.Mutex
 	claims   map[string]chan struct{} // closed at the end
 	underWay map[string]bool          // among those, the files that were indeed missing
@@ -29,11 +32,28 @@ func newFetches() *fetches {
 	}
 }
 
-// incomplete reports whether what is at path must count as missing, so that no job loads half a download.
-func (s *fetches) incomplete(path string, info fs.FileInfo) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.underWay[path] || sameFile(info, s.unusable[path])
+var errIncomplete = fmt.Errorf("it is damaged, or only part of it has been fetched: %w", fs.ErrNotExist)
+
+// stat is os.Stat, except that a file counts as missing while it is fetched or unusable.
+// So no job loads half a download.
+func (s *fetches) stat(path string) (fs.FileInfo, error) {
+	for {
+		ended := s.ended.Load()
+		info, err := os.Stat(path)
+		if err != nil {
+			return nil, errors.Unwrap(err) // The caller names the path.
+		}
+		s.mu.Lock()
+		incomplete := s.underWay[path] || sameFile(info, s.unusable[path])
+		s.mu.Unlock()
+		if incomplete {
+			return nil, errIncomplete
+		}
+		// If a fetch has ended meanwhile, info may have the size of its first part.
+		if s.ended.Load() == ended {
+			return info, nil
+		}
+	}
 }
 
 // discard makes a damaged file count as missing, unless it has been replaced meanwhile.
@@ -76,6 +96,7 @@ func (s *fetches) end(path string, failed bool) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.ended.Add(1)
 	close(s.claims[path])
 	delete(s.claims, path)
 	delete(s.underWay, path)
@@ -92,8 +113,7 @@ func (s *fetches) run(ctx context.Context, path string, fetch func() error) erro
 	}
 	failed := true // also if fetch panics
 	defer func() { s.end(path, failed) }()
-	info, err := os.Stat(path)
-	if err != nil || s.incomplete(path, info) {
+	if _, err := s.stat(path); err != nil {
 		s.mu.Lock()
 		s.underWay[path] = true
 		s.mu.Unlock()

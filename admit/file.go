@@ -92,15 +92,12 @@ func (f *file) look() sighting {
 func (f *file) examine(s *sighting) (err error) {
 	named := func(err error) error { return fmt.Errorf("%s file %q: %w", f.kind, f.path, err) }
 	s.canFetch = f.loader.fetches()
-	s.info, err = os.Stat(f.path)
+	s.info, err = f.cc.c.fetches.stat(f.path)
 	if err != nil {
-		return named(errors.Unwrap(err))
+		return named(err)
 	}
 	s.File = File{Circuit: f.cc.ID, Path: f.path, Size: s.info.Size()}
 	switch {
-	case f.cc.c.fetches.incomplete(f.path, s.info):
-		s.info = nil
-		return named(fmt.Errorf("it is damaged, or only part of it has been fetched: %w", fs.ErrNotExist))
 	case s.info.IsDir():
 		if s.Size, err = binfile.FolderSize(f.path); err != nil {
 			return named(err)
