@@ -90,17 +90,22 @@ func (r *resident) read(ctx context.Context, a *attempt) (closer, error) {
 // Measure panics or gives a negative size, package evict fails the load and has the value closed.
 func (r *resident) measure(value closer) int64 {
 	f, a := r.file, &r.last
-	failure := errors.New("its loader's Measure has failed")
-	defer func() { _ = f.report(a, failure) }()
 	if f.loader.measures() {
+		defer func() {
+			if v := recover(); v != nil {
+				_ = f.report(a, &ledger.PanicError{What: "the loader's Measure", Value: v})
+				panic(v)
+			}
+		}()
 		n := value.measure()
 		if n < 0 {
+			_ = f.report(a, fmt.Errorf("its loader's Measure gives a negative size, %d bytes", n))
 			return n
 		}
 		f.remember(&a.sighting, footprint{min(n, maxSize), a.peak})
 	}
-	failure = nil
 	r.loaded.Store(true)
+	_ = f.report(a, nil)
 	return a.kept
 }
 
