@@ -4,7 +4,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/headroom-go/headroom/admit"
 	lt "github.com/headroom-go/headroom/internal/testkit/ledgertest"
 )
 
@@ -79,34 +78,6 @@ func (d *daemon) takeTurns(jobs, partitions int, load, length time.Duration) {
 			lt.Pass(time.Second)
 		}
 		p.Value()
-	}
-}
-
-func TestCircuitsInTurnGoWithoutAPCEThatCostsMoreToReloadThanItSaves(t *testing.T) {
-	for name, c := range map[string]struct {
-		total        int64
-		mode         admit.PCEMode
-		load, length time.Duration
-		reloads      bool
-	}{
-		"slow loads":     {60, admit.PCEAuto, 30 * time.Second, 2 * time.Second, false},
-		"long jobs":      {60, admit.PCEAuto, 2 * time.Second, time.Minute, true},
-		"brief loads":    {60, admit.PCEAuto, 100 * time.Millisecond, 10 * time.Millisecond, true},
-		"the PCE always": {60, admit.PCEAlways, 30 * time.Second, 2 * time.Second, true},
-		"room for both":  {100, admit.PCEAuto, 30 * time.Second, 2 * time.Second, false},
-	} {
-		t.Run(name, func(t *testing.T) {
-			everyWay(t, c.total, func(t *testing.T, d *daemon) {
-				d.cfg.PCE, d.cfg.SynthesisSlots = c.mode, 2
-				d.define("a", 5, 30, 5)
-				d.define("b", 5, 30, 5)
-				d.takeTurns(12, 1, c.load, c.length)
-				a, b := d.circuit("a").PCE.Loads.Count, d.circuit("b").PCE.Loads.Count
-				if c.reloads && a+b != 12 || !c.reloads && (a+b > 3 || a+b < 2) {
-					t.Errorf("the PCEs were loaded %d and %d times", a, b)
-				}
-			})
-		})
 	}
 }
 

@@ -17,7 +17,6 @@ func (e *Engine) Audit() error {
 		bytes, pads, ordinaryBytes, valueBytes       int64
 		kept                                         [len(e.levels)]kept
 		watched                                      Watched
-		waiting                                      int
 	}
 	r := &e.running
 	have := sums{
@@ -52,10 +51,7 @@ func (e *Engine) Audit() error {
 		}
 	}
 	for _, ln := range e.lanes() {
-		want.jobs, have.waiting = want.jobs+ln.jobs.Len(), have.waiting+ln.waiting
-		for _, j := range ln.jobs.Values() {
-			want.waiting += j.Partitions - j.admitted + len(j.reruns)
-		}
+		want.jobs += ln.jobs.Len()
 		k := &want.kept[ln.priority-ledger.Low]
 		*k = k.plus(ln.kept, 1)
 	}

@@ -83,7 +83,7 @@ type Circuit struct {
 	partitions heap.Heap[*Partition] // youngest first
 	watched    heap.Heap[*Partition] // those that have been measured, largest peak first
 	use        Use
-	runTime    time.Duration // of the partition that ended last, as if it had had any PCE that the circuit uses
+	runTime    time.Duration // of the partition that ended last
 	inRunning  heap.Node[*Circuit]
 }
 

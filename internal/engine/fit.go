@@ -65,6 +65,14 @@ func (e *Engine) fixedBytes(c *Circuit) int64 {
 
 func (e *Engine) roomBesideSRS(c *Circuit) int64 { return max(e.tx.Total()-e.fixedBytes(c), 0) }
 
+// fileBytes is what c keeps in memory beside its partitions.
+func (e *Engine) fileBytes(c *Circuit) int64 {
+	if e.usesPCE(c) {
+		return c.files.SRSBytes + c.files.PCEBytes
+	}
+	return c.files.SRSBytes
+}
+
 func (e *Engine) mayUsePCE(c *Circuit) bool {
 	return e.settings.Mode != Never && c.files.PCE != Nowhere
 }
@@ -75,11 +83,11 @@ func (e *Engine) usesPCE(c *Circuit) bool {
 	without := e.roomBesideSRS(c)
 	with := without - c.files.PCEBytes
 	return e.mayUsePCE(c) && c.workingSet > 0 && with >= c.each() &&
-		(e.settings.Mode == Always || c.Priority == ledger.Critical || Speedup*e.rate(float64(with/c.each())) >= e.rate(float64(without/c.each())))
+		(e.settings.Mode == Always || c.Priority == ledger.Critical || Speedup*e.rate(c, with) >= e.rate(c, without))
 }
 
-// rate is how much synthesis gets done when n partitions fit, where one alone does 1.
-func (e *Engine) rate(n float64) float64 {
-	n = min(n, float64(e.settings.Slots))
+// rate is how much synthesis gets done in the given room, where one partition alone does 1.
+func (e *Engine) rate(c *Circuit, room int64) float64 {
+	n := float64(min(max(room, 0)/c.each(), int64(e.settings.Slots)))
 	return n / (1 + float64(Contention*(n-1)))
 }

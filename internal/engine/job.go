@@ -68,8 +68,6 @@ func (e *Engine) Submit(j *Job) error {
 		rank = min(rank, ledger.Normal)
 	}
 	j.ticket, j.Since = e.tx.Ticket(rank), e.tx.Now()
-	j.foundBusy = e.jobs > 0 || e.running.ordinaryBytes > 0
-	j.lane().lastPartitions, j.lane().lastWorkingSet = j.Partitions, j.WorkingSet
 	e.enqueue(j)
 	return nil
 }
@@ -102,7 +100,8 @@ func (j *Job) recount() {
 	if j.queued {
 		n = j.Partitions - j.admitted + len(j.reruns)
 	}
-	j.lane().waiting, j.counted = j.lane().waiting+n-j.counted, n
+	j.lane().waiting += n - j.counted
+	j.counted = n
 }
 
 func (e *Engine) dequeue(j *Job) {

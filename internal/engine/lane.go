@@ -18,11 +18,7 @@ type lane struct {
 	kept         kept  // its part of the level's
 	loading      bool  // it waits for a load
 	loadingSince time.Duration
-
-	waiting int // the partitions that its jobs have yet to be granted
-	// Its next job is expected to be like the last to arrive.
-	lastPartitions int
-	lastWorkingSet int64
+	waiting      int // the partitions that its jobs have yet to be granted
 }
 
 // A level is the lanes of one priority, each heap by the arrival of its lanes' first jobs.
@@ -31,7 +27,6 @@ type level struct {
 	absent   heap.Heap[*lane] // it must be loaded
 	parked   heap.Heap[*lane] // they wait for a load or an eviction, and block no one
 	kept     kept
-	mix      mix
 	passing
 }
 

@@ -1,7 +1,5 @@
 package engine
 
-import "time"
-
 // An Outcome is how a partition ended. It is set once, and has nothing to do with when the memory was freed.
 type Outcome uint8
 
@@ -32,9 +30,6 @@ func (p *Partition) End(outcome Outcome, cause error) (jobEnded bool) {
 	switch c := j.Circuit; outcome {
 	case Done:
 		c.runTime = e.tx.Now() - p.Started
-		if p.values[PCE] == nil && e.usesPCE(c) {
-			c.runTime = time.Duration(float64(c.runTime) / Speedup)
-		}
 		c.use.Ended++
 	case Failed, Abandoned:
 		e.fail(j, cause)

@@ -104,6 +104,7 @@ func (e *Engine) grant(pr *price) {
 		if j.Preemptible {
 			e.preemptible.Put(&p.inPreemptible, p, 0)
 		}
+		e.level(pr.Priority).served = j.lane()
 		if j.granted == nil {
 			j.granted = p
 		} else {
@@ -116,7 +117,8 @@ func (e *Engine) grant(pr *price) {
 	} else {
 		j.admitted++
 	}
-	if j.recount(); j.admitted >= j.Partitions && len(j.reruns) == 0 {
+	j.recount()
+	if j.admitted >= j.Partitions && len(j.reruns) == 0 {
 		e.dequeue(j)
 	}
 	j.Waker.Wake()

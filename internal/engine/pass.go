@@ -10,8 +10,17 @@ import (
 	"github.com/headroom-go/headroom/internal/ledger/heap"
 )
 
+// Circuits that do not fit side by side would evict each other at every job, and those that barely do
+// would leave no room for partitions. So they are served in stretches: for a while, later jobs of the
+// circuit that is loaded pass the first job of the other. Then the engine switches.
+
+// passFactor is how many times the cost of a switch a job may be passed for. Switching then
+// takes a twentieth of the time at most, so longer passing would gain next to nothing.
+const passFactor = 20
+
 // passing is a level's record of who has gone before whom.
 type passing struct {
+	served *lane           // the last to be granted a partition
 	passes []pass          // each by a later job than the last
 	due    heap.Heap[*Job] // jobs that may be passed no more, for their deadlines' sake, by arrival
 }
@@ -24,96 +33,91 @@ type pass struct {
 
 // patience is a job's part in passing.
 type patience struct {
-	foundBusy bool // other work was waiting or running when it came
 	passed    bool // while it was the head
 	passedAt  time.Duration
 	stopTimer func() // of its deadline
 	inDue     heap.Node[*Job]
 }
 
-// choose plans the mix of head's priority, and returns the job that goes next: head, unless its circuit is to wait.
-// If it waits for a lead that is loading, there is no other, and head is held.
-func (e *Engine) choose(head *Job, end ledger.Ticket) *Job {
-	if head.ticket.Priority >= ledger.Critical {
-		return head
-	}
-	lead, loadingUntil := e.lead(head)
-	if e.planMix(lead, head.lane()); e.role(head.lane()) != waits {
-		return head
-	}
-	j := lead.jobs.Min()
-	if loadingUntil > 0 {
-		if until := min(loadingUntil, e.passLimit(head, j)); e.tx.Now() < until {
-			e.serveAgain(until)
-			return head
-		}
-	} else {
-		for ln := range e.level(lead.priority).ready {
-			j = earlier(j, ln.jobs.Min())
-		}
-		if until := e.passLimit(head, j); e.tx.Now() < until && j.ticket.Before(end) && e.startsInTime(j) {
-			e.notePass(head, j, until)
-			return j
-		}
-	}
-	e.planMix(head.lane(), head.lane()) // its own stretch begins
-	return head
-}
-
-// lead returns the lane whose stretch it is: the first of the mix that runs and has a job, or else the first that needs no load.
-func (e *Engine) lead(head *Job) (ln *lane, loadingUntil time.Duration) {
+// passer returns the later job that goes before head, if one does, and until when it may.
+func (e *Engine) passer(head *Job) (j *Job, until time.Duration) {
 	lv := e.level(head.ticket.Priority)
-	if len(lv.mix.members) > 0 {
-		last := lv.mix.members[0].lane
-		if until := e.leadsWhileLoading(last, head); until > 0 && e.tx.Now() < until {
-			return last, until
-		}
+	j = first(&lv.resident)
+	last := lv.served
+	crowded := last != nil && last != head.lane() && lv.resident.Has(&last.inLevel) && e.crowds(head.Circuit, last.circuit)
+	if crowded {
+		j = last.jobs.Min()
 	}
-	for ln := range lv.ready {
-		return ln, 0
+	if j == nil || j == head || head.ticket.Priority >= ledger.Critical {
+		return nil, 0
 	}
-	return cmp.Or(lv.resident.Min(), head.lane()), 0
-}
-
-// ready yields the lanes of the mix that run, and have a job that needs no load.
-func (lv *level) ready(yield func(*lane) bool) {
-	for i := range lv.mix.members {
-		if ln := lv.mix.members[i].lane; lv.mix.roles[i] != waits && lv.resident.Has(&ln.inLevel) && !yield(ln) {
-			return
-		}
+	until = e.passLimit(head, j)
+	if e.tx.Now() >= until {
+		return nil, 0
 	}
-}
-
-// leadsWhileLoading is until when ln stays the lead though it waits for a load, in case that hangs. It does if head would
-// load files only to lose them to it, or has had its stretch and would fill the room again, so that both ran half empty.
-func (e *Engine) leadsWhileLoading(ln *lane, head *Job) time.Duration {
-	if !ln.loading || head.Circuit.values[SRS].State() != ledger.Absent && !ln.jobs.Min().passed {
-		return 0
+	if price := e.priceJob(head); !crowded && e.tx.Shortfall(&price.Need, ledger.Cheap) <= 0 {
+		return nil, 0
 	}
-	v := e.awaited(ln)
-	return v.began + min(2*cmp.Or(v.took, head.Circuit.values[v.kind].took), ages[late])
+	if price := e.priceJob(j); e.tx.Shortfall(&price.Need, ledger.Recent) > e.running.ordinaryBytes {
+		return nil, 0 // It could not start even once running work ends, and would only hold head up.
+	}
+	return j, until
 }
 
 // passLimit is until when j may go before head.
 func (e *Engine) passLimit(head, j *Job) time.Duration {
 	lv, now := e.level(head.ticket.Priority), e.tx.Now()
-	switch {
-	case j.ticket.Before(head.ticket):
-		return math.MaxInt64
-	case earlier(j, lv.due.Min()) != j:
+	if earlier(j, lv.due.Min()) != j {
 		return 0
 	}
 	began := now
 	if head.passed {
 		began = head.passedAt
 	}
-	return min(later(began, lv.mix.stretch), later(lv.firstPassed(head, now), e.settings.MaxBypass))
+	if srs := head.Circuit.values[SRS]; srs.began > began && srs.State().Usable() {
+		return 0 // The switch to head's circuit has been paid for, and j would undo it.
+	}
+	// Every circuit that waits must get its stretch before the first job that was passed has waited MaxBypass.
+	share := e.settings.MaxBypass / time.Duration(lv.resident.Len()+lv.absent.Len()-1)
+	stretch := min(share, stretchTime(head.Circuit, j.Circuit))
+	return min(later(began, stretch), later(lv.firstPassed(head, now), e.settings.MaxBypass))
 }
 
-// startsInTime reports whether j could start once running work ends.
-func (e *Engine) startsInTime(j *Job) bool {
-	p := e.priceJob(j)
-	return e.tx.Shortfall(&p.Need, ledger.Recent) <= e.running.ordinaryBytes
+// stretchTime is how long passing pays. A switch and the switch back cost two loads, and
+// the machine runs half empty while the last partitions end.
+func stretchTime(passed, loaded *Circuit) time.Duration {
+	if loaded.use.Ended == 0 {
+		return math.MaxInt64
+	}
+	back := loaded.values[SRS].took
+	cost := cmp.Or(passed.values[SRS].took, back) + back + loaded.runTime/2
+	return min(cost, math.MaxInt64/passFactor) * passFactor
+}
+
+// crowds reports whether keeping both circuits' files would slow either by more than switching between them does.
+func (e *Engine) crowds(a, b *Circuit) bool {
+	slowed := func(c, other *Circuit) bool {
+		alone := e.tx.Total() - e.reserve.bytes - e.fileBytes(c)
+		return e.rate(c, alone-e.fileBytes(other)) < e.rate(c, alone)*(1-1.0/passFactor)
+	}
+	return slowed(a, b) || slowed(b, a)
+}
+
+// switchEnds is until when j waits because a job that was passed is loading for its own stretch, or 0.
+// The last stretch would otherwise fill the room again meanwhile, and both would run half empty.
+// In case the load hangs, j waits at most twice as long as such a load has taken.
+func (e *Engine) switchEnds(j *Job) time.Duration {
+	next := first(&e.level(j.ticket.Priority).parked)
+	if next == nil || !next.passed || !next.ticket.Before(j.ticket) {
+		return 0
+	}
+	srs := next.Circuit.values[SRS]
+	usual := cmp.Or(srs.took, j.Circuit.values[SRS].took)
+	until := srs.began + min(2*usual, ages[late])
+	if !srs.underWay || e.tx.Now() >= until || !e.crowds(next.Circuit, j.Circuit) {
+		return 0
+	}
+	return until
 }
 
 // firstPassed is when j was first passed, or now if it has not been.
@@ -129,7 +133,8 @@ func (e *Engine) notePass(head, by *Job, until time.Duration) {
 	e.serveAgain(until)
 	s, now := &e.level(by.ticket.Priority).passing, e.tx.Now()
 	if !head.passed {
-		head.passed, head.passedAt = true, now
+		head.passed = true
+		head.passedAt = now
 	}
 	if n := len(s.passes); n == 0 || s.passes[n-1].seq < by.ticket.Seq {
 		s.passes = append(s.passes, pass{by.ticket.Seq, now})
@@ -144,10 +149,13 @@ func (e *Engine) notePass(head, by *Job, until time.Duration) {
 // the time from its arrival until then, which leaves the other half for the switch and the work.
 func (e *Engine) SetDeadline(j *Job, after time.Duration) {
 	defer e.Lock().Unlock()
-	if j.clearDeadline(); j.queued {
-		waited := e.tx.Now() - j.Since
-		j.stopTimer = e.tx.After(after/2-waited/2, func() { e.level(j.ticket.Priority).due.Put(&j.inDue, j, j.ticket.Seq) })
+	j.clearDeadline()
+	if !j.queued {
+		return
 	}
+	waited := e.tx.Now() - j.Since
+	due := &e.level(j.ticket.Priority).due
+	j.stopTimer = e.tx.After(after/2-waited/2, func() { due.Put(&j.inDue, j, j.ticket.Seq) })
 }
 
 func (j *Job) clearDeadline() {

@@ -38,7 +38,7 @@ func (e *Engine) choosePCE(p *price, srsScratch int64) pceChoice {
 	srs, pce := c.values[SRS], c.values[PCE]
 	choice := pceChoice{use: true}
 	switch state := pce.State(); {
-	case state.InEviction(), state.InLoad() && state != ledger.Loading, !e.usesPCE(c), p.alone(), e.role(c.lane(p.Priority)) == runsWithoutPCE:
+	case state.InEviction(), state.InLoad() && state != ledger.Loading, !e.usesPCE(c), p.alone():
 		return pceChoice{}
 	case state == ledger.Absent && c.files.PCE == Extractor:
 		choice.extract, choice.scratch = true, max(cmp.Or(c.ExtractionSet, c.workingSet), c.files.Scratch[PCE])

@@ -25,7 +25,11 @@ func (e *Engine) serve(end ledger.Ticket) ledger.Blocked {
 		if e.next = nil; j == nil || !j.ticket.Before(end) {
 			return ledger.Blocked{}
 		}
-		if j = e.choose(j, end); e.replaceOutdated(j) {
+		if passer, until := e.passer(j); passer != nil && passer.ticket.Before(end) {
+			e.notePass(j, passer, until)
+			j = passer
+		}
+		if e.replaceOutdated(j) {
 			continue
 		}
 		if b := e.admit(j); b.Reason != ledger.None {
@@ -68,7 +72,8 @@ func (e *Engine) held(p *price) ledger.Reason {
 		return Slot
 	case e.heldForGPU(p.Priority):
 		return GPU
-	case p.job != nil && e.role(p.job.lane()) == waits:
+	case p.job != nil && e.switchEnds(p.job) > 0:
+		e.serveAgain(e.switchEnds(p.job))
 		return Switch
 	}
 	return ledger.None

@@ -20,20 +20,13 @@ func (e *Engine) spares(p *price) (spared bool, recheck time.Duration) {
 	if short <= 0 || beyond < 0 {
 		return false, 0
 	}
-	if p.job != nil && e.needsIdleRoom(p, beyond) {
+	if j := p.job; j != nil && e.reloadPays(j) && int64(j.lane().waiting-1) > beyond/max(p.workingSet, 1) {
 		return false, 0
 	}
 	return true, recheck
 }
 
-// needsIdleRoom reports whether p's lane would trickle through beside an idle entry, as running partitions
-// free only so many bytes beyond p's. Where the mix is timed, it has weighed that against the reload. Otherwise a backlog outweighs it.
-func (e *Engine) needsIdleRoom(p *price, beyond int64) bool {
-	if int64(p.job.lane().waiting-1) <= beyond/max(p.workingSet, 1) {
-		return false
-	}
-	if m := &e.level(p.Priority).mix; m.timed {
-		return float64(ledger.Sum(e.running.ordinaryBytes, p.workingSet, p.excess)) <= m.room
-	}
-	return e.inBacklog(p.job)
+// reloadPays reports whether a reload costs less than having j's lane trickle through beside an idle entry.
+func (e *Engine) reloadPays(j *Job) bool {
+	return e.jobs > 1 || j.Circuit.runTime > j.Circuit.values[SRS].took
 }

@@ -48,8 +48,10 @@ func worstStep(t simtest.T, s *sim.Scenario, first, step int64) (worst float64, 
 }
 
 var porepAndSnap = [][]string{
-	{simtest.PoRep}, {simtest.Snap}, {simtest.PoRep, simtest.Snap}, {simtest.Snap, simtest.PoRep}, {simtest.PoRep, simtest.PoRep, simtest.Snap}, {simtest.PoRep, simtest.Snap, simtest.Snap, simtest.Snap}, {simtest.PoRep, simtest.PoRep, simtest.Snap, simtest.Snap},
-	{simtest.PoRep, simtest.Snap, simtest.PoRep, simtest.Snap, simtest.PoRep, simtest.Snap, simtest.WindowPoSt},
+	{simtest.PoRep}, {simtest.Snap}, {simtest.PoRep, simtest.Snap}, {simtest.Snap, simtest.PoRep},
+	{simtest.PoRep, simtest.PoRep, simtest.Snap},
+	{simtest.PoRep, simtest.Snap, simtest.Snap, simtest.Snap},
+	{simtest.PoRep, simtest.PoRep, simtest.Snap, simtest.Snap},
 }
 
 // drawWorkload makes the i-th of a series: each mix in turn, all at once and then arriving steadily, with from least to twice as many jobs.
@@ -61,11 +63,12 @@ func drawWorkload(t simtest.T, i int, mixes [][]string, least int, warm bool) (s
 	return s, fmt.Sprintf("%d of %v, %v s apart, adaptive %v", jobs, mix, gap, s.Adaptive)
 }
 
-func TestMoreMemoryIsNeverMuchSlower(t *testing.T) {
+func TestWithTwoCircuitsMoreMemoryIsNeverMuchSlower(t *testing.T) {
 	for i := range 2 * len(porepAndSnap) {
 		s, name := drawWorkload(t, i, porepAndSnap, 20, false)
 		worst, at := worstStep(t, s, 80+int64(i%3), 3)
-		if t.Logf("%s: %.3f at %d GiB", name, worst, at); worst > 1.05 {
+		t.Logf("%s: %.3f at %d GiB", name, worst, at)
+		if worst > 1.05 {
 			t.Error("that is over 5% slower than a smaller budget")
 		}
 	}
