@@ -1,6 +1,11 @@
 package engine
 
-import "github.com/headroom-go/headroom/internal/ledger"
+import (
+	"math"
+	"sort"
+
+	"github.com/headroom-go/headroom/internal/ledger"
+)
 
 // Vacancies counts the partitions of c that would be admitted now, after any evictions and its own
 // loads, up to most. It also reports whether the SRS is resident.
@@ -19,38 +24,44 @@ func (e *Engine) vacancies(c *Circuit, rank ledger.Priority, most int) int {
 	if e.tx.Closed() || e.fits(c, c.workingSet, rank) != nil || e.wouldQueue(c, rank) {
 		return 0
 	}
-	// The first is priced like a real job's; the rest have it running beside them.
-	p := e.price(c, nil, c.workingSet, rank)
-	each := ledger.Sum(p.workingSet, p.excess, p.pad)
-	if e.held(&p) != ledger.None {
+	// Any entry that is old enough may go for the later partitions, and not only what the first one needs.
+	e.tx.Age(&ledger.Need{Priority: rank, Bytes: math.MaxInt64}, e.settings.MinIdle)
+	first := e.request(c, nil, c.workingSet, rank)
+	s := e.gather(&first)
+	v := decide(&first, &s)
+	if !v.soon() {
+		if s.recheck > 0 && e.tx.Awaited() {
+			e.serveAgain(s.recheck)
+		}
 		return 0
 	}
-	e.waiveCaution(&p)
-	spared, recheck := e.spares(&p)
-	if spared && recheck > 0 && e.tx.Awaited() {
-		e.serveAgain(later(e.tx.Now(), recheck)) // only time will change the answer
-	}
-	if spared || e.heldForPads(&p) || e.tx.Shortfall(&p.Need, ledger.Recent) > 0 {
-		return 0
-	}
-	if most = min(most, e.freeSlots(rank)); p.alone() {
-		return 1
-	}
-	left := e.tx.Surplus(&p.Need) - max(e.pads(&p), p.pad)
-	if p.pad+e.running.pads == 0 {
-		left = max(left, -e.tx.Shortfall(&p.Need, e.evictable(p.Need, min(int64(most), e.tx.Total()/each)*each)))
-	}
-	return int(min(int64(most), 1+max(left, 0)/each))
+	// The later ones find the files loaded, and the first one running.
+	later := request{circuit: c, workingSet: first.workingSet, excess: first.excess, pad: first.pad}
+	later.Need = ledger.Need{Priority: rank, Bytes: max(ledger.Sum(first.workingSet, first.excess), 1)}
+	first.waive(v.waived)
+	s.Free = e.tx.Surplus(&first.Need)
+	s.Evictable -= first.Bytes
+	s.unspared = max(e.tx.RoomAfter(&first.Need, ledger.Stale)-first.Bytes, s.Free)
+	s.measuring = first.alone()
+	most = int(min(int64(most), 1+max(s.Evictable, 0)/later.Bytes))
+	return 1 + sort.Search(most-1, func(n int) bool {
+		after := s.with(&later, n+1)
+		return !decide(&later, &after).soon()
+	})
 }
 
-// evictable returns the last tier that would be evicted for n and more bytes beside it, were it running.
-func (e *Engine) evictable(n ledger.Need, more int64) ledger.Tier {
-	if n.Priority >= ledger.High {
-		return ledger.Recent
-	}
-	n.Bytes = ledger.Sum(max(n.Bytes, 0), more)
-	e.tx.Age(&n, e.settings.MinIdle)
-	return ledger.Stale
+// with returns the sums that r would see beside n partitions like it. The room of the first has been taken off already.
+func (s sums) with(r *request, n int) sums {
+	taken := int64(n-1) * r.Bytes
+	s.Free -= taken
+	s.Evictable -= taken
+	s.unspared -= taken
+	s.surplus = max(s.Free-r.Bytes, 0)
+	s.beside += n
+	s.pads = ledger.Sum(s.pads, scale(r.pad, float64(n)))
+	s.freeing += int64(n) * r.Bytes
+	s.slots -= n
+	return s
 }
 
 // wouldQueue reports whether a new job of c would wait for another waiter, or for a load that is not its own doing.

@@ -58,28 +58,7 @@ func (e *Engine) Squeeze(ceiling, limit int64) {
 	e.tx.SetCeiling(ceiling)
 }
 
-// beside counts the partitions that p's caution is about. Critical work minds only its own kind.
-func (e *Engine) beside(p *price) int {
-	if p.Priority >= ledger.Critical {
-		return e.running.critical
-	}
-	return e.running.all
-}
-
-// waiveCaution waives the measured excess and the host's margin, as far as evictions cannot cover
-// them, if no partition is running. Otherwise nothing would ever start.
-func (e *Engine) waiveCaution(p *price) {
-	freed := ledger.InUse
-	if p.Priority < ledger.Critical {
-		freed = ledger.Recent
-	}
-	if waivable := e.waivable(p); waivable > 0 && e.beside(p) == 0 {
-		waived := min(waivable, max(e.tx.Shortfall(&p.Need, freed), 0))
-		p.Bytes, p.excess = p.Bytes-waived, max(p.excess-waived, p.floor)
-	}
-}
-
-func (e *Engine) waivable(p *price) int64 {
+func (e *Engine) waivable(p *request) int64 {
 	if p.Priority >= ledger.Critical {
 		return p.excess - p.floor
 	}
@@ -87,28 +66,14 @@ func (e *Engine) waivable(p *price) int64 {
 	return ledger.Sum(p.excess-p.floor, min(total, e.host.limit)-min(total, e.host.ceiling))
 }
 
-// pads is what must stay free once p is granted: its own pad, and those of the partitions that run.
-// What these are about to gain counts too, or p would be started only to be stopped.
-func (e *Engine) pads(p *price) int64 {
-	switch {
-	case e.beside(p) == 0:
-		return 0
-	case p.Priority >= ledger.Critical:
-		return ledger.Sum(p.pad, p.circuit.pads, e.rising)
-	}
-	return ledger.Sum(p.pad, e.running.pads, e.rising)
+func (e *Engine) pads(p *request) int64 {
+	s := e.gather(p)
+	return s.padsWith(p)
 }
 
-// heldForPads reports whether p must wait because it would leave too little free for the pads. A pad is
-// never charged: it limits how many run at once, but evicts nothing, which with right estimates would be waste.
-func (e *Engine) heldForPads(p *price) bool {
-	if p.circuit == nil {
-		return false
+func (e *Engine) freeSlots(p ledger.Priority) int {
+	if !classOf(p).needsSlot {
+		return unlimited
 	}
-	pads, kept := e.pads(p), e.keptFrom(p.Priority).pad
-	if pads+kept == 0 {
-		return false
-	}
-	short := e.tx.Shortfall(&p.Need, ledger.Recent)
-	return short <= 0 && (kept > 0 && short+kept+max(pads, p.pad) > 0 || e.tx.Surplus(&p.Need) < pads)
+	return e.settings.Slots - e.running.synthesizing - e.keptFrom(p).slots
 }

@@ -102,7 +102,7 @@ func (e *Engine) Add(spec Spec, files Files, driver Driver) *Circuit {
 		srs.Label, srs.Owner, files.SRSBytes, files.HasSRS = "", nil, 0, true
 		e.tx.Seed(&srs.Entry)
 	}
-	if spec.Priority == ledger.Critical {
+	if c.critical() {
 		e.reserve.circuits = append(e.reserve.circuits, c)
 	}
 	e.setFiles(c, files)
@@ -129,7 +129,7 @@ func (e *Engine) Remove(c *Circuit, err error) {
 	if c.partitions.Len() == 0 {
 		c.inRunning.Remove()
 	}
-	if c.Priority == ledger.Critical {
+	if c.critical() {
 		e.reserve.circuits = slices.DeleteFunc(e.reserve.circuits, func(other *Circuit) bool { return other == c })
 		e.planReserve()
 	}
@@ -161,7 +161,7 @@ func (e *Engine) setFiles(c *Circuit, f Files) {
 
 // replan follows a change in c's sizes.
 func (e *Engine) replan(c *Circuit) {
-	if c.Priority == ledger.Critical {
+	if c.critical() {
 		e.planReserve()
 	}
 	e.refuseTooLargeOf(c)

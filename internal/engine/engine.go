@@ -9,7 +9,7 @@
 // The engine is the ledger's policy, and the ledger's lock guards it. It does no I/O and calls no user:
 // the ledger starts loads and evictions once the lock is dropped.
 //
-// Read serve.go first. Each rule that it names has a file of its own.
+// Read decide.go and priority.go first, and then serve.go. Each other rule has a file of its own.
 package engine
 
 import (
@@ -100,12 +100,7 @@ func (p *policy) Serve(end ledger.Ticket) ledger.Blocked { return (*Engine)(p).s
 func (p *policy) Waiting() int                           { return p.jobs }
 
 func (p *policy) MakeRoom(n ledger.Need) ledger.Reason {
-	e, w := (*Engine)(p), price{Need: n}
-	reason := e.makeRoom(&w)
-	if head := e.tx.Head(); reason != ledger.None && head != nil {
-		e.preemptFor(&w, head.Since)
-	}
-	return reason
+	return (*Engine)(p).makeRoom(&request{Need: n}, p.tx.Head().Since)
 }
 
 func (p *policy) Resized() {
@@ -150,7 +145,8 @@ func (a *alarm) clear() {
 func (e *Engine) serveAgain(at time.Duration) {
 	if a := &e.alarm; a.stop == nil || at < a.at {
 		a.clear()
-		a.at, a.stop = at, e.tx.After(at-e.tx.Now(), a.clear)
+		a.at = at
+		a.stop = e.tx.After(at-e.tx.Now(), a.clear)
 	}
 }
 

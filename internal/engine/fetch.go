@@ -57,7 +57,7 @@ func (e *Engine) queueFetch(c *Circuit, kind Kind) {
 	f.kind = kind
 	c.fetching[kind] = true
 	ticket := c.firstJob().ticket
-	if ticket.Priority >= ledger.High || e.fetches.slots < fetchSlots {
+	if !classOf(ticket.Priority).patient || e.fetches.slots < fetchSlots {
 		e.startFetch(f)
 		return
 	}

@@ -57,7 +57,7 @@ func (c *Circuit) charge(workingSet int64) int64 {
 }
 
 func (e *Engine) fixedBytes(c *Circuit) int64 {
-	if c.Priority == ledger.Critical {
+	if c.critical() {
 		return c.files.SRSBytes
 	}
 	return ledger.Sum(c.files.SRSBytes, e.reserve.bytes)
@@ -83,7 +83,7 @@ func (e *Engine) usesPCE(c *Circuit) bool {
 	without := e.roomBesideSRS(c)
 	with := without - c.files.PCEBytes
 	return e.mayUsePCE(c) && c.workingSet > 0 && with >= c.each() &&
-		(e.settings.Mode == Always || c.Priority == ledger.Critical || Speedup*e.rate(c, with) >= e.rate(c, without))
+		(e.settings.Mode == Always || c.critical() || Speedup*e.rate(c, with) >= e.rate(c, without))
 }
 
 // rate is how much synthesis gets done in the given room, where one partition alone does 1.

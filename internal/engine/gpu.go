@@ -160,11 +160,10 @@ func (e *Engine) serveGPUs() {
 	}
 }
 
-// heldForGPU reports whether synthesis of priority p must wait because enough is queued for the GPUs.
-// More would only hold memory there.
-func (e *Engine) heldForGPU(p ledger.Priority) bool {
+// gpuQueueIsFull reports whether enough is queued for the GPUs. More synthesis would only hold memory there.
+func (e *Engine) gpuQueueIsFull() bool {
 	depth := e.settings.GPUs.QueueDepth
-	return depth > 0 && p < ledger.High && e.gpus.waiting >= depth
+	return depth > 0 && e.gpus.waiting >= depth
 }
 
 func (e *Engine) devices() []Device {

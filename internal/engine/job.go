@@ -60,7 +60,7 @@ func (e *Engine) Submit(j *Job) error {
 		return err
 	}
 	// A backlog of ordinary jobs must not cost a block reward.
-	if most := e.settings.MaxJobs; most > 0 && e.jobs >= most && rank < ledger.Critical {
+	if most := e.settings.MaxJobs; most > 0 && e.jobs >= most && classOf(rank).refusable {
 		return fmt.Errorf("%w: %d jobs are waiting", ErrQueueFull, e.jobs)
 	}
 	// High work does not wait for room to extract in, but that is what a preload is for.

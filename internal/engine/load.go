@@ -48,7 +48,7 @@ func (e *Engine) mayLoad(p ledger.Priority) bool {
 }
 
 // startLoads starts the loads that p has made room for, and reports whether its job must wait for them.
-func (e *Engine) startLoads(p *price) bool {
+func (e *Engine) startLoads(p *request) bool {
 	srs, pce := p.circuit.values[SRS], p.circuit.values[PCE]
 	if srs.State() == ledger.Absent {
 		if p.circuit.files.MeasureSRS {

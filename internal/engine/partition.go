@@ -74,12 +74,10 @@ func (p *Partition) Stage() Stage { return p.stage }
 // started reports whether p may be using memory.
 func (p *Partition) started() bool { return Granted < p.stage && p.stage < Freed }
 
-func (p *Partition) hasSlot() bool { return p.stage <= Synthesizing && !p.critical() }
-
-func (p *Partition) critical() bool { return p.job.ticket.Priority >= ledger.Critical }
+func (p *Partition) hasSlot() bool { return p.stage <= Synthesizing && p.job.class().needsSlot }
 
 // grant charges a partition and pins its values, in one step.
-func (e *Engine) grant(pr *price) {
+func (e *Engine) grant(pr *request) {
 	j, c := pr.job, pr.circuit
 	if j.Partitions > 0 {
 		p := &Partition{attempt: j.nextAttempt(), granted: e.tx.Now(), Buffers: pr.buffers, engine: e, job: j}

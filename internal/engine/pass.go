@@ -48,17 +48,17 @@ func (e *Engine) passer(head *Job) (j *Job, until time.Duration) {
 	if crowded {
 		j = last.jobs.Min()
 	}
-	if j == nil || j == head || head.ticket.Priority >= ledger.Critical {
+	if j == nil || j == head || !head.class().passable {
 		return nil, 0
 	}
 	until = e.passLimit(head, j)
 	if e.tx.Now() >= until {
 		return nil, 0
 	}
-	if price := e.priceJob(head); !crowded && e.tx.Shortfall(&price.Need, ledger.Cheap) <= 0 {
+	if price := e.requestOf(head); !crowded && e.tx.Shortfall(&price.Need, ledger.Cheap) <= 0 {
 		return nil, 0
 	}
-	if price := e.priceJob(j); e.tx.Shortfall(&price.Need, ledger.Recent) > e.running.ordinaryBytes {
+	if price := e.requestOf(j); e.tx.Shortfall(&price.Need, ledger.Recent) > e.running.ordinaryBytes {
 		return nil, 0 // It could not start even once running work ends, and would only hold head up.
 	}
 	return j, until

@@ -33,7 +33,7 @@ type pceChoice struct {
 
 // choosePCE decides by what could ever be had, not by what is free this moment, or the choice would
 // flip with every release. But a PCE only makes a job faster, so nothing waits long for one.
-func (e *Engine) choosePCE(p *price, srsScratch int64) pceChoice {
+func (e *Engine) choosePCE(p *request, srsScratch int64) pceChoice {
 	c := p.circuit
 	srs, pce := c.values[SRS], c.values[PCE]
 	choice := pceChoice{use: true}
@@ -77,7 +77,7 @@ func (c *Circuit) awaitedBytes() (n int64) {
 }
 
 // noteWaitForPCE starts and stops the clock of a circuit whose job has its turn. Only a job does that, never a question.
-func (e *Engine) noteWaitForPCE(p *price) {
+func (e *Engine) noteWaitForPCE(p *request) {
 	switch state := &p.circuit.pce; {
 	case !p.pce.blocked:
 		state.waitUntil = 0

@@ -57,7 +57,7 @@ func (p *Partition) pool(phase Phase, b *Buffers) int64 {
 
 // adoptBuffers lets pooled buffers pay for part of the working set. Those that lie in the reserve
 // cannot pay for other work, which would then eat into it.
-func (p *price) adoptBuffers() {
+func (p *request) adoptBuffers() {
 	uncovered := p.workingSet
 	for phase := range p.circuit.pools {
 		if b := p.circuit.pools[phase].Min(); b != nil && b.Bytes <= uncovered && b.entry.Priority <= max(p.Priority, ledger.Normal) {

@@ -112,7 +112,7 @@ func (e *Engine) fitsAlone(p *Partition) bool {
 
 // preemptFor stops partitions of a lower priority for a waiter that has waited since the given time, if
 // that lets it start. Critical work would otherwise wait for proofs that take an hour.
-func (e *Engine) preemptFor(w *price, since time.Duration) {
+func (e *Engine) preemptFor(w *request, since time.Duration) {
 	if e.preemptible.Len() == 0 || w.Priority < ledger.High {
 		return
 	}
@@ -132,7 +132,7 @@ func (e *Engine) preemptFor(w *price, since time.Duration) {
 }
 
 // wouldStart reports whether w would have its memory, its pads and its slot after f.
-func (e *Engine) wouldStart(w *price, f *relief) bool {
+func (e *Engine) wouldStart(w *request, f *relief) bool {
 	short := e.tx.Shortfall(&w.Need, ledger.Recent) - f.charged
 	switch {
 	case w.circuit == nil:

@@ -6,6 +6,14 @@ import (
 	"github.com/headroom-go/headroom/internal/ledger"
 )
 
+// Why a job waits when it is not the one at which serving stopped.
+const (
+	Load   ledger.Reason = "load"   // its file is loading, or every load slot is taken
+	Fetch  ledger.Reason = "fetch"  // its file is being made
+	Passed ledger.Reason = "passed" // its circuit waits, and later jobs of others go first
+	Behind ledger.Reason = "behind" // more urgent work goes first
+)
+
 // Stats is the engine's counters at one moment.
 type Stats struct {
 	ledger.Stats
@@ -120,7 +128,7 @@ func (e *Engine) describeRequest(w *ledger.Waiter) Head {
 func (e *Engine) describeJob(j *Job) Head {
 	p := j.ticket.Priority
 	h := Head{
-		Label: j.ID, Circuit: j.Circuit, Priority: j.Priority, Bytes: e.priceJob(j).Bytes,
+		Label: j.ID, Circuit: j.Circuit, Priority: j.Priority, Bytes: e.requestOf(j).Bytes,
 		Waited: e.tx.Now() - j.Since, Reason: Behind, Turn: [2]int64{j.ticket.Seq, int64(j.admitted)},
 	}
 	switch v := e.awaited(j.lane()); {

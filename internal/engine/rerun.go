@@ -93,13 +93,13 @@ func (j *Job) largest() int64 {
 	return n
 }
 
-// priceAttempt adds what is known of j's next partition to its circuit's price.
-func (p *price) priceAttempt(j *Job) {
+// addAttempt adds what is known of j's next partition to what is known of its circuit.
+func (r *request) addAttempt(j *Job) {
 	a := j.nextAttempt()
-	p.job, p.floor = j, max(a.needs-p.workingSet, 0)
-	p.excess = max(p.excess, p.floor, a.wanted-p.workingSet)
+	r.floor = max(a.needs-r.workingSet, 0)
+	r.excess = max(r.excess, r.floor, a.wanted-r.workingSet)
 	if j.unpadded() {
-		p.pad = 0
+		r.pad = 0
 	}
 }
 

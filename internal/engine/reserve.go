@@ -11,15 +11,6 @@ type reserve struct {
 	bytes, their int64      // all of it, and the part that is those circuits' alone
 }
 
-// rank is the ledger's priority for a job of c. Critical jobs of a critical circuit go before all
-// other critical work, which could otherwise take their reserve, or stand in front of it.
-func (c *Circuit) rank(p ledger.Priority) ledger.Priority {
-	if p == ledger.Critical && c.Priority == ledger.Critical {
-		return ledger.Reserved
-	}
-	return p
-}
-
 // planReserve keeps one partition, the SRS and the PCE of each critical circuit, as far as they fit.
 // What a configured reserve has beyond that is for any critical work.
 func (e *Engine) planReserve() {
@@ -36,10 +27,12 @@ func (e *Engine) planReserve() {
 	}
 	bytes := their
 	if e.settings.Reserve != AutoReserve {
-		bytes, their = e.settings.Reserve, min(their, e.settings.Reserve)
+		bytes = e.settings.Reserve
+		their = min(their, bytes)
 	}
 	if bytes != e.reserve.bytes || their != e.reserve.their {
-		e.reserve.bytes, e.reserve.their = bytes, their
+		e.reserve.bytes = bytes
+		e.reserve.their = their
 		e.tx.SetReserves(bytes, their)
 		e.refuseAllTooLarge()
 	}

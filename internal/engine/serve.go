@@ -1,28 +1,18 @@
 package engine
 
-import "github.com/headroom-go/headroom/internal/ledger"
+import (
+	"time"
 
-// Why a job waits, beside the ledger's reasons.
-const (
-	Slot   ledger.Reason = "slot"       // every synthesis slot is taken
-	Trial  ledger.Reason = "trial"      // a partition or a load is measured alone
-	Padded ledger.Reason = "unmeasured" // it would leave too little free for the pads
-	GPU    ledger.Reason = "gpu"        // enough partitions wait for a turn
-	Spared ledger.Reason = "spared"     // running partitions will free enough, so a recently used entry is kept
-	Switch ledger.Reason = "switch"     // its circuit is to wait for the stretch of one that is loading
-	// Serving never stops for these four. They are for reports.
-	Load   ledger.Reason = "load"   // its file is loading, or every load slot is taken
-	Fetch  ledger.Reason = "fetch"  // its file is being made
-	Passed ledger.Reason = "passed" // its circuit waits, and later jobs of others go first
-	Behind ledger.Reason = "behind" // more urgent work goes first
+	"github.com/headroom-go/headroom/internal/ledger"
 )
 
 // serve admits the jobs that stand before end, in order, until one must wait.
 func (e *Engine) serve(end ledger.Ticket) ledger.Blocked {
 	e.relievePressure()
 	for {
+		e.next = nil
 		j := e.head()
-		if e.next = nil; j == nil || !j.ticket.Before(end) {
+		if j == nil || !j.ticket.Before(end) {
 			return ledger.Blocked{}
 		}
 		if passer, until := e.passer(j); passer != nil && passer.ticket.Before(end) {
@@ -33,7 +23,8 @@ func (e *Engine) serve(end ledger.Ticket) ledger.Blocked {
 			continue
 		}
 		if b := e.admit(j); b.Reason != ledger.None {
-			e.next, e.nextWaitsFor = j, b.Reason
+			e.next = j
+			e.nextWaitsFor = b.Reason
 			return b
 		}
 	}
@@ -41,79 +32,46 @@ func (e *Engine) serve(end ledger.Ticket) ledger.Blocked {
 
 // admit starts the loads that j lacks, or else grants it a partition, or else says why it can do neither.
 func (e *Engine) admit(j *Job) ledger.Blocked {
-	p := e.priceJob(j)
-	e.noteWaitForPCE(&p)
-	if reason := e.held(&p); reason != ledger.None {
-		if reason == Slot {
-			e.preemptFor(&p, j.Since)
+	r := e.requestOf(j)
+	e.noteWaitForPCE(&r)
+	unwaived := r.Need
+	switch reason := e.makeRoom(&r, j.Since); reason {
+	case ledger.None:
+		if !e.startLoads(&r) {
+			e.grant(&r)
 		}
-		return ledger.Blocked{Need: p.Need, Reason: reason, Aside: true}
+		return ledger.Blocked{}
+	case Trial, Slot, GPU, Switch, Padded:
+		// Report the size before the waiver. A reservation that overtakes this job has
+		// the safety margin waived too, and waiving it twice would exceed the total.
+		return ledger.Blocked{Need: unwaived, Reason: reason, Aside: true}
+	default:
+		return ledger.Blocked{Need: r.Need, Reason: reason}
 	}
-	// A request that overtakes it is waived the host's margin too, and twice would pass the total.
-	unwaived := p.Need
-	if reason := e.makeRoom(&p); reason != ledger.None {
-		if e.preemptFor(&p, j.Since); reason == Padded {
-			return ledger.Blocked{Need: unwaived, Reason: reason, Aside: true}
+}
+
+// makeRoom acts on the verdict for r, which has waited since the given time.
+// It returns None if r can start. Otherwise it starts what will let r, and says what r waits for.
+func (e *Engine) makeRoom(r *request, since time.Duration) ledger.Reason {
+	s := e.gather(r)
+	v := decide(r, &s)
+	if v.reason == ledger.None {
+		r.waive(v.waived)
+		return ledger.None
+	}
+	r.waive(v.waived)
+	switch v.reason {
+	case Spared, Switch:
+		if s.recheck > 0 {
+			e.serveAgain(s.recheck)
 		}
-		return ledger.Blocked{Need: p.Need, Reason: reason}
+	case ledger.Memory, ledger.Ceiling:
+		v.reason = e.displaceLoads(&r.Need, v.reason)
+	default:
+		e.tx.Prepare(&r.Need, v.reason)
 	}
-	if !e.startLoads(&p) {
-		e.grant(&p)
+	if v.reason != Trial && v.reason != GPU && v.reason != Switch && v.reason != ledger.None {
+		e.preemptFor(r, since)
 	}
-	return ledger.Blocked{}
+	return v.reason
 }
-
-// held says what p lacks other than memory, if anything.
-func (e *Engine) held(p *price) ledger.Reason {
-	switch {
-	case e.heldForSizing(p):
-		return Trial
-	case e.freeSlots(p.Priority) <= 0:
-		return Slot
-	case e.heldForGPU(p.Priority):
-		return GPU
-	case p.job != nil && e.switchEnds(p.job) > 0:
-		e.serveAgain(e.switchEnds(p.job))
-		return Switch
-	}
-	return ledger.None
-}
-
-// makeRoom returns None if p fits now. Otherwise it starts what will let it, and says what it waits for.
-func (e *Engine) makeRoom(p *price) ledger.Reason {
-	e.waiveCaution(p)
-	if spared, recheck := e.spares(p); spared {
-		if recheck > 0 {
-			e.serveAgain(later(e.tx.Now(), recheck))
-		}
-		return Spared
-	}
-	if e.heldForPads(p) {
-		return Padded
-	}
-	reason := e.tx.MakeRoom(&p.Need)
-	switch {
-	case reason == ledger.Memory, reason == ledger.Ceiling:
-		return e.displaceLoads(&p.Need, reason)
-	case reason == ledger.None && e.needsReclaim(p) && !e.tx.Reclaim():
-		return ledger.Reclaiming
-	}
-	return reason
-}
-
-// needsReclaim reports whether credited bytes that are still resident lie in the pads, or would spoil a measurement.
-func (e *Engine) needsReclaim(p *price) bool {
-	owed := e.tx.Unreclaimed()
-	return owed > 0 && p.circuit != nil && p.Priority < ledger.Critical &&
-		(p.alone() || e.tx.Shortfall(&p.Need, ledger.InUse)+owed+max(e.pads(p), p.pad) > 0)
-}
-
-// freeSlots counts the synthesis slots that work of priority p may take. Critical work needs none.
-func (e *Engine) freeSlots(p ledger.Priority) int {
-	if p >= ledger.Critical {
-		return unlimited
-	}
-	return e.settings.Slots - e.running.synthesizing - e.keptFrom(p).slots
-}
-
-const unlimited = 1 << 30

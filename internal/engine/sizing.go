@@ -19,14 +19,14 @@ func (e *Engine) SetWorkingSet(c *Circuit, n int64) {
 }
 
 // alone reports whether p is to be measured: its partition, or the load that it would start.
-func (p *price) alone() bool {
+func (p *request) alone() bool {
 	c := p.circuit
 	return p.workingSet == 0 || c.files.MeasureSRS && c.values[SRS].State() == ledger.Absent
 }
 
 // heldForSizing reports whether p must wait so that it, or other work, is measured alone. Critical
 // work does not wait for that, and spoils it, but it runs no two partitions of an unknown size.
-func (e *Engine) heldForSizing(p *price) bool {
+func (e *Engine) heldForSizing(p *request) bool {
 	if p.Priority >= ledger.Critical {
 		return p.workingSet == 0 && p.circuit.partitions.Len() > 0
 	}

@@ -115,7 +115,7 @@ func (e *Engine) realUse() int64 { return e.tx.Pinned() - e.watched.Charged + e.
 
 // expectAsMuch prices p like the largest of its circuit's measured partitions, without waiting for that to end.
 // Otherwise each that ends or is stopped would be replaced by several on the estimate that has just proved wrong.
-func (p *price) expectAsMuch() {
+func (p *request) expectAsMuch() {
 	largest := p.circuit.watched.Min()
 	if largest == nil {
 		return

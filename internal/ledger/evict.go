@@ -7,25 +7,26 @@ import (
 
 // This file chooses what to evict. ask.go then deals with the owners.
 
-// MakeRoom returns None if n fits now. Otherwise it starts the evictions that will let it, and says
-// what n waits for. It evicts nothing unless n then fits.
+// MakeRoom returns None if n fits now. Otherwise it starts what will let it, and says what n waits for.
 func (tx *Tx) MakeRoom(n *Need) Reason {
-	switch short := tx.Shortfall(n, InUse); {
-	case short <= 0 && (n.Priority >= Critical || short+tx.reclaim.owed <= 0 || tx.Reclaim()):
-		return None
-	case short <= 0:
-		return Reclaiming
-	case tx.Shortfall(n, Recent) <= 0:
-		tx.EvictFor(n)
-		return Eviction
-	case short <= tx.Withheld(n.Priority):
-		return Ceiling
-	}
-	return Memory
+	room := tx.RoomFor(n)
+	reason := room.Lacks(n.Bytes)
+	tx.Prepare(n, reason)
+	return reason
 }
 
-// EvictFor starts to evict the oldest entries that make room for n.
-func (tx *Tx) EvictFor(n *Need) {
+// Prepare starts the evictions or the reclaim that n waits for, if that is its reason.
+func (tx *Tx) Prepare(n *Need, reason Reason) {
+	switch reason {
+	case Eviction:
+		tx.evictFor(n)
+	case Reclaiming:
+		tx.Reclaim()
+	}
+}
+
+// evictFor starts to evict the oldest entries that make room for n.
+func (tx *Tx) evictFor(n *Need) {
 	victims, _ := tx.chooseVictims(n, math.MaxInt)
 	for _, e := range victims {
 		if e.tier >= Cheap { // An earlier victim's going may have led the policy to pin it.
@@ -94,7 +95,7 @@ func (tx *Tx) trim(head *Blocked) {
 			n.Keep = head.Keep // It is about to start.
 		}
 		n.Bytes = -max(tx.Shortfall(&n, Recent), 0)
-		tx.EvictFor(&n)
+		tx.evictFor(&n)
 	}
 }
 

@@ -128,15 +128,15 @@ func (s *idle) oldest(first Tier) *Entry {
 }
 
 // Age moves entries that have been idle for minIdle to the tier Stale, as far as n could need them.
-// If those are not enough, it returns how long it is until the next one comes of age, or else 0.
+// If those are not enough, it returns when the next one comes of age, or else 0.
 func (tx *Tx) Age(n *Need, minIdle time.Duration) time.Duration {
 	for now := tx.Now(); tx.Shortfall(n, Stale) > 0; {
 		e := tx.idle.oldest(Recent)
 		if e == nil {
 			break
 		}
-		if idle := now - e.lastUsed; idle < minIdle {
-			return minIdle - idle
+		if now-e.lastUsed < minIdle {
+			return e.lastUsed + min(minIdle, math.MaxInt64-e.lastUsed)
 		}
 		e.stale = true
 		tx.refile(e)

@@ -18,17 +18,17 @@ func (tx *Tx) Owe(n int64) {
 // Unreclaimed is the bytes that are credited but perhaps still resident.
 func (tx *Tx) Unreclaimed() int64 { return tx.reclaim.owed }
 
-// Reclaim starts to have the credited bytes made free in fact, and reports whether they are already.
-func (tx *Tx) Reclaim() (done bool) {
+// Reclaim starts to have the credited bytes made free in fact.
+func (tx *Tx) Reclaim() {
 	r := &tx.reclaim
 	if r.owed == 0 || r.running || tx.closed {
-		return r.owed == 0
+		return
 	}
 	r.running = true
 	l, credited, total := tx.ledger(), r.owed, tx.limits.total
 	if tx.cfg.Needless == nil {
 		tx.Go(func() { l.runReclaim(credited, total) })
-		return false
+		return
 	}
 	// There is often nothing to do. The caller finds that out itself, so that
 	// its own request is granted before it has gone to sleep.
@@ -39,7 +39,6 @@ func (tx *Tx) Reclaim() (done bool) {
 			l.cfg.Runtime.Go(func() { l.runReclaim(credited, total) })
 		}
 	})
-	return false
 }
 
 func (l *Ledger) runReclaim(credited, total int64) {

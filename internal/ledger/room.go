@@ -68,9 +68,6 @@ func (tx *Tx) SetReserves(critical, reserved int64) {
 // Total is the ledger's total.
 func (tx *Tx) Total() int64 { return tx.limits.total }
 
-// Withheld is the part of the total that the ceiling keeps from p.
-func (tx *Tx) Withheld(p Priority) int64 { return tx.limits.total - tx.limits.of(p) }
-
 // Room is what p may be charged right now.
 func (tx *Tx) Room(p Priority) int64 { return tx.limits.room(tx.used, p) }
 
@@ -97,10 +94,51 @@ type Need struct {
 	Keep     [4]*Entry // entries that it uses, and so must not evict
 }
 
+// Room is what one need could be charged. Either figure is negative while usage is over the limit.
+type Room struct {
+	Free      int64 // now
+	Evictable int64 // once every idle entry that it does not use had gone
+	Owed      int64 // the part of Free that may still be resident, if the need must wait for that
+	Withheld  int64 // what the ceiling keeps from it, beyond those
+}
+
+// RoomFor returns the room as n sees it.
+func (tx *Tx) RoomFor(n *Need) Room {
+	r := Room{
+		Free:      tx.Room(n.Priority),
+		Evictable: tx.RoomAfter(n, Recent),
+		Withheld:  tx.limits.total - tx.limits.of(n.Priority),
+	}
+	if n.Priority < Critical {
+		r.Owed = tx.reclaim.owed
+	}
+	return r
+}
+
+// Lacks says what a need of so many bytes waits for, or None. It says Eviction only if the need would then fit.
+func (r *Room) Lacks(bytes int64) Reason {
+	switch {
+	case bytes <= r.Free-r.Owed:
+		return None
+	case bytes <= r.Free:
+		return Reclaiming
+	case bytes <= r.Evictable:
+		return Eviction
+	case bytes <= r.Free+r.Withheld:
+		return Ceiling
+	}
+	return Memory
+}
+
+// RoomAfter is what n could be charged once the tiers up to last had been freed.
+func (tx *Tx) RoomAfter(n *Need, last Tier) int64 {
+	return tx.limits.room(tx.usedAfter(n, last), n.Priority)
+}
+
 // Shortfall is how many bytes n would still lack once the tiers up to last had been freed.
 // It is zero or less if n would fit.
 func (tx *Tx) Shortfall(n *Need, last Tier) int64 {
-	room := tx.limits.room(tx.usedAfter(n, last), n.Priority)
+	room := tx.RoomAfter(n, last)
 	if room < 0 && n.Bytes > 0 {
 		return Sum(n.Bytes, -room)
 	}
