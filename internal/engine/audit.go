@@ -16,6 +16,7 @@ func (e *Engine) Audit() error {
 		jobs, all, critical, synthesizing, loadSlots int
 		bytes, pads, ordinaryBytes, valueBytes       int64
 		kept                                         [len(e.levels)]kept
+		waiting                                      int
 		watched                                      Watched
 	}
 	r := &e.running
@@ -31,8 +32,10 @@ func (e *Engine) Audit() error {
 	pinned := map[*value]bool{nil: true}
 	for _, c := range r.circuits.Values() {
 		for _, p := range c.partitions.Values() {
-			want.all, want.bytes = want.all+1, want.bytes+p.bytes+p.excess
-			if want.pads += p.pad; p.hasSlot() {
+			want.all++
+			want.bytes += p.bytes + p.excess
+			want.pads += p.pad
+			if p.hasSlot() {
 				want.synthesizing++
 			}
 			if w := want.watched; p.watched {
@@ -45,15 +48,19 @@ func (e *Engine) Audit() error {
 			want.ordinaryBytes += p.bytes + p.excess
 			for _, v := range p.values {
 				if !pinned[v] {
-					pinned[v], want.valueBytes = true, want.valueBytes+v.Charged()
+					pinned[v] = true
+					want.valueBytes += v.Charged()
 				}
 			}
 		}
 	}
 	for _, ln := range e.lanes() {
 		want.jobs += ln.jobs.Len()
-		k := &want.kept[ln.priority-ledger.Low]
-		*k = k.plus(ln.kept, 1)
+		want.kept[ln.priority-ledger.Low].add(ln.kept, 1)
+		have.waiting += ln.waiting
+		for _, j := range ln.jobs.Values() {
+			want.waiting += j.Partitions - j.admitted + len(j.reruns)
+		}
 	}
 	for _, v := range e.loads.underWay.Values() {
 		if v.hasSlot {

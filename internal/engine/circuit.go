@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -94,12 +93,18 @@ func (c *Circuit) Driver() Driver { return c.driver }
 func (e *Engine) Add(spec Spec, files Files, driver Driver) *Circuit {
 	c := &Circuit{Spec: spec, driver: driver, workingSet: max(spec.WorkingSet, 0)}
 	for i := range c.lanes {
-		c.lanes[i].circuit, c.lanes[i].priority = c, ledger.Low+ledger.Priority(i)
+		c.lanes[i].circuit = c
+		c.lanes[i].priority = ledger.Low + ledger.Priority(i)
 	}
 	defer e.Lock().Unlock()
 	c.values = [...]*value{e.newValue(c, SRS), e.newValue(c, PCE)}
-	if srs := c.values[SRS]; spec.Keyless {
-		srs.Label, srs.Owner, files.SRSBytes, files.HasSRS = "", nil, 0, true
+	if spec.Keyless {
+		// An SRS of no bytes that is always there spares every rule a special case.
+		srs := c.values[SRS]
+		srs.Label = ""
+		srs.Owner = nil
+		files.SRSBytes = 0
+		files.HasSRS = true
 		e.tx.Seed(&srs.Entry)
 	}
 	if c.critical() {
@@ -140,7 +145,8 @@ func (e *Engine) Remove(c *Circuit, err error) {
 func (e *Engine) UpdateFiles(c *Circuit, update func(*Files)) (f Files, changed bool) {
 	tx := e.Lock()
 	f = c.files
-	if update(&f); e.pceRests(c) {
+	update(&f)
+	if e.pcePaused(c) {
 		f.PCE = Nowhere
 	}
 	if f == c.files {
@@ -155,7 +161,8 @@ func (e *Engine) UpdateFiles(c *Circuit, update func(*Files)) (f Files, changed 
 
 func (e *Engine) setFiles(c *Circuit, f Files) {
 	c.files = f
-	c.values[SRS].Size, c.values[PCE].Size = f.SRSBytes, f.PCEBytes
+	c.values[SRS].Size = f.SRSBytes
+	c.values[PCE].Size = f.PCEBytes
 	e.replan(c)
 }
 
@@ -165,60 +172,4 @@ func (e *Engine) replan(c *Circuit) {
 		e.planReserve()
 	}
 	e.refuseTooLargeOf(c)
-}
-
-func (e *Engine) refuseTooLargeOf(c *Circuit) {
-	for i := range c.lanes {
-		e.refuseTooLarge(&c.lanes[i])
-	}
-}
-
-// fits returns nil unless no wait would let a partition of c start, with the given working set or else the circuit's own.
-func (e *Engine) fits(c *Circuit, workingSet int64, p ledger.Priority) error {
-	if c.removed != nil {
-		return c.removed
-	}
-	return cmp.Or(e.tx.Fits(c.leastBytes(workingSet), p), e.fitsGPU(c))
-}
-
-// leastBytes is what one partition takes with its SRS, or else the load of that if it takes more.
-func (c *Circuit) leastBytes(workingSet int64) int64 {
-	srs, beside := c.values[SRS], cmp.Or(workingSet, c.workingSet)
-	if srs.State() == ledger.Absent {
-		beside = max(beside, c.files.Scratch[SRS])
-	}
-	return ledger.Sum(srs.Bytes(), beside)
-}
-
-// LeastTotal is the smallest total with which [Engine.Fits] would not find such a job too large.
-func (e *Engine) LeastTotal(c *Circuit, workingSet int64, p ledger.Priority) int64 {
-	defer e.Lock().Leave()
-	return e.tx.LeastTotal(c.leastBytes(workingSet), c.rank(p))
-}
-
-func (e *Engine) refuseTooLarge(ln *lane) {
-	if ln.jobs.Len() == 0 || e.fits(ln.circuit, max(ln.largest, ln.circuit.workingSet), ln.priority) == nil {
-		return
-	}
-	for _, j := range ln.jobs.Values() {
-		if err := e.fits(ln.circuit, j.largest(), ln.priority); err != nil {
-			e.withdraw(j, err)
-		}
-	}
-}
-
-func (e *Engine) refuseAllTooLarge() {
-	for _, ln := range e.lanes() {
-		e.refuseTooLarge(ln)
-	}
-}
-
-// refuseCircuit withdraws all that c's jobs have not taken.
-func (e *Engine) refuseCircuit(c *Circuit, err error) {
-	for i := range c.lanes {
-		e.refuse(&c.lanes[i], err)
-	}
-	for _, p := range c.partitions.Values() {
-		e.withdraw(p.job, err)
-	}
 }

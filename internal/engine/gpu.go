@@ -91,7 +91,8 @@ func (p *Partition) RequestTurn(w Waker) error {
 		return errors.New("the partition already has a GPU turn, or waits for one")
 	}
 	p.advance(Synthesized)
-	p.turnState, p.turnWaker = awaitingTurn, w
+	p.turnState = awaitingTurn
+	p.turnWaker = w
 	e.gpus.queue[t.Priority-ledger.Low].Put(&p.inGPUQueue, p, t.Seq<<indexBits|int64(p.Index))
 	e.gpus.waiting++
 	e.serveGPUs()
@@ -121,12 +122,15 @@ func (p *Partition) endTurn() {
 		p.turnWaker.Wake()
 	case inTurn:
 		d := &e.gpus.devices[p.device]
-		d.Bytes, d.Ended = d.Bytes-e.gpuNeed(p.job.Circuit), d.Ended+1
-		if d.Turns--; d.Turns == 0 {
+		d.Bytes -= e.gpuNeed(p.job.Circuit)
+		d.Ended++
+		d.Turns--
+		if d.Turns == 0 {
 			d.Busy += e.tx.Now() - d.since
 		}
 	}
-	p.turnState, p.turnWaker = noTurn, nil
+	p.turnState = noTurn
+	p.turnWaker = nil
 	e.serveGPUs()
 }
 
@@ -134,30 +138,42 @@ func (p *Partition) endTurn() {
 // that one: small turns would otherwise keep a large one waiting for ever.
 func (e *Engine) serveGPUs() {
 	g := &e.gpus
-	for i := len(g.queue) - 1; g.waiting > 0; {
-		p := g.queue[i].Min()
-		if p == nil {
-			i--
-			continue
-		}
-		p.device = 0
-		for n, d := range g.devices {
-			if d.Bytes < g.devices[p.device].Bytes {
-				p.device = n
-			}
-		}
-		d, need := &g.devices[p.device], e.gpuNeed(p.job.Circuit)
+	for g.waiting > 0 {
+		p, device := g.first(), g.emptiest()
+		d, need := &g.devices[device], e.gpuNeed(p.job.Circuit)
 		if need > e.gpuWhole()-d.Bytes {
 			return
 		}
-		if d.Bytes, d.Turns = d.Bytes+need, d.Turns+1; d.Turns == 1 {
+		d.Bytes += need
+		d.Turns++
+		if d.Turns == 1 {
 			d.since = e.tx.Now()
 		}
 		p.inGPUQueue.Remove()
 		g.waiting--
+		p.device = device
 		p.turnState = inTurn
 		p.turnWaker.Wake()
 	}
+}
+
+// first returns the partition whose turn is next, or nil.
+func (g *gpus) first() *Partition {
+	for i := len(g.queue) - 1; i >= 0; i-- {
+		if p := g.queue[i].Min(); p != nil {
+			return p
+		}
+	}
+	return nil
+}
+
+func (g *gpus) emptiest() (device int) {
+	for i, d := range g.devices {
+		if d.Bytes < g.devices[device].Bytes {
+			device = i
+		}
+	}
+	return device
 }
 
 // gpuQueueIsFull reports whether enough is queued for the GPUs. More synthesis would only hold memory there.

@@ -59,7 +59,6 @@ func (e *Engine) Submit(j *Job) error {
 	if err := e.fits(j.Circuit, j.WorkingSet, rank); err != nil {
 		return err
 	}
-	// A backlog of ordinary jobs must not cost a block reward.
 	if most := e.settings.MaxJobs; most > 0 && e.jobs >= most && classOf(rank).refusable {
 		return fmt.Errorf("%w: %d jobs are waiting", ErrQueueFull, e.jobs)
 	}
@@ -67,7 +66,8 @@ func (e *Engine) Submit(j *Job) error {
 	if j.Partitions == 0 && j.Circuit.files.PCE == Extractor && e.fits(j.Circuit, j.WorkingSet, ledger.Normal) == nil {
 		rank = min(rank, ledger.Normal)
 	}
-	j.ticket, j.Since = e.tx.Ticket(rank), e.tx.Now()
+	j.ticket = e.tx.Ticket(rank)
+	j.Since = e.tx.Now()
 	e.enqueue(j)
 	return nil
 }
@@ -81,12 +81,6 @@ func (e *Engine) enqueue(j *Job) {
 	j.lane().jobs.Put(&j.inLane, j, j.ticket.Seq)
 	j.lane().largest = max(j.lane().largest, j.largest())
 	e.refile(j.Circuit)
-}
-
-// Fits returns the error that Submit would give a job of c that can never fit, or nil.
-func (e *Engine) Fits(c *Circuit, workingSet int64, p ledger.Priority) error {
-	defer e.Lock().Leave()
-	return e.fits(c, workingSet, c.rank(p))
 }
 
 // workingSet is 0 if it is not known yet.
@@ -104,6 +98,16 @@ func (j *Job) recount() {
 	j.counted = n
 }
 
+// addGranted puts p last among the partitions that Take has yet to return.
+func (j *Job) addGranted(p *Partition) {
+	if j.granted == nil {
+		j.granted = p
+	} else {
+		j.newest.next = p
+	}
+	j.newest = p
+}
+
 func (e *Engine) dequeue(j *Job) {
 	j.queued = false
 	j.recount()
@@ -119,7 +123,9 @@ func (e *Engine) Take(j *Job) (*Partition, error) {
 	p := j.granted
 	switch {
 	case p != nil:
-		j.granted, p.next, j.ran = p.next, nil, true
+		j.granted = p.next
+		p.next = nil
+		j.ran = true
 		j.running++
 		p.stage = Synthesizing
 		p.countStarted(1)
@@ -129,7 +135,7 @@ func (e *Engine) Take(j *Job) (*Partition, error) {
 		return nil, nil
 	case j.err != nil:
 		return nil, j.err
-	case j.Preemptible && j.running > 0: // they may have to run again
+	case j.Preemptible && j.running > 0: // They may have to run again.
 		return nil, nil
 	}
 	return nil, ErrNoMore

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"slices"
 	"time"
 
 	"github.com/headroom-go/headroom/internal/ledger"
@@ -67,35 +68,47 @@ func (e *Engine) head() *Job {
 func (e *Engine) refile(c *Circuit) {
 	awaited := false
 	for i := range c.lanes {
-		ln, lv := &c.lanes[i], &e.levels[i]
-		j := ln.jobs.Min()
-		if j != nil {
-			e.fetchMissing(c)
-		} else if !ln.inLevel.Filed() {
+		ln := &c.lanes[i]
+		if ln.jobs.Len() == 0 && !ln.inLevel.Filed() {
 			continue
 		}
-		var loading *value
-		if j == nil {
-			ln.inLevel.Remove()
-			ln.largest = 0
-		} else if v := e.awaited(ln); v != nil {
-			lv.parked.Put(&ln.inLevel, ln, j.ticket.Seq)
-			if v.State() == ledger.Loading {
-				loading, awaited = v, true
-				v.priority = max(v.priority, ln.priority)
-				e.loads.underWay.Put(&v.inLoads, v, int64(v.priority))
-			}
-		} else if c.values[SRS].State().Usable() {
-			lv.resident.Put(&ln.inLevel, ln, j.ticket.Seq)
-		} else {
-			lv.absent.Put(&ln.inLevel, ln, j.ticket.Seq)
-		}
+		loading := e.refileLane(ln)
 		e.keepRoom(ln, loading)
 		e.timeLoading(ln, loading != nil)
+		awaited = awaited || loading != nil
 	}
+	// While one file loads, the other must not be evicted, or the two would take turns.
 	for _, v := range c.values {
-		e.want(v, awaited && v.State() != ledger.Absent && !v.State().InEviction() || v.extracting && v.age < overdue && c.removed == nil)
+		present := v.State() != ledger.Absent && !v.State().InEviction()
+		extracts := v.work == extracting && v.age < overdue && c.removed == nil
+		e.want(v, awaited && present || extracts)
 	}
+}
+
+// refileLane returns the value whose load ln waits for, or nil.
+func (e *Engine) refileLane(ln *lane) (loading *value) {
+	c, lv, j := ln.circuit, e.level(ln.priority), ln.jobs.Min()
+	if j == nil {
+		ln.inLevel.Remove()
+		ln.largest = 0
+		return nil
+	}
+	e.fetchMissing(c)
+	v := e.awaited(ln)
+	switch {
+	case v != nil:
+		lv.parked.Put(&ln.inLevel, ln, j.ticket.Seq)
+	case c.values[SRS].State().Usable():
+		lv.resident.Put(&ln.inLevel, ln, j.ticket.Seq)
+	default:
+		lv.absent.Put(&ln.inLevel, ln, j.ticket.Seq)
+	}
+	if v == nil || v.State() != ledger.Loading {
+		return nil
+	}
+	v.priority = max(v.priority, ln.priority)
+	e.loads.underWay.Put(&v.inLoads, v, int64(v.priority))
+	return v
 }
 
 // timeLoading books the time that a lane waits for loads to its first job.
@@ -107,20 +120,15 @@ func (e *Engine) timeLoading(ln *lane, loading bool) {
 	if j := ln.jobs.Min(); j != nil && !loading {
 		j.loading += now - max(ln.loadingSince, j.Since)
 	}
-	ln.loading, ln.loadingSince = loading, now
+	ln.loading = loading
+	ln.loadingSince = now
 }
 
 // lanes lists the lanes that have jobs.
 func (e *Engine) lanes() (all []*lane) {
 	for i := range e.levels {
 		lv := &e.levels[i]
-		all = append(append(append(all, lv.resident.Values()...), lv.absent.Values()...), lv.parked.Values()...)
+		all = slices.Concat(all, lv.resident.Values(), lv.absent.Values(), lv.parked.Values())
 	}
 	return all
-}
-
-func (e *Engine) refuse(ln *lane, err error) {
-	for ln.jobs.Len() > 0 {
-		e.withdraw(ln.jobs.Min(), err)
-	}
 }

@@ -20,17 +20,30 @@ const (
 
 var ages = [...]time.Duration{slow: 500 * time.Millisecond, late: 50 * time.Second, overdue: 2 * time.Minute}
 
-// load is the state of a value's load.
+// A work is what a value's load is doing. The ledger's state says whether it has been cancelled.
+//
+//	idle → reading     a job needs the value, and its file is there
+//	idle → extracting  a job needs a PCE, whose file must be made first
+//	both → idle        the load has ended, well or not
+type work uint8
+
+const (
+	idle work = iota
+	reading
+	extracting
+)
+
+// load is a value's load: the one under way, or else the last.
 type load struct {
-	underWay, extracting bool
-	hasSlot              bool
-	wanted               bool            // the engine pins the value, for jobs that wait
-	priority             ledger.Priority // of the most urgent job that has waited for it
-	age                  age
-	stopAging            func()
-	began, took          time.Duration // took is that of the last read that succeeded
-	end                  *LoadEnd      // if anyone awaits it
-	inLoads              heap.Node[*value]
+	work      work
+	age       age
+	stopAging func()
+	hasSlot   bool
+	priority  ledger.Priority // of the most urgent job that has waited for it
+	began     time.Duration
+	took      time.Duration // the last read that succeeded
+	end       *LoadEnd      // if anyone awaits it
+	inLoads   heap.Node[*value]
 }
 
 // loads is what the engine knows of all values.
@@ -44,43 +57,55 @@ type loads struct {
 // mayLoad reports whether work of priority p may start a load now. High work waits for no slot,
 // which a slow load for less urgent work may hold for minutes.
 func (e *Engine) mayLoad(p ledger.Priority) bool {
-	return p >= ledger.High || e.settings.Loads == 0 || e.loads.slots < e.settings.Loads
+	return !classOf(p).patient || e.settings.Loads == 0 || e.loads.slots < e.settings.Loads
 }
 
-// startLoads starts the loads that p has made room for, and reports whether its job must wait for them.
-func (e *Engine) startLoads(p *request) bool {
-	srs, pce := p.circuit.values[SRS], p.circuit.values[PCE]
+// startLoads starts the loads that r has made room for, and reports whether its job must wait for them.
+func (e *Engine) startLoads(r *request) bool {
+	c := r.circuit
+	srs, pce := c.values[SRS], c.values[PCE]
 	if srs.State() == ledger.Absent {
-		if p.circuit.files.MeasureSRS {
+		if c.files.MeasureSRS {
 			e.sizing.load = srs
 		}
-		e.startLoad(srs, p.Priority, p.circuit.files.Scratch[SRS], false)
+		e.startRead(srs, r.Priority, c.files.Scratch[SRS])
 	}
-	if p.pce.use && pce.State() == ledger.Absent && (p.pce.extract || e.mayLoad(p.Priority)) {
-		e.startLoad(pce, p.Priority, p.pce.scratch, p.pce.extract)
+	switch {
+	case !r.pce.use || pce.State() != ledger.Absent:
+	case r.pce.extract:
+		// An extraction helps only later jobs. Charged to its circuit's reserve,
+		// it would also use that up, and so open it to other work.
+		e.beginLoad(pce, extracting, min(r.Priority, ledger.Normal))
+		e.tx.Load(&pce.Entry, r.pce.scratch, ledger.Normal)
+	case e.mayLoad(r.Priority):
+		e.startRead(pce, r.Priority, r.pce.scratch)
 	}
-	return e.awaited(p.job.lane()) != nil
+	return e.awaited(r.job.lane()) != nil
 }
 
-func (e *Engine) startLoad(v *value, p ledger.Priority, scratch int64, extract bool) {
-	as := v.Priority
-	e.loads.young++
-	v.underWay, v.extracting, v.age, v.began = true, extract, fresh, e.tx.Now()
-	if v.priority, v.hasSlot = p, p < ledger.Critical && !v.extracting; v.hasSlot {
+func (e *Engine) startRead(v *value, p ledger.Priority, scratch int64) {
+	if classOf(p).needsSlot {
+		v.hasSlot = true
 		e.loads.slots++
 	}
-	if v.extracting {
-		// It helps only later jobs. And it would use up its circuit's reserve, and so open that to other work.
-		v.priority, as = min(p, ledger.Normal), ledger.Normal
-	}
-	e.loads.underWay.Put(&v.inLoads, v, int64(v.priority))
+	e.beginLoad(v, reading, p)
+	e.tx.Load(&v.Entry, scratch, v.Priority)
+}
+
+func (e *Engine) beginLoad(v *value, w work, p ledger.Priority) {
+	v.work = w
+	v.age = fresh
+	v.began = e.tx.Now()
+	v.priority = p
+	e.loads.young++
+	e.loads.underWay.Put(&v.inLoads, v, int64(p))
 	e.ageLoad(v)
-	e.tx.Load(&v.Entry, scratch, as)
 }
 
 func (e *Engine) ageLoad(v *value) {
 	v.stopAging = e.tx.After(ages[v.age+1]-ages[v.age], func() {
-		if v.age++; v.age == late {
+		v.age++
+		if v.age == late {
 			e.loads.young--
 		}
 		if v.age < overdue {
@@ -101,29 +126,30 @@ func (e *Engine) freeLoadSlot(v *value) {
 
 // loadEnded fails every job that needs a value that failed: each would otherwise wait for a load of its own.
 func (e *Engine) loadEnded(v *value, failure error) {
-	c, files := v.circuit, v.circuit.files
-	if v.State().Usable() && !v.extracting {
+	c := v.circuit
+	if v.State().Usable() && v.work == reading {
 		v.took = e.tx.Now() - v.began
 	}
-	if v.stopAging(); v.age < late {
+	v.stopAging()
+	if v.age < late {
 		e.loads.young--
 	}
 	if e.sizing.load == v {
 		e.sizing.load = nil
 	}
+	v.work = idle
 	v.inLoads.Remove()
 	e.freeLoadSlot(v)
-	v.underWay, v.extracting = false, false
-	if end := v.end; end != nil {
-		v.end, end.Err = nil, failure
-		close(end.Ended)
+	if v.end != nil {
+		v.end.Err = failure
+		close(v.end.Ended)
+		v.end = nil
 	}
+	files := c.files
 	if v.kind == PCE {
 		files.PCE = e.sourceAfterLoad(v, failure)
-	} else {
-		for i := 0; i < len(c.lanes) && failure != nil; i++ {
-			e.refuse(&c.lanes[i], failure)
-		}
+	} else if failure != nil {
+		e.refuseQueued(c, failure)
 	}
 	e.setFiles(c, files)
 }
@@ -131,7 +157,7 @@ func (e *Engine) loadEnded(v *value, failure error) {
 // Extracting reports whether the load of c's PCE must make the file first.
 func (e *Engine) Extracting(c *Circuit) bool {
 	defer e.Lock().Leave()
-	return c.values[PCE].extracting
+	return c.values[PCE].work == extracting
 }
 
 // A LoadEnd tells of the end of a load, and then whether it failed.
@@ -144,7 +170,7 @@ type LoadEnd struct {
 func (e *Engine) PCELoad(c *Circuit) *LoadEnd {
 	defer e.Lock().Leave()
 	v := c.values[PCE]
-	if v.underWay && v.end == nil {
+	if v.work != idle && v.end == nil {
 		v.end = &LoadEnd{Ended: make(chan struct{})}
 	}
 	return v.end
@@ -153,16 +179,12 @@ func (e *Engine) PCELoad(c *Circuit) *LoadEnd {
 // awaited returns the value that ln's jobs must wait for before they may have their turn, or nil.
 func (e *Engine) awaited(ln *lane) *value {
 	srs, pce := ln.circuit.values[SRS], ln.circuit.values[PCE]
-	waitsUntil := late
-	if ln.priority >= ledger.Critical {
-		waitsUntil = slow
-	}
 	switch {
 	case srs.State() == ledger.Absent && !ln.circuit.fetching[SRS]:
 		return nil
 	case !srs.State().Usable():
 		return srs
-	case pce.State() == ledger.Loading && !pce.extracting && pce.age < waitsUntil:
+	case pce.State() == ledger.Loading && pce.work == reading && pce.age < classOf(ln.priority).pceLoad:
 		return pce
 	}
 	return nil
@@ -174,7 +196,8 @@ func (e *Engine) want(v *value, wanted bool) {
 	if wanted == v.wanted {
 		return
 	}
-	if v.wanted = wanted; wanted {
+	v.wanted = wanted
+	if wanted {
 		e.tx.Pin(&v.Entry)
 	} else {
 		e.tx.Unpin(&v.Entry)
@@ -192,7 +215,7 @@ func (e *Engine) displaceLoads(n *ledger.Need, otherwise ledger.Reason) ledger.R
 		if v.priority < n.Priority {
 			displaced = append(displaced, v.circuit)
 			for _, v := range v.circuit.values {
-				if !v.underWay || v.priority < n.Priority {
+				if v.work == idle || v.priority < n.Priority {
 					e.want(v, false)
 				}
 			}
@@ -203,35 +226,4 @@ func (e *Engine) displaceLoads(n *ledger.Need, otherwise ledger.Reason) ledger.R
 		e.refile(c)
 	}
 	return reason
-}
-
-// kept is the room that less urgent jobs must leave for jobs that wait for a load.
-type kept struct {
-	bytes, pad int64
-	slots      int
-}
-
-func (k kept) plus(other kept, n int) kept {
-	return kept{k.bytes + int64(n)*other.bytes, k.pad + int64(n)*other.pad, k.slots + n*other.slots}
-}
-
-// keepRoom keeps one partition's room for a lane that waits for the load v, which may be nil.
-// Less urgent partitions would otherwise fill the machine meanwhile, and could hold it for hours.
-func (e *Engine) keepRoom(ln *lane, v *value) {
-	var now kept
-	if v != nil && v.age < late && ln.priority < ledger.Reserved {
-		n, by := ln.jobs.Min().workingSet(), ln.circuit.correction
-		if now.bytes, now.pad = n+scale(n, by.Charged), scale(n, by.Pad); ln.priority < ledger.Critical {
-			now.slots = 1
-		}
-	}
-	lv := e.level(ln.priority)
-	lv.kept, ln.kept = lv.kept.plus(ln.kept, -1).plus(now, 1), now
-}
-
-func (e *Engine) keptFrom(p ledger.Priority) (sum kept) {
-	for p++; p < ledger.Reserved; p++ {
-		sum = sum.plus(e.level(p).kept, 1)
-	}
-	return sum
 }

@@ -76,39 +76,12 @@ func (p *Partition) started() bool { return Granted < p.stage && p.stage < Freed
 
 func (p *Partition) hasSlot() bool { return p.stage <= Synthesizing && p.job.class().needsSlot }
 
-// grant charges a partition and pins its values, in one step.
-func (e *Engine) grant(pr *request) {
-	j, c := pr.job, pr.circuit
+// grant gives r's job its next partition. A job of no partitions has had all that it came for.
+func (e *Engine) grant(r *request) {
+	j := r.job
 	if j.Partitions > 0 {
-		p := &Partition{attempt: j.nextAttempt(), granted: e.tx.Now(), Buffers: pr.buffers, engine: e, job: j}
-		p.Admitted, j.loading = p.granted-j.loading, 0
-		for _, b := range p.Buffers {
-			if b != nil {
-				e.tx.Absorb(&b.entry)
-				e.running.adopted += b.Bytes
-			}
-		}
-		p.hold = e.tx.Open(ledger.Name{Label: j.ID, Group: c.ID}, 0, pr.Priority)
-		p.workingSet, p.Alone = pr.workingSet, pr.workingSet == 0
-		p.adjust(pr.workingSet, pr.excess)
-		p.repad()
-		p.values[SRS] = c.values[SRS]
-		if pr.pce.use && c.values[PCE].State().Usable() {
-			p.values[PCE] = c.values[PCE]
-		}
-		p.count(1)
-		c.partitions.Put(&p.inCircuit, p, -int64(p.granted))
-		e.running.circuits.Put(&c.inRunning, c, 0)
-		if j.Preemptible {
-			e.preemptible.Put(&p.inPreemptible, p, 0)
-		}
-		e.level(pr.Priority).served = j.lane()
-		if j.granted == nil {
-			j.granted = p
-		} else {
-			j.newest.next = p
-		}
-		j.newest = p
+		j.addGranted(e.newPartition(r))
+		e.level(r.Priority).served = j.lane()
 	}
 	if len(j.reruns) > 0 {
 		j.reruns = j.reruns[1:]
@@ -122,18 +95,48 @@ func (e *Engine) grant(pr *request) {
 	j.Waker.Wake()
 }
 
-// count adds p to what is running and pins its values, or with n of -1 does the reverse.
-func (p *Partition) count(n int) {
+// newPartition charges a partition and pins its values, in one step.
+func (e *Engine) newPartition(r *request) *Partition {
+	j, c, now := r.job, r.circuit, e.tx.Now()
+	p := &Partition{
+		attempt: j.nextAttempt(), Admitted: now - j.loading, Alone: r.workingSet == 0, Buffers: r.buffers,
+		engine: e, job: j, granted: now, workingSet: r.workingSet,
+	}
+	j.loading = 0
+	for _, b := range p.Buffers {
+		if b != nil {
+			e.tx.Absorb(&b.entry)
+			e.running.adopted += b.Bytes
+		}
+	}
+	p.hold = e.tx.Open(ledger.Name{Label: j.ID, Group: c.ID}, 0, r.Priority)
+	p.adjust(r.workingSet, r.excess)
+	p.repad()
+	p.values[SRS] = c.values[SRS]
+	if r.pce.use && c.values[PCE].State().Usable() {
+		p.values[PCE] = c.values[PCE]
+	}
+	p.count(1)
+	c.partitions.Put(&p.inCircuit, p, -int64(now))
+	e.running.circuits.Put(&c.inRunning, c, 0)
+	if j.Preemptible {
+		e.preemptible.Put(&p.inPreemptible, p, 0)
+	}
+	return p
+}
+
+// count adds p to what is running and pins its values, or with sign -1 does the reverse.
+func (p *Partition) count(sign int) {
 	e := p.engine
-	e.running.all += n
+	e.running.all += sign
 	if p.critical() {
-		e.running.critical += n
+		e.running.critical += sign
 	}
 	if p.hasSlot() {
-		e.running.synthesizing += n
+		e.running.synthesizing += sign
 	}
 	if p.Alone {
-		e.sizing.partitions += n
+		e.sizing.partitions += sign
 	}
 	// The PCE is unpinned first, so that it is evicted before the SRS.
 	for _, v := range [...]*value{p.values[PCE], p.values[SRS]} {
@@ -141,11 +144,9 @@ func (p *Partition) count(n int) {
 			continue
 		}
 		if !p.critical() {
-			if v.users += n; v.users == max(n, 0) {
-				e.running.valueBytes += int64(n) * v.Charged()
-			}
+			e.running.valueBytes += v.countUser(sign)
 		}
-		if n > 0 {
+		if sign > 0 {
 			e.tx.Pin(&v.Entry)
 		} else {
 			e.tx.Unpin(&v.Entry)
@@ -153,15 +154,26 @@ func (p *Partition) count(n int) {
 	}
 }
 
-// countStarted adds p to the partitions that may be using memory, or with n of -1 does the reverse.
-func (p *Partition) countStarted(n int) {
+// countUser adds a user to v, or with sign -1 takes one out. It returns the change in the bytes that users pin.
+func (v *value) countUser(sign int) int64 {
+	wasUsed := v.users > 0
+	v.users += sign
+	if wasUsed == (v.users > 0) {
+		return 0
+	}
+	return int64(sign) * v.Charged()
+}
+
+// countStarted adds p to the partitions that may be using memory, or with sign -1 does the reverse.
+func (p *Partition) countStarted(sign int) {
 	r, use := &p.engine.running, &p.job.Circuit.use
-	if n > 0 {
+	if sign > 0 {
 		r.adopted -= p.Buffers[Early].size() + p.Buffers[Late].size()
 	}
-	r.started, use.Partitions = r.started+n, use.Partitions+n
-	use.Estimate += int64(n) * p.workingSet
-	use.Held += int64(n) * p.bytes
+	r.started += sign
+	use.Partitions += sign
+	use.Estimate += int64(sign) * p.workingSet
+	use.Held += int64(sign) * p.bytes
 }
 
 // adjust changes p's charge.
@@ -178,14 +190,17 @@ func (p *Partition) credit(n int64) {
 
 // note keeps the sums in step with a change of the hold.
 func (p *Partition) note(bytes, excess int64) {
-	r, use := &p.engine.running, &p.job.Circuit.use
-	if p.bytes, p.excess = p.bytes+bytes, p.excess+excess; p.watched {
-		p.engine.watched.Charged += bytes + excess
-	} else if p.started() {
-		use.Held += bytes
+	e, change := p.engine, bytes+excess
+	p.bytes += bytes
+	p.excess += excess
+	e.running.bytes += change
+	if !p.critical() {
+		e.running.ordinaryBytes += change
 	}
-	if r.bytes += bytes + excess; !p.critical() {
-		r.ordinaryBytes += bytes + excess
+	if p.watched {
+		e.watched.Charged += change
+	} else if p.started() {
+		p.job.Circuit.use.Held += bytes
 	}
 }
 

@@ -114,7 +114,7 @@ func (e *Engine) switchEnds(j *Job) time.Duration {
 	srs := next.Circuit.values[SRS]
 	usual := cmp.Or(srs.took, j.Circuit.values[SRS].took)
 	until := srs.began + min(2*usual, ages[late])
-	if !srs.underWay || e.tx.Now() >= until || !e.crowds(next.Circuit, j.Circuit) {
+	if srs.work == idle || e.tx.Now() >= until || !e.crowds(next.Circuit, j.Circuit) {
 		return 0
 	}
 	return until

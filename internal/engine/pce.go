@@ -10,17 +10,17 @@ import (
 const (
 	// pceRoomWait is how long a circuit waits, for its PCE's sake, for memory that may never be released.
 	pceRoomWait = time.Minute
-	// A PCE that fails this often in a row, as when the disk is full, rests before it is tried
-	// again: each try may hold tens of GiB for a minute.
+	// A PCE that fails this often in a row, as when the disk is full, is not tried again
+	// for a while: each try may hold tens of GiB for a minute.
 	pceTries = 3
-	pceRest  = 10 * time.Minute
+	pcePause = 10 * time.Minute
 )
 
 // pceState is what a circuit remembers about going without its PCE.
 type pceState struct {
-	waitUntil time.Duration // for room; 0 unless it is blocked
-	failures  int
-	restUntil time.Duration
+	waitUntil   time.Duration // for room; 0 unless it is blocked
+	failures    int
+	pausedUntil time.Duration
 }
 
 // A pceChoice says whether a partition is to have the PCE.
@@ -33,30 +33,40 @@ type pceChoice struct {
 
 // choosePCE decides by what could ever be had, not by what is free this moment, or the choice would
 // flip with every release. But a PCE only makes a job faster, so nothing waits long for one.
-func (e *Engine) choosePCE(p *request, srsScratch int64) pceChoice {
-	c := p.circuit
+func (e *Engine) choosePCE(r *request, srsScratch int64) pceChoice {
+	c, patient := r.circuit, classOf(r.Priority).patient
 	srs, pce := c.values[SRS], c.values[PCE]
-	choice := pceChoice{use: true}
-	switch state := pce.State(); {
-	case state.InEviction(), state.InLoad() && state != ledger.Loading, !e.usesPCE(c), p.alone():
+	state := pce.State()
+	going := state.InEviction() || state.InLoad() && state != ledger.Loading
+	var choice pceChoice
+	switch {
+	case going, !e.usesPCE(c), r.alone():
 		return pceChoice{}
-	case state == ledger.Absent && c.files.PCE == Extractor:
-		choice.extract, choice.scratch = true, max(cmp.Or(c.ExtractionSet, c.workingSet), c.files.Scratch[PCE])
-	case state == ledger.Absent && !e.mayLoad(p.Priority):
+	case state != ledger.Absent:
+	case c.files.PCE == Extractor:
+		choice.extract = true
+		choice.scratch = max(cmp.Or(c.ExtractionSet, c.workingSet), c.files.Scratch[PCE])
+	case !e.mayLoad(r.Priority):
 		return pceChoice{}
-	case state == ledger.Absent:
+	default:
 		choice.scratch = c.files.Scratch[PCE]
 	}
-	if choice.extract && p.Priority >= ledger.High {
+	if choice.extract && !patient {
 		// Such work does not wait for memory that only later jobs will gain from.
-		choice.use = ledger.Sum(p.Bytes, srsScratch, pce.Size, choice.scratch, e.tx.Unreclaimed()) <= e.tx.Room(ledger.Normal)
+		choice.use = ledger.Sum(r.Bytes, srsScratch, pce.Size, choice.scratch, e.tx.Unreclaimed()) <= e.tx.Room(ledger.Normal)
 		return choice
 	}
-	whole := ledger.Sum(max(p.workingSet+p.floor, srsScratch), srs.Bytes(), max(pce.Bytes(), pce.Charged()), choice.scratch)
-	most := e.tx.Capacity(p.Priority)
-	choice.use = whole <= most
-	if choice.blocked = choice.use && whole > most-e.heldElsewhere(c); choice.blocked {
-		choice.use = !choice.extract && !pce.extracting && p.Priority < ledger.High && (c.pce.waitUntil == 0 || e.tx.Now() < c.pce.waitUntil)
+	whole := ledger.Sum(max(r.workingSet+r.floor, srsScratch), srs.Bytes(), max(pce.Bytes(), pce.Charged()), choice.scratch)
+	most := e.tx.Capacity(r.Priority)
+	switch {
+	case whole > most:
+		return pceChoice{}
+	case whole <= most-e.heldElsewhere(c):
+		choice.use = true
+	default:
+		choice.blocked = true
+		waitIsOver := c.pce.waitUntil != 0 && e.tx.Now() >= c.pce.waitUntil
+		choice.use = patient && !waitIsOver && !choice.extract && pce.work != extracting
 	}
 	return choice
 }
@@ -77,11 +87,11 @@ func (c *Circuit) awaitedBytes() (n int64) {
 }
 
 // noteWaitForPCE starts and stops the clock of a circuit whose job has its turn. Only a job does that, never a question.
-func (e *Engine) noteWaitForPCE(p *request) {
-	switch state := &p.circuit.pce; {
-	case !p.pce.blocked:
+func (e *Engine) noteWaitForPCE(r *request) {
+	switch state := &r.circuit.pce; {
+	case !r.pce.blocked:
 		state.waitUntil = 0
-	case p.pce.use:
+	case r.pce.use:
 		if state.waitUntil == 0 {
 			state.waitUntil = e.tx.Now() + pceRoomWait
 		}
@@ -93,8 +103,9 @@ func (e *Engine) noteWaitForPCE(p *request) {
 func (e *Engine) sourceAfterLoad(v *value, failure error) Source {
 	state := &v.circuit.pce
 	switch {
-	case failure != nil && v.circuit.files.PCE != Nowhere: // else the driver knows what is wrong with it
-		state.failures, state.restUntil = state.failures+1, e.tx.Now()+pceRest
+	case failure != nil && v.circuit.files.PCE != Nowhere: // With Nowhere, the driver knows what is wrong with it.
+		state.failures++
+		state.pausedUntil = e.tx.Now() + pcePause
 		return Nowhere
 	case v.State().Usable():
 		state.failures = 0
@@ -103,6 +114,6 @@ func (e *Engine) sourceAfterLoad(v *value, failure error) Source {
 	return v.circuit.files.PCE
 }
 
-func (e *Engine) pceRests(c *Circuit) bool {
-	return c.pce.failures >= pceTries && e.tx.Now() < c.pce.restUntil && !c.values[PCE].underWay
+func (e *Engine) pcePaused(c *Circuit) bool {
+	return c.pce.failures >= pceTries && e.tx.Now() < c.pce.pausedUntil && c.values[PCE].work == idle
 }

@@ -11,7 +11,7 @@ type Phase uint8
 // The phases.
 const (
 	Early Phase = iota // at ProveStarted
-	Late               // at Release
+	Late               // at Free
 )
 
 // Buffers is part of a working set that stays charged after its partition, for the circuit's next to take over.
@@ -57,13 +57,16 @@ func (p *Partition) pool(phase Phase, b *Buffers) int64 {
 
 // adoptBuffers lets pooled buffers pay for part of the working set. Those that lie in the reserve
 // cannot pay for other work, which would then eat into it.
-func (p *request) adoptBuffers() {
-	uncovered := p.workingSet
-	for phase := range p.circuit.pools {
-		if b := p.circuit.pools[phase].Min(); b != nil && b.Bytes <= uncovered && b.entry.Priority <= max(p.Priority, ledger.Normal) {
-			p.buffers[phase], p.Keep[2+phase] = b, &b.entry
-			uncovered -= b.Bytes
-			p.Bytes -= b.Bytes
+func (r *request) adoptBuffers() {
+	uncovered := r.workingSet
+	for phase := range r.circuit.pools {
+		b := r.circuit.pools[phase].Min()
+		if b == nil || b.Bytes > uncovered || b.entry.Priority > max(r.Priority, ledger.Normal) {
+			continue
 		}
+		r.buffers[phase] = b
+		r.Keep[2+phase] = &b.entry
+		r.Bytes -= b.Bytes
+		uncovered -= b.Bytes
 	}
 }

@@ -83,7 +83,7 @@ type Head struct {
 	Bytes    int64 // what its next grant would cost
 	Waited   time.Duration
 	Reason   ledger.Reason
-	Awaited  Kind     // if the reason is Load or Fetch
+	Awaited  Kind     // if the reason is Load or Fetch; the SRS unless set
 	Turn     [2]int64 // changes when another becomes first, or this one is granted a partition
 }
 
@@ -135,11 +135,12 @@ func (e *Engine) describeJob(j *Job) Head {
 	case v != nil && v.State().InEviction():
 		h.Reason = ledger.Eviction
 	case v != nil && v.State() == ledger.Absent:
-		h.Reason, h.Awaited = Fetch, SRS
+		h.Reason = Fetch
 	case v != nil:
-		h.Reason, h.Awaited = Load, v.kind
+		h.Reason = Load
+		h.Awaited = v.kind
 	case j.Circuit.values[SRS].State() == ledger.Absent && !e.mayLoad(p):
-		h.Reason, h.Awaited = Load, SRS
+		h.Reason = Load
 	case j == e.next:
 		h.Reason = e.nextWaitsFor
 	case e.next != nil && e.next.ticket.Priority == p:
@@ -163,7 +164,8 @@ func (e *Engine) Describe(c *Circuit) (Fit, []Copy) {
 	for _, values := range [...][]*value{c.values[:], c.old} {
 		for _, v := range values {
 			if v.State() != ledger.Absent && v.Owner != nil {
-				copies = append(copies, Copy{v.kind, v.Charged(), v.underWay, v.InUse() || v.underWay, e.tx.Idle(&v.Entry)})
+				loading := v.work != idle
+				copies = append(copies, Copy{Kind: v.kind, Bytes: v.Charged(), Loading: loading, InUse: v.InUse() || loading, Idle: e.tx.Idle(&v.Entry)})
 			}
 		}
 	}

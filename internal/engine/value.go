@@ -14,6 +14,7 @@ type value struct {
 	kind    Kind
 	counted int64 // the charge, as it stands in Engine.loads.bytes
 	users   int   // running partitions that are not critical
+	wanted  bool  // the engine pins it, for jobs that wait
 	// If it is positive, the file may have been replaced during the load, so only jobs before this ticket may use the value.
 	outdatedAt int64
 	load
@@ -21,7 +22,9 @@ type value struct {
 
 func (e *Engine) newValue(c *Circuit, kind Kind) *value {
 	v := &value{circuit: c, kind: kind}
-	v.Ledger, v.Label, v.Priority = e.Ledger, c.ID+" "+kind.String(), c.rank(c.Priority)
+	v.Ledger = e.Ledger
+	v.Label = c.ID + " " + kind.String()
+	v.Priority = c.rank(c.Priority)
 	v.Changed = func(failure error) { e.changed(v, failure) }
 	c.driver.Bind(kind, &v.Entry)
 	return v
@@ -41,22 +44,25 @@ func (e *Engine) changed(v *value, failure error) {
 	if v.State() == ledger.Absent {
 		v.outdatedAt = 0
 	}
-	if v.underWay && (v.State().Usable() || v.State() == ledger.Absent) {
+	if v.work != idle && !v.State().InLoad() {
 		e.loadEnded(v, failure)
 	}
 	if v.State() == ledger.Stuck {
 		e.replace(v)
 	}
 	if v.State().Usable() || v.State() == ledger.Absent {
-		e.refuseTooLargeOf(c) // the file may no longer be the size of its copy
+		e.refuseTooLargeOf(c) // The file may no longer be the size of its copy.
 	}
 	e.refile(c)
 }
 
 // replace has later partitions load a copy of their own, while v goes as soon as it can.
 func (e *Engine) replace(v *value) {
-	c, fresh := v.circuit, e.newValue(v.circuit, v.kind)
-	fresh.Size, c.values[v.kind], c.old = v.Size, fresh, append(c.old, v)
+	c := v.circuit
+	fresh := e.newValue(c, v.kind)
+	fresh.Size = v.Size
+	c.values[v.kind] = fresh
+	c.old = append(c.old, v)
 	e.want(v, false)
 	e.tx.MarkForEviction(&v.Entry)
 	e.refuseTooLargeOf(c)
@@ -81,7 +87,7 @@ func (e *Engine) Evict(c *Circuit) (asked []*ledger.Entry, busy string) {
 	for _, v := range append(slices.Clone(c.old), c.values[PCE], c.values[SRS]) {
 		switch {
 		case v.State() == ledger.Absent, v.Owner == nil:
-		case v.underWay:
+		case v.work != idle:
 			busy = v.Label
 			v.outdatedAt = cmp.Or(v.outdatedAt, e.tx.Ticket(ledger.Normal).Seq)
 		case !v.InUse():

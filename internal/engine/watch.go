@@ -41,11 +41,12 @@ func (e *Engine) Measured(readings ...Reading) (room int64) {
 	for _, r := range readings {
 		p, c := r.Partition, r.Partition.job.Circuit
 		if !p.started() {
-			continue // it has ended since it was read
+			continue // It has been freed since it was read.
 		}
 		p.setWatched(true)
 		e.watched.Resident += r.Resident - p.resident
-		p.resident, p.peak = r.Resident, max(p.peak, r.Resident)
+		p.resident = r.Resident
+		p.peak = max(p.peak, r.Resident)
 		c.watched.Put(&p.inWatched, p, -p.peak)
 		outgrown := max(r.Resident-p.bytes-p.excess, 0)
 		p.setRising(scale(outgrown, float64(reactionTime)/float64(max(now-p.readAt, time.Millisecond))))
@@ -77,23 +78,27 @@ func (p *Partition) setWatched(watched bool) {
 		return
 	}
 	n := -1
-	if p.watched = watched; watched {
+	p.watched = watched
+	if watched {
 		n = 1
 	}
 	e, use := p.engine, &p.job.Circuit.use
-	e.watched.Partitions, use.Partitions = e.watched.Partitions+n, use.Partitions-n
+	e.watched.Partitions += n
+	use.Partitions -= n
 	e.watched.Charged += int64(n) * (p.bytes + p.excess)
 	e.watched.Resident += int64(n) * p.resident
 	use.Estimate -= int64(n) * p.workingSet
 	use.Held -= int64(n) * p.bytes
-	if p.setRising(0); p.Alone {
+	p.setRising(0)
+	if p.Alone {
 		e.sizing.partitions -= n
 	}
 }
 
 func (p *Partition) setRising(n int64) {
 	n = min(n, p.resident)
-	p.engine.rising, p.rising = p.engine.rising+n-p.rising, n
+	p.engine.rising += n - p.rising
+	p.rising = n
 }
 
 // Peak is the most that p was measured to use, or 0. It may be called after Free.

@@ -33,7 +33,9 @@ func (h *Heap[T]) Min() (value T) {
 func (h *Heap[T]) Put(n *Node[T], value T, key int64) {
 	if n.heap != h {
 		n.Remove()
-		n.value, n.key, n.heap = value, key, h
+		n.value = value
+		n.key = key
+		n.heap = h
 		heap.Push(&h.nodes, n)
 	} else if n.key != key {
 		n.key = key
@@ -79,7 +81,8 @@ func (h *Heap[T]) Ascending() iter.Seq[T] {
 		}
 		for visit(0); frontier.Len() > 0; {
 			i := frontier.Min()
-			if frontier.nodes[0].Remove(); !yield(h.nodes[i].value) {
+			frontier.nodes[0].Remove()
+			if !yield(h.nodes[i].value) {
 				return
 			}
 			visit(2*i + 1)
@@ -101,11 +104,13 @@ func (s *nodes[T]) Swap(i, j int) {
 
 func (s *nodes[T]) Push(v any) {
 	n := v.(*Node[T])
-	n.index, *s = len(*s), append(*s, n)
+	n.index = len(*s)
+	*s = append(*s, n)
 }
 
 func (s *nodes[T]) Pop() any {
 	last := len(*s) - 1
-	(*s)[last], *s = nil, (*s)[:last]
+	(*s)[last] = nil
+	*s = (*s)[:last]
 	return nil
 }
