@@ -13,15 +13,15 @@ func (e *Engine) Audit() error {
 	err := e.Ledger.Audit()
 	defer e.Lock().Leave()
 	type sums struct {
-		jobs, all, critical, synthesizing, loadSlots int
-		bytes, pads, ordinaryBytes, valueBytes       int64
-		kept                                         [len(e.levels)]kept
-		waiting                                      int
-		watched                                      Watched
+		jobs, all, synthesizing, loadSlots     int
+		bytes, pads, ordinaryBytes, valueBytes int64
+		kept                                   [len(e.levels)]kept
+		waiting                                int
+		watched                                Watched
 	}
 	r := &e.running
 	have := sums{
-		jobs: e.jobs, all: r.all, critical: r.critical, synthesizing: r.synthesizing, loadSlots: e.loads.slots,
+		jobs: e.jobs, all: r.all, synthesizing: r.synthesizing, loadSlots: e.loads.slots,
 		bytes: r.bytes, pads: r.pads, ordinaryBytes: r.ordinaryBytes, valueBytes: r.valueBytes, watched: e.watched,
 	}
 	for i := range e.levels {
@@ -42,7 +42,6 @@ func (e *Engine) Audit() error {
 				want.watched = Watched{w.Partitions + 1, w.Charged + p.bytes + p.excess, w.Resident + p.resident}
 			}
 			if p.critical() {
-				want.critical++
 				continue
 			}
 			want.ordinaryBytes += p.bytes + p.excess

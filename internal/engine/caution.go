@@ -1,10 +1,6 @@
 package engine
 
-import (
-	"math"
-
-	"github.com/headroom-go/headroom/internal/ledger"
-)
+import "math"
 
 // A Correction says what a circuit's partitions take beyond their working set, in fractions of it.
 type Correction struct {
@@ -40,7 +36,7 @@ func (p *Partition) repad() {
 
 func (p *Partition) setPad(n int64) {
 	p.engine.running.pads += n - p.pad
-	p.job.Circuit.pads += n - p.pad
+	p.job.lane().pads += n - p.pad
 	p.pad = n
 }
 
@@ -56,24 +52,4 @@ func (e *Engine) Squeeze(ceiling, limit int64) {
 	defer e.Lock().Unlock()
 	e.host = host{max(ceiling, 0), max(limit, ceiling, 0)}
 	e.tx.SetCeiling(ceiling)
-}
-
-func (e *Engine) waivable(p *request) int64 {
-	if p.Priority >= ledger.Critical {
-		return p.excess - p.floor
-	}
-	total := e.tx.Total()
-	return ledger.Sum(p.excess-p.floor, min(total, e.host.limit)-min(total, e.host.ceiling))
-}
-
-func (e *Engine) pads(p *request) int64 {
-	s := e.gather(p)
-	return s.padsWith(p)
-}
-
-func (e *Engine) freeSlots(p ledger.Priority) int {
-	if !classOf(p).needsSlot {
-		return unlimited
-	}
-	return e.settings.Slots - e.running.synthesizing - e.keptFrom(p).slots
 }

@@ -77,7 +77,6 @@ type Circuit struct {
 
 	workingSet int64 // 0 until an unsized one has been measured
 	correction Correction
-	pads       int64 // of its partitions
 
 	partitions heap.Heap[*Partition] // youngest first
 	watched    heap.Heap[*Partition] // those that have been measured, largest peak first

@@ -41,6 +41,7 @@ type gpus struct {
 type turn struct {
 	turnState  turnState
 	device     int
+	turnAsked  time.Duration
 	turnWaker  Waker
 	inGPUQueue heap.Node[*Partition]
 }
@@ -92,6 +93,7 @@ func (p *Partition) RequestTurn(w Waker) error {
 	}
 	p.advance(Synthesized)
 	p.turnState = awaitingTurn
+	p.turnAsked = e.tx.Now()
 	p.turnWaker = w
 	e.gpus.queue[t.Priority-ledger.Low].Put(&p.inGPUQueue, p, t.Seq<<indexBits|int64(p.Index))
 	e.gpus.waiting++

@@ -19,7 +19,9 @@ type lane struct {
 	kept         kept  // its part of the level's
 	loading      bool  // it waits for a load
 	loadingSince time.Duration
-	waiting      int // the partitions that its jobs have yet to be granted
+	running      int   // its partitions that are granted and not freed
+	pads         int64 // theirs
+	waiting      int   // the partitions that its jobs have yet to be granted
 }
 
 // A level is the lanes of one priority, each heap by the arrival of its lanes' first jobs.

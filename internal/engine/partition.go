@@ -9,11 +9,11 @@ import (
 
 // running is the partitions that are granted and not released.
 type running struct {
-	circuits                    set[*Circuit] // and those whose last has ended since Observe was called
-	all, critical, synthesizing int
-	bytes, pads                 int64
-	started                     int   // those that have been taken
-	adopted                     int64 // the buffers of those that have not
+	circuits          set[*Circuit] // and those whose last has ended since Observe was called
+	all, synthesizing int
+	bytes, pads       int64
+	started           int   // those that have been taken
+	adopted           int64 // the buffers of those that have not
 	// What the partitions that are not critical will free: their own bytes, and those of the values they pin.
 	ordinaryBytes, valueBytes int64
 }
@@ -41,20 +41,21 @@ type Partition struct {
 	Alone    bool          // its size is not known, so it is to be measured
 	Buffers  [2]*Buffers   // pooled ones that it has taken over, by Phase
 
-	engine     *Engine
-	job        *Job
-	next       *Partition // among its job's untaken
-	granted    time.Duration
-	hold       ledger.Hold
-	values     [2]*value // by Kind; the PCE may be nil
-	workingSet int64     // as estimated
-	bytes      int64     // what it holds of that now
-	excess     int64     // charged beyond that
-	pad        int64     // kept free beyond that
-	lastCharge int64     // what it held when it was freed
-	stage      Stage
-	outcome    Outcome
-	inCircuit  heap.Node[*Partition]
+	engine      *Engine
+	job         *Job
+	next        *Partition // among its job's untaken
+	granted     time.Duration
+	hold        ledger.Hold
+	values      [2]*value // by Kind; the PCE may be nil
+	workingSet  int64     // as estimated
+	bytes       int64     // what it holds of that now
+	excess      int64     // charged beyond that
+	pad         int64     // kept free beyond that
+	firstCharge int64     // what it was granted
+	lastCharge  int64     // what it held when it was freed
+	stage       Stage
+	outcome     Outcome
+	inCircuit   heap.Node[*Partition]
 	turn
 	watch
 	stop
@@ -100,7 +101,7 @@ func (e *Engine) newPartition(r *request) *Partition {
 	j, c, now := r.job, r.circuit, e.tx.Now()
 	p := &Partition{
 		attempt: j.nextAttempt(), Admitted: now - j.loading, Alone: r.workingSet == 0, Buffers: r.buffers,
-		engine: e, job: j, granted: now, workingSet: r.workingSet,
+		engine: e, job: j, granted: now, workingSet: r.workingSet, firstCharge: r.workingSet + r.excess,
 	}
 	j.loading = 0
 	for _, b := range p.Buffers {
@@ -129,9 +130,7 @@ func (e *Engine) newPartition(r *request) *Partition {
 func (p *Partition) count(sign int) {
 	e := p.engine
 	e.running.all += sign
-	if p.critical() {
-		e.running.critical += sign
-	}
+	p.job.lane().running += sign
 	if p.hasSlot() {
 		e.running.synthesizing += sign
 	}

@@ -55,13 +55,22 @@ func (e *Engine) passer(head *Job) (j *Job, until time.Duration) {
 	if e.tx.Now() >= until {
 		return nil, 0
 	}
-	if price := e.requestOf(head); !crowded && e.tx.Shortfall(&price.Need, ledger.Cheap) <= 0 {
-		return nil, 0
+	if r := e.requestOf(head); !crowded && e.tx.Shortfall(&r.Need, ledger.Cheap) <= 0 {
+		return nil, 0 // There is room for both.
 	}
-	if price := e.requestOf(j); e.tx.Shortfall(&price.Need, ledger.Recent) > e.running.ordinaryBytes {
-		return nil, 0 // It could not start even once running work ends, and would only hold head up.
+	if !e.startsOnceWorkEnds(j) {
+		return nil, 0 // It waits for memory that may never be released, and would hold head up too.
 	}
 	return j, until
+}
+
+func (e *Engine) startsOnceWorkEnds(j *Job) bool {
+	r := e.requestOf(j)
+	s := e.gather(&r)
+	all := relief{partitions: s.beside, slots: e.running.synthesizing, charged: s.freeing}
+	after := s.without(&all, &r)
+	reason := decide(&r, &after).reason
+	return reason != ledger.Memory && reason != ledger.Ceiling
 }
 
 // passLimit is until when j may go before head.

@@ -9,7 +9,7 @@ type class struct {
 	needsSlot   bool // a synthesis slot; its loads also take a load slot
 	patient     bool // a load or fetch slot, a shorter GPU queue, a spared entry, and room for a PCE or an extraction
 	pceLoad     age  // its PCE's load, until that is this old
-	mindsOthers bool // all other work's pads and measurements, and not only those of its own kind
+	mindsOthers bool // all other work's pads and measurements, and not only those of its own lane
 
 	passable  bool // later jobs of a loaded circuit may go first
 	refusable bool // a full queue refuses it

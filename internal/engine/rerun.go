@@ -28,7 +28,7 @@ type attempt struct {
 
 	kills  int
 	needs  int64 // the most that it was seen to use
-	wanted int64 // what it is charged if there is room, since a kill hides what it needs
+	wanted int64 // what it is charged if there is room, since it was stopped short of what it needs
 }
 
 // requeue sends a preempted partition back to its job's place in the queue, charged
@@ -38,12 +38,16 @@ func (p *Partition) requeue() {
 	next := p.attempt
 	next.Stops++
 	next.needs = max(next.needs, p.peak)
-	if p.cause == Kill {
+	switch {
+	case p.cause == Kill:
 		next.kills++
 		next.wanted = scale(max(next.needs, next.wanted, p.lastCharge), 2)
 		if next.kills >= mostKills {
 			next.wanted = e.tx.Total()
 		}
+	case p.Stops > 0 && p.peak > p.firstCharge:
+		// It has outgrown what its last run showed. Charged only that again, it would be stopped at every step of its growth.
+		next.wanted = scale(p.peak, 2)
 	}
 	if err := cmp.Or(j.err, e.mayRerun(j, next)); err != nil {
 		e.fail(j, err)

@@ -8,7 +8,10 @@ import (
 
 // serve admits the jobs that stand before end, in order, until one must wait.
 func (e *Engine) serve(end ledger.Ticket) ledger.Blocked {
-	e.relievePressure()
+	if e.preemptible.Len() > 0 {
+		e.relievePressure()
+		e.preemptForTurn()
+	}
 	for {
 		e.next = nil
 		j := e.head()
@@ -55,9 +58,8 @@ func (e *Engine) admit(j *Job) ledger.Blocked {
 func (e *Engine) makeRoom(r *request, since time.Duration) ledger.Reason {
 	s := e.gather(r)
 	v := decide(r, &s)
-	if v.reason == ledger.None {
-		r.waive(v.waived)
-		return ledger.None
+	if !v.soon() {
+		e.preemptFor(r, &s, since)
 	}
 	r.waive(v.waived)
 	switch v.reason {
@@ -66,12 +68,9 @@ func (e *Engine) makeRoom(r *request, since time.Duration) ledger.Reason {
 			e.serveAgain(s.recheck)
 		}
 	case ledger.Memory, ledger.Ceiling:
-		v.reason = e.displaceLoads(&r.Need, v.reason)
+		return e.displaceLoads(&r.Need, v.reason)
 	default:
 		e.tx.Prepare(&r.Need, v.reason)
-	}
-	if v.reason != Trial && v.reason != GPU && v.reason != Switch && v.reason != ledger.None {
-		e.preemptFor(r, since)
 	}
 	return v.reason
 }

@@ -36,9 +36,6 @@ func (e *Engine) gather(r *request) sums {
 		freeing: e.running.ordinaryBytes,
 		slots:   unlimited,
 	}
-	if !class.mindsOthers {
-		s.beside = e.running.critical
-	}
 	if r.circuit != nil {
 		e.gatherForPartition(r, &s)
 	}
@@ -61,7 +58,9 @@ func (e *Engine) gatherForPartition(r *request, s *sums) {
 	s.keptPads = kept.pad
 	s.pads = ledger.Sum(e.running.pads, e.rising)
 	if !class.mindsOthers {
-		s.pads = ledger.Sum(r.circuit.pads, e.rising)
+		ln := r.circuit.lane(r.Priority)
+		s.beside = ln.running
+		s.pads = ledger.Sum(ln.pads, e.rising)
 	}
 	if class.needsSlot {
 		s.slots = e.settings.Slots - e.running.synthesizing - kept.slots
@@ -80,6 +79,22 @@ func (s *sums) recheckAt(t time.Duration) {
 	if s.recheck == 0 || 0 < t && t < s.recheck {
 		s.recheck = t
 	}
+}
+
+// without returns the sums that r would see once the partitions of f had ended.
+func (s sums) without(f *relief, r *request) sums {
+	s.Free += f.charged
+	s.Evictable += f.charged + f.files
+	s.unspared += f.charged
+	s.surplus = max(s.surplus, s.Free-r.Bytes)
+	s.freeing -= f.charged
+	s.slots += f.slots
+	if classOf(r.Priority).mindsOthers {
+		s.beside -= f.partitions
+		s.pads -= f.pads + f.rising
+	}
+	s.measuring = s.measuring && s.beside > 0
+	return s
 }
 
 // padsWith is what must stay free once r is granted. Work that runs alone needs no pad.

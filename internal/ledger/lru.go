@@ -108,10 +108,6 @@ func (s *idle) keep(e *Entry) {
 func (s *idle) oldest(first Tier) *Entry {
 	for tier := first; tier <= Recent; tier++ {
 		if e := s.taken[tier].Min(); e != nil {
-			// Age passes over an entry that is resting after a miss, which is older all the same.
-			if older := s.taken[Recent].Min(); tier == Stale && older != nil && older.place < e.place {
-				return older
-			}
 			return e
 		}
 	}
