@@ -67,6 +67,7 @@ func (c *Controller) WaitCapacity(ctx context.Context, circuit string) (Capacity
 // If the files have not answered, it only waits a moment.
 func (cc *served) awaitVacancy(ctx context.Context, answered bool) error {
 	e := cc.c.engine
+	defer e.Share().AskForVacancy(cc.Circuit, cc.Priority)()
 	for ctx.Err() == nil && !cc.c.closed() {
 		var changed <-chan struct{}
 		var askAgain <-chan time.Time

@@ -74,6 +74,9 @@ type Config struct {
 	GoMemoryLimit bool
 	// [memory] state_file: where measured use and unclean exits are remembered, if anywhere.
 	StateFile string
+	// [memory] shared_budget: a folder. All on this host that name the same one keep their
+	// charges together within TotalBudget.
+	SharedBudget string
 
 	// [srs] param_cache: the directory of SRS and PCE files.
 	ParamCache string

@@ -27,6 +27,7 @@ func configTables(c *Config) map[string]config.Keys {
 			"adaptive":              config.Value(&c.Adaptive, config.ParseSwitch),
 			"go_memory_limit":       config.Value(&c.GoMemoryLimit, config.ParseSwitch),
 			"state_file":            config.Path(&c.StateFile),
+			"shared_budget":         config.Path(&c.SharedBudget),
 			"pinned_budget":         config.Deprecated("total_budget covers all memory"),
 			"working_memory_budget": config.Deprecated("total_budget covers all memory"),
 		},

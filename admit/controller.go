@@ -49,6 +49,7 @@ type Controller struct {
 	longest   atomic.Int64 // the longest that a partition has run
 
 	sizing          sizing
+	sharing         sharing
 	watcher         watcher
 	children        children
 	opened, closing atomic.Bool
@@ -97,6 +98,7 @@ func Open(cfg Config, opts ...Option) (*Controller, error) {
 		Slots: cfg.SynthesisSlots, Loads: cfg.MaxConcurrentLoads, MaxJobs: cfg.MaxQueuedJobs,
 		MinIdle: cfg.EvictionMinIdle, MaxBypass: cfg.MaxBypass, Reclaim: c.reclaimCredited, Needless: c.reclaimIsNeedless, OnResize: c.resized,
 		AfterResize:  c.limitHeap,
+		Changed:      c.sharing.changed(cfg),
 		PreemptAfter: cfg.PreemptAfter,
 		GPUs:         engine.GPUSettings{Devices: min(cfg.GPUs, mostGPUs), Memory: cfg.GPUMemory, Workers: cfg.GPUWorkers, QueueDepth: cfg.MaxGPUQueueDepth},
 	}); err != nil {
@@ -106,6 +108,11 @@ func Open(cfg Config, opts ...Option) (*Controller, error) {
 		return nil, err
 	}
 	if err := c.start(o, margin); err != nil {
+		return nil, err
+	}
+	if err := c.joinSharedBudget(o.probes, margin); err != nil {
+		c.heapLimit.Close()
+		c.keeper.Close()
 		return nil, err
 	}
 	c.logStart(mem, hostErr)
@@ -241,6 +248,7 @@ func (c *Controller) Close() error {
 		<-c.watcher.done
 		c.monitor.tick() // what stays resident may be worth advice; only now do the evictions not blur it
 		c.monitor.advise()
+		c.sharing.leave(ctx, c.engine)
 		c.keeper.Close()
 		c.logs.Flush()
 	}()

@@ -29,6 +29,11 @@ func (g *Grant) Exec(ctx context.Context, cmd *exec.Cmd) error {
 	if ctx.Err() != nil {
 		return whyEnded(ctx)
 	}
+	restore, err := g.h.cc.c.sharing.passOn(cmd)
+	if err != nil {
+		return err
+	}
+	defer restore()
 	killed, err := proctree.Run(ctx, cmd, func(t *proctree.Tree) { g.h.cc.c.children.add(g, t) })
 	switch {
 	case err != nil && ctx.Err() != nil:

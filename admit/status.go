@@ -24,6 +24,8 @@ type Status struct {
 	// Heads has the first waiter of each priority, most urgent first. Queue.Head is the first of these.
 	Heads []Head `json:"heads"`
 
+	Shared *SharedStatus `json:"shared,omitempty"` // nil without a shared budget
+
 	TryLockMisses       int64 `json:"try_lock_misses"`
 	TraceRecordsDropped int64 `json:"trace_records_dropped"`
 	LogLinesDropped     int64 `json:"log_lines_dropped"`
@@ -91,7 +93,7 @@ type Head struct {
 	Priority   budget.Priority `json:"priority"`
 	Bytes      int64           `json:"bytes"` // what admitting it would charge
 	WaitedSecs float64         `json:"waited_secs"`
-	// Reason is "memory", "slot", "load", "fetch", "eviction", "spared", "host",
+	// Reason is "memory", "slot", "load", "fetch", "eviction", "spared", "host", "shared",
 	// "collection", "unmeasured", "trial", "gpu", "passed", "switch" or "behind".
 	Reason string `json:"reason"`
 	Why    string `json:"why"` // the same for people
@@ -165,6 +167,7 @@ func (c *Controller) Status() Status {
 		Holders:     []Holder{}, Circuits: []CircuitStatus{},
 		TryLockMisses: r.Misses, TraceRecordsDropped: c.trace.Load().Dropped(), LogLinesDropped: c.logs.Dropped(),
 	}
+	status.Shared = c.sharing.status()
 	status.Heads = make([]Head, len(r.Heads))
 	for i, h := range r.Heads {
 		status.Heads[i] = *describe(h)
@@ -198,6 +201,7 @@ var explanations = map[ledger.Reason]string{
 	ledger.Eviction:   "idle memory is being evicted for it",
 	ledger.Ceiling:    "it fits the budget, but the host has no room or memory is in use that is charged to no one",
 	ledger.Reclaiming: "released Go memory is being returned to the system",
+	engine.Shared:     "other members of the shared budget hold the memory, or are ahead in its line",
 	engine.Slot:       "every synthesis slot is taken",
 	engine.Spared:     "running partitions will free enough, so what was used recently is not evicted",
 	engine.Trial:      "one partition or load is to run alone, so that what it really uses can be measured",

@@ -129,6 +129,7 @@ func diagnose(configPath, root string) (*diagnosis, error) {
 func (d *diagnosis) open() (*admit.Controller, error) {
 	cfg := d.config.Config
 	cfg.TotalBudget, cfg.Adaptive, cfg.GoMemoryLimit, cfg.StateFile = d.BudgetBytes, false, false, ""
+	cfg.SharedBudget = ""
 	cfg.Circuits, d.sizes = maps.Clone(cfg.Circuits), map[string]scenario.Sizes{}
 	options := []admit.Option{admit.WithLogger(slog.New(slog.DiscardHandler)), admit.WithSRSLoader(anyFormat), admit.WithPCELoader(anyFormat)}
 	for id, spec := range cfg.Circuits {

@@ -56,6 +56,7 @@ func (s sums) with(r *request, n int) sums {
 	s.Free -= taken
 	s.Evictable -= taken
 	s.unspared -= taken
+	s.sharedLeft -= scale(ledger.Sum(r.Bytes, r.pad), float64(n))
 	s.surplus = max(s.Free-r.Bytes, 0)
 	s.beside += n
 	s.pads = ledger.Sum(s.pads, scale(r.pad, float64(n)))

@@ -39,6 +39,8 @@ func decide(r *request, s *sums) verdict {
 	v := verdict{waived: waiver(r, s)}
 	bytes := r.Bytes - v.waived
 	switch v.reason = s.Lacks(bytes); {
+	case s.sharedLeft < 0 && v.reason != ledger.Memory:
+		v.reason = Shared
 	case v.reason == ledger.Eviction && spares(r, s):
 		v.reason = Spared
 	case v.soon() && crowdsPads(r, s, bytes):

@@ -36,6 +36,7 @@ type Settings struct {
 	Needless    func(credited, total int64) bool // likewise
 	OnResize    func(total int64)                // called under the lock
 	AfterResize func()                           // called once the lock is dropped
+	Changed     func()                           // as in ledger.Config
 }
 
 // An Engine admits jobs into one ledger. Its exported methods take the lock.
@@ -59,6 +60,7 @@ type Engine struct {
 	host    host
 	sizing  sizing
 	gpus    gpus
+	share   *Share // nil without a shared budget
 
 	watched     Watched
 	rising      int64           // of the watched partitions
@@ -69,9 +71,10 @@ type Engine struct {
 func New(settings Settings) (*Engine, error) {
 	e := &Engine{settings: settings, host: host{math.MaxInt64, math.MaxInt64}}
 	e.gpus.devices = make([]Device, max(settings.GPUs.Devices, 1))
+	e.share = newShare(e)
 	var err error
 	e.Ledger, err = ledger.New(settings.Total, ledger.Config{
-		Runtime: settings.Runtime, Reclaim: settings.Reclaim, Needless: settings.Needless, Policy: (*policy)(e),
+		Runtime: settings.Runtime, Reclaim: settings.Reclaim, Needless: settings.Needless, Changed: settings.Changed, Policy: (*policy)(e),
 	})
 	if err != nil {
 		return nil, err

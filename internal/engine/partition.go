@@ -214,6 +214,9 @@ func (p *Partition) Bytes() int64 {
 func (p *Partition) TryGrow(n int64) bool {
 	e := p.engine
 	defer e.Lock().Unlock()
+	if !e.tx.Borrow(n, p.job.ticket.Priority) {
+		return false
+	}
 	short := max(n-max(e.tx.Room(p.job.ticket.Priority), 0), 0)
 	// With nothing beside it, its excess would have been waived had it asked for these bytes at the start.
 	if n < 0 || short > 0 && (e.running.all > 1 || short > p.excess) {

@@ -14,7 +14,7 @@ import (
 // which should hold back new work, but is no reason to throw any away.
 func (e *Engine) allowed() int64 {
 	total := e.tx.Total()
-	return min(total, e.host.limit, ledger.Sum(e.host.ceiling, total/40))
+	return min(total, e.host.limit, ledger.Sum(e.host.ceiling, total/40), e.share.allowed())
 }
 
 // near is the real use below which nothing is stopped.

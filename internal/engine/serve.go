@@ -40,9 +40,11 @@ func (e *Engine) admit(j *Job) ledger.Blocked {
 	unwaived := r.Need
 	switch reason := e.makeRoom(&r, j.Since); reason {
 	case ledger.None:
-		if !e.startLoads(&r) {
+		loading := e.startLoads(&r)
+		if !loading {
 			e.grant(&r)
 		}
+		e.share.keepRest(&r, !loading)
 		return ledger.Blocked{}
 	case Trial, Slot, GPU, Switch, Padded:
 		// Report the size before the waiver. A reservation that overtakes this job has
@@ -61,6 +63,7 @@ func (e *Engine) makeRoom(r *request, since time.Duration) ledger.Reason {
 	if !v.soon() {
 		e.preemptFor(r, &s, since)
 	}
+	e.share.pay(r, &v)
 	r.waive(v.waived)
 	switch v.reason {
 	case Spared, Switch:

@@ -13,6 +13,8 @@ type sums struct {
 	surplus  int64 // what would stay free beside the request, after only the evictions that it needs
 	margin   int64 // what the ceiling keeps free on the host
 
+	sharedLeft int64 // what the other members of a shared budget would leave beside the request
+
 	beside   int   // the running partitions that it minds
 	pads     int64 // theirs, and what they are about to grow by
 	keptPads int64 // of more urgent jobs that wait for a load
@@ -36,6 +38,7 @@ func (e *Engine) gather(r *request) sums {
 		freeing: e.running.ordinaryBytes,
 		slots:   unlimited,
 	}
+	s.sharedLeft = e.share.left(r)
 	if r.circuit != nil {
 		e.gatherForPartition(r, &s)
 	}
@@ -86,6 +89,7 @@ func (s sums) without(f *relief, r *request) sums {
 	s.Free += f.charged
 	s.Evictable += f.charged + f.files
 	s.unspared += f.charged
+	s.sharedLeft += f.charged + f.files + f.pads
 	s.surplus = max(s.surplus, s.Free-r.Bytes)
 	s.freeing -= f.charged
 	s.slots += f.slots

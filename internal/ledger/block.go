@@ -103,7 +103,7 @@ func (l *Ledger) giveUp(w *sleeper, err error) error {
 
 // Explain wraps the error for a missed deadline. That is a surprise, so it says who had the memory.
 func (tx *Tx) Explain(err error, awaited string, p Priority) error {
-	return &waitError{err, awaited, max(tx.Room(p), 0), tx.limits.total, tx.Holders(Shown)}
+	return &waitError{err, awaited + tx.othersShare(), max(tx.Room(p), 0), tx.limits.total, tx.Holders(Shown)}
 }
 
 // Patience is how long a call that has no context waits for an owner.

@@ -123,6 +123,7 @@ func (e *Entry) Confirm(n int64) error { return e.refit(n, false) }
 func (e *Entry) refit(n int64, mayGrow bool) error {
 	tx := e.Ledger.Lock()
 	defer tx.Unlock()
+	mayGrow = mayGrow && tx.Borrow(n-e.charged, e.Priority)
 	e.Size = n
 	if n > e.charged && (!mayGrow || n-e.charged > tx.Room(e.Priority)) {
 		return ErrOutgrown

@@ -113,8 +113,9 @@ func (tx *Tx) TryPin(e *Entry) (Hold, bool) {
 func (l *Ledger) TryAcquire(n int64) (Hold, bool) {
 	tx := l.Lock()
 	defer tx.Unlock()
+	borrowed := tx.borrow(n, Normal, l.shared.inTurn)
 	head := &l.queue.blocked
-	if n < 0 || l.closed || head.holdsUpAll() || Sum(n, head.Bytes) > tx.Room(Normal) {
+	if !borrowed || n < 0 || l.closed || head.holdsUpAll() || Sum(n, head.Bytes) > tx.Room(Normal) {
 		return Hold{}, false
 	}
 	return l.newHold(n), true
@@ -199,7 +200,8 @@ func (h Hold) TryGrow(n int64) bool {
 		return false
 	}
 	defer tx.Unlock()
-	if n < 0 || n > max(tx.Room(h.r.priority), 0) {
+	borrowed := tx.Borrow(n, h.r.priority)
+	if !borrowed || h.r.gen != h.gen || n < 0 || n > max(tx.Room(h.r.priority), 0) {
 		return false
 	}
 	tx.Adjust(h, n)

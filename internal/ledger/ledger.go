@@ -32,6 +32,8 @@ type Config struct {
 	// Needless, if set, is asked first whether Reclaim would have nothing to do. That spares the waiter a wake-up.
 	// It is called as [Tx.Then] calls, so it must not wait.
 	Needless func(credited, total int64) bool
+	// Changed is set for a member of a shared budget. It is called under the lock, after every change.
+	Changed func()
 }
 
 // A Ledger is safe for concurrent use. Its methods take the lock; those of a [Tx] have it.
@@ -53,6 +55,7 @@ type Ledger struct {
 	retries retries
 	holders holders
 	reclaim reclaim
+	shared  shared
 	now     time.Duration
 	timed   bool          // now has been read since the lock was taken
 	changed chan struct{} // closed at the next change, if anyone awaits one
@@ -76,7 +79,7 @@ func New(total int64, cfg Config) (*Ledger, error) {
 	if cfg.Runtime == nil {
 		cfg.Runtime = realTime{start: time.Now()}
 	}
-	l := &Ledger{cfg: cfg, fastPathLimit: -1, limits: limits{total: total, ceiling: math.MaxInt64}, idle: newIdle()}
+	l := &Ledger{cfg: cfg, fastPathLimit: -1, limits: limits{total: total, ceiling: math.MaxInt64, shared: math.MaxInt64}, idle: newIdle()}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	return l, nil
 }

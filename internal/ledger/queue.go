@@ -119,6 +119,10 @@ func (tx *Tx) settle() {
 	tx.trim(b)
 	tx.announce()
 	tx.fastPathLimit = -1
+	if tx.cfg.Changed != nil {
+		tx.cfg.Changed()
+		return // A shared budget has no fast path.
+	}
 	if room := tx.Room(Normal) - tx.reclaim.owed; b.Reason == None && room >= 0 && !tx.closed {
 		tx.fastPathLimit = tx.used.all + room
 	}

@@ -31,14 +31,15 @@ func (u *usage) add(n int64, p Priority) {
 
 type limits struct {
 	total, ceiling     int64
+	shared             int64 // what other processes could ever leave of the total
 	critical, reserved int64 // the reserves; the second is a part of the first
 }
 
 func (m *limits) of(p Priority) int64 {
 	if p >= Critical {
-		return m.total
+		return min(m.total, m.shared)
 	}
-	return min(m.total, m.ceiling)
+	return min(m.total, m.shared, m.ceiling)
 }
 
 // unusedReserve is what work of priority p must leave free for more urgent work.

@@ -23,7 +23,7 @@ type stepped struct {
 func joinStepped(t *testing.T, dir string, want int64) *stepped {
 	t.Helper()
 	s := &stepped{}
-	s.usage = Usage{Total: 100, Want: want}
+	s.pot.usage = Usage{Total: 100, Want: want}
 	s.folder = &folder{path: dir, onRing: func() {}, warn: func(err error) { s.warnings = append(s.warnings, err.Error()) }}
 	s.protocol = protocol{store: s.folder, holder: &s.pot, now: time.Now}
 	if err := s.write(); err != nil {
@@ -68,16 +68,16 @@ func TestAHoldersFileThatCannotBeReadCausesNoOverdraft(t *testing.T) {
 				newcomer.poll()
 			}
 			err := newcomer.lastingFailure()
-			if newcomer.usage.Held > 0 || err == nil || !strings.Contains(err.Error(), c.message) || !strings.Contains(err.Error(), holder.path()) {
-				t.Fatalf("the newcomer holds %d, and says %v", newcomer.usage.Held, err)
+			if newcomer.pot.usage.Held > 0 || err == nil || !strings.Contains(err.Error(), c.message) || !strings.Contains(err.Error(), holder.path()) {
+				t.Fatalf("the newcomer holds %d, and says %v", newcomer.pot.usage.Held, err)
 			}
 
 			holder.round()
 			newcomer.poll()
-			if len(holder.warnings) != 1 || newcomer.usage.Held != 20 || newcomer.lastingFailure() != nil {
-				t.Errorf("after the holder's next round, which warned %q, the newcomer holds %d", holder.warnings, newcomer.usage.Held)
+			if len(holder.warnings) != 1 || newcomer.pot.usage.Held != 20 || newcomer.lastingFailure() != nil {
+				t.Errorf("after the holder's next round, which warned %q, the newcomer holds %d", holder.warnings, newcomer.pot.usage.Held)
 			}
-			if third := joinStepped(t, dir, 1); third.usage.Held > 0 {
+			if third := joinStepped(t, dir, 1); third.pot.usage.Held > 0 {
 				t.Error("a third member was let into a full budget")
 			}
 		})
@@ -87,7 +87,7 @@ func TestAHoldersFileThatCannotBeReadCausesNoOverdraft(t *testing.T) {
 func TestFoldersOfOneParentAreSeparateBudgets(t *testing.T) {
 	parent := t.TempDir()
 	for _, name := range []string{"a", "b", "a/" + innerName} {
-		if s := joinStepped(t, filepath.Join(parent, name), 100); s.usage.Held != 100 {
+		if s := joinStepped(t, filepath.Join(parent, name), 100); s.pot.usage.Held != 100 {
 			t.Errorf("%s: got nothing: %v", name, s.failure)
 		}
 	}
@@ -99,12 +99,12 @@ func TestAMemberThatCannotWriteTakesNothing(t *testing.T) {
 	must(t, err)
 	s.folder.file.Close()
 	s.folder.file = readOnly
-	s.usage.Want = 10
+	s.pot.usage.Want = 10
 	for range 10 {
 		s.round()
 	}
-	if s.usage.Held > 0 || s.lastingFailure() == nil {
-		t.Errorf("it holds %d, and says %v", s.usage.Held, s.lastingFailure())
+	if s.pot.usage.Held > 0 || s.lastingFailure() == nil {
+		t.Errorf("it holds %d, and says %v", s.pot.usage.Held, s.lastingFailure())
 	}
 }
 
@@ -117,8 +117,8 @@ func TestDeadMembersFilesAreRemovedAndOthersLeft(t *testing.T) {
 	s := joinStepped(t, dir, 100)
 	s.folder.remove()
 	left, err := os.ReadDir(dir)
-	if s.usage.Held != 100 || err != nil || len(left) != 1 || left[0].Name() != "notes.member" {
-		t.Errorf("it holds %d, and the folder has %v, %v", s.usage.Held, left, err)
+	if s.pot.usage.Held != 100 || err != nil || len(left) != 1 || left[0].Name() != "notes.member" {
+		t.Errorf("it holds %d, and the folder has %v, %v", s.pot.usage.Held, left, err)
 	}
 }
 
@@ -132,12 +132,12 @@ func TestLinksInTheFolderAreNotFollowed(t *testing.T) {
 		must(t, os.Symlink(target, filepath.Join(dir, name)))
 	}
 	must(t, os.Link(target, filepath.Join(dir, bellName(2))))
-	s.usage.Want = 10
+	s.pot.usage.Want = 10
 	s.round()
 	s.folder.ring(1)
 	s.folder.ring(2)
-	if text, err := os.ReadFile(target); string(text) != "precious" || err != nil || s.usage.Held != 10 {
-		t.Errorf("the target has %q, %v; the member holds %d, %v", text, err, s.usage.Held, s.failure)
+	if text, err := os.ReadFile(target); string(text) != "precious" || err != nil || s.pot.usage.Held != 10 {
+		t.Errorf("the target has %q, %v; the member holds %d, %v", text, err, s.pot.usage.Held, s.failure)
 	}
 }
 
@@ -186,43 +186,48 @@ func TestAKilledMembersShareStaysUntilItsChildHasGone(t *testing.T) {
 	parent.folder.close()
 
 	waiter := joinStepped(t, dir, 10)
-	heldEarly := waiter.usage.Held
+	heldEarly := waiter.pot.usage.Held
 	must(t, child.Process.Kill())
 	_ = child.Wait()
 	waiter.poll()
-	if heldEarly != 0 || waiter.usage.Held != 10 {
-		t.Errorf("the waiter held %d while the child ran, and %d after", heldEarly, waiter.usage.Held)
+	if heldEarly != 0 || waiter.pot.usage.Held != 10 {
+		t.Errorf("the waiter held %d while the child ran, and %d after", heldEarly, waiter.pot.usage.Held)
 	}
 }
 
 func TestLookShowsHoldersThenTheLine(t *testing.T) {
 	dir := t.TempDir()
-	var want []ID
 	for _, n := range []int64{70, 90, 40} {
-		want = append(want, joinStepped(t, dir, n).self.ID)
+		joinStepped(t, dir, n)
 	}
 	v, err := Look(dir)
 	must(t, err)
-	if len(v.Members) != 3 || v.Members[0].ID != want[0] || v.Members[1].ID != want[1] || v.Members[0].Held != 70 || v.Members[2].Want != 40 {
-		t.Errorf("got %+v", v)
+	rows := v.Rows(time.Now())
+	if len(rows) != 3 || rows[0].HeldBytes != 70 || rows[1].WantedBytes != 90 || rows[2].WantedBytes != 40 {
+		t.Errorf("got %+v", rows)
 	}
 }
+
+type fixedHost struct{ room, resident int64 }
+
+func (h fixedHost) Room() int64     { return h.room }
+func (h fixedHost) Resident() int64 { return h.resident }
 
 func TestWhatMembersWerePromisedCountsAgainstTheHostsRoom(t *testing.T) {
 	dir := t.TempDir()
 	holder, waiter := joinStepped(t, dir, 40), joinStepped(t, dir, 0)
-	waiter.usage.Want = 30
+	waiter.pot.usage.Want = 30
 	for _, step := range []struct{ room, resident, want int64 }{
 		{room: 60, resident: 0, want: 0},
 		{room: 20, resident: 40, want: 0},
 		{room: 30, resident: 40, want: 30},
 	} {
-		holder.usage.Resident = step.resident
+		holder.host = fixedHost{step.room, step.resident}
 		holder.poll()
-		waiter.room = func() int64 { return step.room }
+		waiter.host = fixedHost{room: step.room}
 		waiter.round()
-		if waiter.usage.Held != step.want {
-			t.Errorf("%+v: the waiter holds %d", step, waiter.usage.Held)
+		if waiter.pot.usage.Held != step.want {
+			t.Errorf("%+v: the waiter holds %d", step, waiter.pot.usage.Held)
 		}
 	}
 }

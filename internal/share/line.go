@@ -34,36 +34,50 @@ func sumTaken(peers []Peer) (sum int64) {
 }
 
 // hostsTotal is the most that all shares may come to, given the room that the host has left.
-// There is no such bound while nothing runs, or a member whose work is larger would never start.
-func hostsTotal(room int64, members []Peer) int64 {
-	if !slices.ContainsFunc(members, func(p Peer) bool { return p.Running > 0 }) {
-		return math.MaxInt64
-	}
-	for _, p := range members {
-		room = ledger.Sum(room, min(p.Resident, p.Held))
-	}
-	return room
-}
-
-// totalFor is the total that binds work of a priority. Critical work does not wait for the host.
-func totalFor(p ledger.Priority, total, host int64) int64 {
-	if p >= ledger.Critical {
-		return total
-	}
-	return min(total, host)
-}
-
-// ceilings works out what the others leave for self. The host allows all of them together so many bytes.
-func ceilings(self Peer, others []Peer, host int64) Ceilings {
-	var fixed, firm int64
+func hostsTotal(room int64, self Peer, others []Peer) int64 {
+	total := ledger.Sum(max(room, 0), min(self.Resident, self.Held))
 	for _, p := range others {
-		fixed = ledger.Sum(fixed, p.Fixed)
+		total = ledger.Sum(total, min(p.Resident, p.Held))
+	}
+	return total
+}
+
+// totalFor is the total that binds self, when the host allows all members together so many bytes.
+// Critical work does not wait for the host. Other work does so only while another member's work runs, and
+// otherwise only until idle memory has gone. So a want that is larger than the host's room still gets its turn.
+func totalFor(self Peer, others []Peer, host int64) int64 {
+	if self.Priority >= ledger.Critical {
+		return self.Total
+	}
+	if !anyRuns(others) {
+		host = max(host, ledger.Sum(sumFirm(others), self.firm(), self.Want))
+	}
+	return min(self.Total, host)
+}
+
+func anyRuns(peers []Peer) bool {
+	return slices.ContainsFunc(peers, func(p Peer) bool { return p.Running > 0 && !p.Silent })
+}
+
+// sumFirm is what would still be held if all who can were asked for memory.
+func sumFirm(peers []Peer) (sum int64) {
+	for _, p := range peers {
 		if p.Silent {
-			firm = ledger.Sum(firm, p.Held)
+			sum = ledger.Sum(sum, p.Held)
 		} else {
-			firm = ledger.Sum(firm, p.firm())
+			sum = ledger.Sum(sum, p.firm())
 		}
 	}
+	return sum
+}
+
+// ceilings works out what the others leave for self.
+func ceilings(self Peer, others []Peer, host int64) Ceilings {
+	var fixed int64
+	for _, p := range others {
+		fixed = ledger.Sum(fixed, p.Fixed)
+	}
+	firm := sumFirm(others)
 	c := Ceilings{
 		Ever: max(self.Total-fixed, 0),
 		Now:  max(self.Total-firm, 0),
@@ -74,7 +88,10 @@ func ceilings(self Peer, others []Peer, host int64) Ceilings {
 	}
 	for i := range c.InTurn {
 		self.Priority = ledger.Low + ledger.Priority(i)
-		total, before := totalFor(self.Priority, self.Total, host), firm
+		total, before := self.Total, firm
+		if anyRuns(others) {
+			total = totalFor(self, others, host)
+		}
 		for _, p := range others {
 			if p.waits() && !p.Aside && byTurn(p, self) < 0 {
 				total = min(total, p.Total)

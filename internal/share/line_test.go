@@ -65,3 +65,15 @@ func TestCeilingsLeaveOutReservesHoldingsAndEarlierWants(t *testing.T) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
+
+func TestIdleMemoryGivesWayWhenTheHostLacksRoomAndThenTheWaiterStarts(t *testing.T) {
+	peers := members(evictable(Idle, 50), Usage{Want: 30})
+	peers[0].Resident = 50
+	peers[1].Total = totalFor(peers[1], peers[:1], hostsTotal(10, peers[1], peers[:1]))
+	if n := newLine(peers).toEvict(1); n != 20 {
+		t.Errorf("%d is evicted, want 20", n)
+	}
+	if total := totalFor(members(Usage{Want: 30})[0], nil, 10); total != 30 {
+		t.Errorf("alone on a host with room for 10, its total is %d", total)
+	}
+}

@@ -1,7 +1,6 @@
 package share
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -17,8 +16,8 @@ type Options struct {
 	// Follows keeps the member's ceilings and view up to date, and lets it be asked to evict.
 	// Without it, the member hears from the others only when its turn is near, which costs far less.
 	Follows bool
-	// HostRoom, if set, says how much more the host has room for, less its safety margin.
-	HostRoom func() int64
+	// Host may be nil. The member then minds only its total.
+	Host Host
 	// Warn is told of trouble with the folder. It must not block.
 	Warn func(error)
 }
@@ -27,40 +26,23 @@ type Options struct {
 type Member struct {
 	folder  *folder
 	warn    func(error)
-	wake    chan struct{}
+	changed chan struct{}
+	rung    chan struct{}
 	left    chan struct{}
 	leaving atomic.Bool
 	view    atomic.Pointer[View]
 }
 
-// A View is the members at one moment.
-type View struct {
-	Dir     string
-	Self    ID     // 0 for one who has not joined
-	Members []Peer // those that wait come last, in their order
-	Failure error  // why no more memory can be taken, if that is so
-}
-
-func newView(dir string, self ID, members []Peer, failure error) *View {
-	slices.SortFunc(members, func(a, b Peer) int {
-		if a.Want > 0 && b.Want > 0 {
-			return byTurn(a, b)
-		}
-		return cmp.Or(cmp.Compare(a.Want, b.Want), cmp.Compare(b.Held, a.Held), cmp.Compare(a.ID, b.ID))
-	})
-	return &View{Dir: dir, Self: self, Members: members, Failure: failure}
-}
-
 // Join makes h a member, and returns after its first round. The member has a goroutine until it has left.
 func Join(h Holder, o Options) (*Member, error) {
-	m := &Member{warn: o.Warn, wake: make(chan struct{}, 1), left: make(chan struct{})}
+	m := &Member{warn: o.Warn, changed: make(chan struct{}, 1), rung: make(chan struct{}, 1), left: make(chan struct{})}
 	dir, err := prepare(o.Dir)
 	if err != nil {
 		return nil, err
 	}
-	m.folder = &folder{path: dir, onRing: m.Wake, warn: o.Warn}
+	m.folder = &folder{path: dir, onRing: func() { signal(m.rung) }, warn: o.Warn}
 	name := strings.ToValidUTF8(o.Name[:min(len(o.Name), maxName)], "")
-	p := &protocol{store: m.folder, holder: h, now: time.Now, room: o.HostRoom}
+	p := &protocol{store: m.folder, holder: h, now: time.Now, host: o.Host}
 	p.self.Record = Record{Name: name, PID: os.Getpid(), Follows: o.Follows}
 	if err := p.write(); err != nil {
 		return nil, err
@@ -78,7 +60,12 @@ func (m *Member) run(p *protocol) {
 	defer timer.Stop()
 	for !m.leaving.Load() || p.holder.Usage().Held > 0 {
 		select {
-		case <-m.wake:
+		case <-m.changed:
+			if !p.holderChanged() {
+				continue
+			}
+			p.round()
+		case <-m.rung:
 			p.round()
 		case <-timer.C:
 			p.poll()
@@ -104,10 +91,12 @@ func (m *Member) report(p *protocol) {
 	}
 }
 
-// Wake says that the holder's usage has changed. It never blocks and touches no file.
-func (m *Member) Wake() {
+// Wake says that the holder's usage may have changed. It never blocks and touches no file.
+func (m *Member) Wake() { signal(m.changed) }
+
+func signal(c chan<- struct{}) {
 	select {
-	case m.wake <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
 }
@@ -120,22 +109,8 @@ func (m *Member) Leave() <-chan struct{} {
 }
 
 // View returns the members as last read. It touches no file.
-func (m *Member) View() *View {
-	v := m.view.Load()
-	return newView(v.Dir, v.Self, slices.Clone(v.Members), v.Failure)
-}
+func (m *Member) View() *View { return m.view.Load() }
 
 // Lock returns a new descriptor of the member's lock, for a child process to inherit: if the member is
 // killed, its share is then not freed before that child has gone too. Nothing can be written through it.
 func (m *Member) Lock() (*os.File, error) { return m.folder.copyLock() }
-
-// Look reads a folder's members without joining, and changes nothing.
-func Look(dir string) (*View, error) {
-	f := &folder{path: dir, readOnly: true}
-	if err := f.open(); err != nil {
-		return nil, err
-	}
-	defer f.close()
-	members, failure := readAll(f, time.Now)
-	return newView(dir, 0, members, failure), nil
-}

@@ -32,23 +32,25 @@ type protocol struct {
 	store  store
 	holder Holder
 	now    func() time.Time
-	room   func() int64 // the host's; nil if it is not to be minded
+	host   Host // may be nil
 
-	self    Peer
-	told    Peer   // self, when the others were last rung
-	others  []Peer // as last read
-	watched []Peer
-	total   int64 // the holder's own; self has what the host leaves of it
-	isFirst bool
-	due     bool          // the next poll is to be a round
-	again   bool          // and it is to come at once, or after retry
-	retry   time.Duration // the pause after the last round, if that failed
-	failure error         // of the last round
+	self      Peer
+	told      Peer   // self, when the others were last rung
+	others    []Peer // as last read
+	watched   []Peer
+	usage     Usage // as the holder last gave it; self has the total that the host leaves
+	lastRound int64
+	isFirst   bool
+	due       bool          // the next poll is to be a round
+	again     bool          // and it is to come at once, or after retry
+	retry     time.Duration // the pause after the last round, if that failed
+	failure   error         // of the last round
 }
 
 // round reads all records, takes the holder's want if it may, and tells the others.
 // It is called when the holder has changed, or the bell has rung.
 func (p *protocol) round() {
+	p.lastRound = p.now().UnixNano()
 	before := p.others
 	took := false
 	err := p.readOthers()
@@ -69,10 +71,14 @@ func (p *protocol) round() {
 
 	p.setFailure(err)
 	p.watched, p.isFirst = l.toWatch(p.self.ID)
-	onlyHostLacks := p.isFirst && p.self.Total < p.total && p.sumWithWant() <= p.total
+	// A first waiter that the members leave room for waits for the host, which rings no bell.
+	waitsForHost := p.isFirst && !p.self.Aside && p.sumWithWant() <= p.usage.Total
 	p.again = err != nil || took && p.self.Want > 0
-	p.due = p.again || onlyHostLacks
+	p.due = p.again || waitsForHost
 }
+
+// holderChanged reports whether a round is needed for the holder's sake.
+func (p *protocol) holderChanged() bool { return p.holder.Usage() != p.usage }
 
 // pause is how long the member may do nothing, unless it is woken.
 func (p *protocol) pause() time.Duration {
@@ -147,8 +153,9 @@ func (p *protocol) update() {
 	self := &p.self
 	self.Usage = p.holder.Usage()
 	host := int64(math.MaxInt64)
-	if p.room != nil {
-		host = hostsTotal(max(p.room(), 0), append(slices.Clip(p.others), *self))
+	if p.host != nil {
+		self.Resident = max(p.host.Resident(), 0)
+		host = hostsTotal(p.host.Room(), *self, p.others)
 	}
 	c := ceilings(*self, p.others, host)
 	if p.lastingFailure() != nil {
@@ -156,10 +163,10 @@ func (p *protocol) update() {
 	}
 	p.holder.SetCeilings(c)
 
-	self.Usage = p.holder.Usage()
+	p.usage = p.holder.Usage()
+	self.Usage = p.usage
 	self.Aside = mustStepAside(*self, p.others)
-	p.total = self.Total
-	self.Total = totalFor(self.Priority, p.total, host)
+	self.Total = totalFor(*self, p.others, host)
 	if self.Want == 0 {
 		self.Since = 0
 	} else if self.Since == 0 {
@@ -175,6 +182,9 @@ func (p *protocol) line() *line { return newLine(append(slices.Clip(p.others), p
 
 func (p *protocol) write() error {
 	p.self.Written = p.now().UnixNano()
+	if p.host == nil {
+		p.self.Resident = p.self.Held
+	}
 	return p.store.write(p.self.Record)
 }
 
@@ -190,10 +200,12 @@ func (p *protocol) ring(l *line) {
 // poll is called when nothing has happened for a pause. Far back in the line it reads one file.
 func (p *protocol) poll() {
 	switch age := p.since(p.self.Written); {
-	case p.due, p.self.Follows, age > silence, p.watchedChanged():
+	case p.due, p.self.Follows && p.since(p.lastRound) >= beat/2, age > silence, p.watchedChanged():
 		p.round()
 	case age >= beat/2, p.self.Running > 0:
-		p.self.Resident = p.holder.Usage().Resident
+		if p.host != nil && p.self.Held > 0 {
+			p.self.Resident = max(p.host.Resident(), 0)
+		}
 		if p.write() != nil {
 			p.round()
 		}

@@ -40,6 +40,7 @@ type Record struct {
 	Name string `json:"name"`
 	PID  int    `json:"pid"` // as its own container numbers it
 	Usage
+	Resident int64 `json:"resident"` // as in [Host]
 
 	Claiming bool  `json:"claiming"` // it is about to take its want, so that counts as held
 	Aside    bool  `json:"aside"`    // no wait would make room for its want, so others may pass

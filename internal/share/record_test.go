@@ -11,8 +11,8 @@ import (
 )
 
 var sample = Record{
-	Name: "cuzk", PID: 7, Follows: true, Since: 3e18, Served: 2e18, Written: 4e18,
-	Usage: Usage{Total: 900, Held: 600, Resident: 500, Fixed: 50, Running: 400, Evictable: [kinds]int64{10, 20, 30}, Want: 70, Priority: ledger.High},
+	Name: "cuzk", PID: 7, Resident: 500, Follows: true, Since: 3e18, Served: 2e18, Written: 4e18,
+	Usage: Usage{Total: 900, Held: 600, Fixed: 50, Running: 400, Evictable: [kinds]int64{10, 20, 30}, Want: 70, Priority: ledger.High},
 }
 
 func TestAFileOfVersion1IsStillRead(t *testing.T) {
@@ -28,8 +28,8 @@ func TestAFileOfVersion1IsStillRead(t *testing.T) {
 func TestTheLargestRecordFitsItsFile(t *testing.T) {
 	const n = math.MaxInt64
 	want := Record{
-		Name: strings.Repeat("\x01", maxName), PID: math.MaxInt, Since: -n, Served: -n, Written: -n,
-		Usage: Usage{Total: n, Held: n, Resident: n, Fixed: n, Running: n, Evictable: [kinds]int64{n, n, n}, Want: n, Priority: ledger.Low},
+		Name: strings.Repeat("\x01", maxName), PID: math.MaxInt, Resident: n, Since: -n, Served: -n, Written: -n,
+		Usage: Usage{Total: n, Held: n, Fixed: n, Running: n, Evictable: [kinds]int64{n, n, n}, Want: n, Priority: ledger.Low},
 	}
 	file := want.encode()
 	if r, err := decode(file); r != want || err != nil || len(file) != fileSize {

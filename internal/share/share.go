@@ -16,8 +16,8 @@
 // take the last bytes. A record that cannot be read might hold anything, so no one takes more meanwhile.
 // A member that has been served goes to the back of the line, and what it frees is no longer its own.
 //
-// Programs that are no members may leave the host less room than a total. While any member's work
-// runs, a waiter's total is therefore no more than the host's room and what the members have resident.
+// Programs that are no members may leave the host less room than a total. So a waiter's total
+// is lowered to the host's room and what the members have resident.
 //
 // The rest only keeps the line moving (line.go):
 //
@@ -64,8 +64,6 @@ type Usage struct {
 	Running   int64        `json:"running"`   // it will be given back when running work ends
 	Evictable [kinds]int64 `json:"evictable"` // it would be given back if asked for
 
-	Resident int64 `json:"resident"` // how much of Held the host already counts as used
-
 	Want     int64           `json:"want"` // what its next grant would add to Held; 0 if it does not wait
 	Priority ledger.Priority `json:"priority"`
 }
@@ -85,6 +83,14 @@ type Ceilings struct {
 
 // For returns the ceiling for work of a priority.
 func (c *Ceilings) For(p ledger.Priority) int64 { return c.InTurn[min(p, ledger.Critical)-ledger.Low] }
+
+// A Host reads real memory.
+type Host interface {
+	// Room is how much more the host has room for, less its safety margin.
+	Room() int64
+	// Resident is how much of the member's share the host already counts as used.
+	Resident() int64
+}
 
 // A Holder is what a member takes memory for. The member calls it from one goroutine.
 type Holder interface {

@@ -1,0 +1,287 @@
+package engine
+
+import (
+	"math"
+	"slices"
+
+	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/share"
+)
+
+// Shared is why a request waits for the other members of a shared budget.
+const Shared ledger.Reason = "shared"
+
+// A Share is the engine as a member of a shared budget sees it. It is a [share.Holder].
+//
+// The engine decides as it would alone, under the ceilings that the others leave. But a grant that adds to
+// what it holds is made only during Take. So freed memory is never reused without a turn in the line.
+type Share struct {
+	e        *Engine
+	ceilings share.Ceilings
+	permit   int64 // what grants may still add, during Take
+	paidUpTo int64 // the footprint that the grant under way may reach
+	pads     int64 // the running partitions' pads, as far as they have been taken
+	advances []advance
+	askers   []*asker
+}
+
+// An advance is a partition's share that was taken together with its key's. Without
+// one, the job would queue again after the load, and could lose its key each time.
+type advance struct {
+	lane  *lane
+	bytes int64
+}
+
+// An asker waits for a vacancy. It stands in the line, or busy members would never leave it one.
+type asker struct {
+	circuit  *Circuit
+	priority ledger.Priority
+}
+
+// Share returns nil unless Settings.Changed is set.
+func (e *Engine) Share() *Share { return e.share }
+
+// newShare allows nothing until the first SetCeilings.
+func newShare(e *Engine) *Share {
+	if e.settings.Changed == nil {
+		return nil
+	}
+	return &Share{e: e}
+}
+
+// Usage implements [share.Holder].
+func (s *Share) Usage() share.Usage {
+	e := s.e
+	defer e.Lock().Leave()
+	if reason := e.tx.Blocked().Reason; reason != ledger.Reclaiming && reason != ledger.Eviction {
+		s.endAdvances() // their jobs have gone, or wait for something slow
+	}
+	reserve, missing := e.tx.SharedReserve()
+	r, waits := s.waiter()
+	u := share.Usage{Total: e.tx.Total(), Fixed: reserve}
+	switch loan := e.tx.LoanWanted(); {
+	case loan > 0:
+		u.Want, u.Priority = loan, ledger.Critical
+	case missing > 0:
+		u.Want, u.Priority = missing, ledger.Critical
+	case waits:
+		u.Want, u.Priority = s.cost(&r), min(r.Priority, ledger.Critical)
+	}
+
+	var garbage int64
+	if !e.tx.Closed() {
+		garbage = e.tx.Unreclaimed()
+	}
+	all := e.tx.Footprint(&r.Need, ledger.InUse)
+	withoutCheap := e.tx.Footprint(&r.Need, ledger.Cheap)
+	withoutIdle := e.tx.Footprint(&r.Need, ledger.Recent)
+	u.Held = ledger.Sum(all, garbage, s.keptFree())
+	u.Running = s.running()
+	u.Evictable[share.Spare] = garbage + all - withoutCheap
+	u.Evictable[share.Idle] = withoutCheap - withoutIdle
+	u.Evictable[share.Awaited] = withoutIdle - e.tx.Footprint(&ledger.Need{}, ledger.Recent)
+	return u
+}
+
+// keptFree is the part of the share that is not charged.
+func (s *Share) keptFree() int64 {
+	s.pads = min(s.pads, s.e.running.pads)
+	sum := s.pads
+	for _, a := range s.advances {
+		sum += a.bytes
+	}
+	return sum
+}
+
+func (s *Share) running() int64 {
+	return s.e.running.ordinaryBytes + s.e.running.valueBytes + s.keptFree()
+}
+
+// waiter returns the request that the engine stands in the line for. One that waits for
+// the engine's own work, as for a slot, must not keep memory from the other members.
+func (s *Share) waiter() (r request, waits bool) {
+	e := s.e
+	switch b := e.tx.Blocked(); {
+	case b.Reason == ledger.None:
+	case b.Aside, b.Reason == Spared:
+		return request{}, false
+	case e.next != nil && e.nextWaitsFor == b.Reason:
+		return e.requestOf(e.next), true
+	default:
+		return request{Need: b.Need}, true
+	}
+	for _, a := range s.askers {
+		r := e.request(a.circuit, nil, a.circuit.workingSet, a.circuit.rank(a.priority))
+		sums := e.gather(&r)
+		if v := decide(&r, &sums); v.soon() || v.reason == Shared {
+			return r, true
+		}
+	}
+	return request{}, false
+}
+
+// cost is what granting r would add to the share. That includes its excess and its pad, but only as far as
+// they could ever be had: on its own the engine would waive them. Critical work takes only what is free now.
+func (s *Share) cost(r *request) int64 {
+	e := s.e
+	if r.circuit == nil {
+		return e.tx.Growth(e.tx.Head().Cost(), r.Priority)
+	}
+	least, withExcess := s.growth(r, r.floor), s.growth(r, r.excess)
+	if !classOf(r.Priority).mindsOthers {
+		return max(least, min(withExcess, s.ceilings.For(r.Priority)-s.firm(r)))
+	}
+	// On its own the engine lets the load's scratch and the partition share their room. Here
+	// the scratch would be given back before the partition had been granted.
+	padded := ledger.Sum(withExcess, r.pad, min(r.srsScratch(), r.workingSet))
+	stays := max(s.firm(r)-s.running(), 0)
+	return max(least, min(withExcess, s.ceilings.Ever-stays), min(padded, s.ceilings.Host-stays))
+}
+
+func (r *request) srsScratch() int64 {
+	if r.circuit.values[SRS].State() != ledger.Absent {
+		return 0
+	}
+	return r.circuit.files.Scratch[SRS]
+}
+
+// growth is what r's charges would add to the ledger's footprint, if it had the given excess.
+func (s *Share) growth(r *request, excess int64) int64 {
+	bytes := max(r.Bytes-s.e.keptFrom(r.Priority).bytes-(r.excess-excess), 0)
+	if r.Priority == ledger.Reserved && !r.pce.extract {
+		return s.e.tx.Growth(bytes, r.Priority)
+	}
+	// Its files do not draw on the reserve.
+	partition := min(max(r.workingSet+excess-r.srsScratch(), 0), bytes)
+	partition = max(partition-r.buffers[Early].size()-r.buffers[Late].size(), 0)
+	return ledger.Sum(bytes-partition, s.e.tx.Growth(partition, r.Priority))
+}
+
+// firm is the share without what could be evicted for r.
+func (s *Share) firm(r *request) int64 {
+	return s.e.tx.Footprint(&r.Need, ledger.Recent) + s.keptFree()
+}
+
+// advanced is the advances whose loads have ended.
+func (s *Share) advanced() (sum int64) {
+	for _, a := range s.advances {
+		if !a.lane.loading {
+			sum += a.bytes
+		}
+	}
+	return sum
+}
+
+func (s *Share) endAdvances() {
+	s.advances = slices.DeleteFunc(s.advances, func(a advance) bool { return !a.lane.loading })
+}
+
+// left is what the other members would leave beside r. It is negative if they do not leave enough.
+func (s *Share) left(r *request) int64 {
+	if s == nil {
+		return math.MaxInt64 / 2
+	}
+	adds := s.cost(r) - s.advanced()
+	left := s.ceilings.For(r.Priority) - ledger.Sum(s.firm(r), max(adds, 0))
+	if adds <= 0 {
+		return max(left, 0)
+	}
+	return left
+}
+
+// pay covers a request that may start, or else changes its verdict.
+func (s *Share) pay(r *request, v *verdict) {
+	if s == nil || v.reason != ledger.None {
+		return
+	}
+	cost, advanced := s.cost(r), s.advanced()
+	if cost > s.permit+advanced {
+		v.reason = Shared
+		return
+	}
+	if cost > 0 {
+		s.permit -= max(cost-advanced, 0)
+		s.endAdvances()
+	}
+	if r.circuit != nil {
+		s.paidUpTo = s.e.tx.Footprint(&r.Need, ledger.InUse) + cost
+		v.waived = max(v.waived, s.growth(r, r.excess)-cost)
+	}
+}
+
+// keepRest keeps what r was paid for but not charged: the pad of its partition, or all of a partition that waits for a load.
+func (s *Share) keepRest(r *request, granted bool) {
+	if s == nil {
+		return
+	}
+	rest := max(s.paidUpTo-s.e.tx.Footprint(&r.Need, ledger.InUse), 0)
+	if granted {
+		s.pads += min(rest, r.pad)
+	} else {
+		s.advances = append(s.advances, advance{r.job.lane(), rest})
+	}
+}
+
+// allowed is what the other members leave for running work.
+func (s *Share) allowed() int64 {
+	if s == nil {
+		return math.MaxInt64
+	}
+	return s.ceilings.Now
+}
+
+// SetCeilings implements [share.Holder].
+func (s *Share) SetCeilings(c share.Ceilings) {
+	s.e.ForgetNeedlessReclaim()
+	tx := s.e.Lock()
+	if c == s.ceilings {
+		tx.Leave()
+		return
+	}
+	s.ceilings = c
+	tx.SetSharedCeilings(c.Ever, c.Now, c.For(ledger.Normal))
+	tx.Unlock()
+}
+
+// Take implements [share.Holder]. A loan or the reserve does not use up the turn of a job that waits.
+func (s *Share) Take(n int64) bool {
+	tx := s.e.Lock()
+	defer tx.Unlock()
+	_, missing := tx.SharedReserve()
+	switch loan := tx.LoanWanted(); {
+	case loan > n, loan == 0 && missing > n:
+	case loan > 0:
+		tx.GrantLoan()
+	case missing > 0:
+		tx.TakeReserve()
+	default:
+		s.permit = n
+		tx.Settle()
+		spent := s.permit < n
+		s.permit = 0
+		return spent
+	}
+	return false
+}
+
+// Evict implements [share.Holder].
+func (s *Share) Evict(n int64) {
+	tx := s.e.Lock()
+	defer tx.Unlock()
+	r, _ := s.waiter()
+	tx.Shed(n, r.Need)
+}
+
+// AskForVacancy has the engine stand in the line for a partition of c, until stop is called. A nil Share does nothing.
+func (s *Share) AskForVacancy(c *Circuit, priority ledger.Priority) (stop func()) {
+	if s == nil {
+		return func() {}
+	}
+	defer s.e.Lock().Unlock()
+	a := &asker{c, priority}
+	s.askers = append(s.askers, a)
+	return func() {
+		defer s.e.Lock().Unlock()
+		s.askers = slices.DeleteFunc(s.askers, func(other *asker) bool { return other == a })
+	}
+}
