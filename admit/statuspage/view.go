@@ -53,7 +53,7 @@ func newView(r reading, filter string) view {
 	v := view{Subject: "up " + duration(r.UptimeSecs), Verdict: verdict(r.Queue), Warnings: warnings(r), Sample: newSample(r)}
 	v.Figures = figures(r, v.Sample.GPUs > 0)
 	v.Tables = map[string]table{
-		"running": running(r), "waiting": waiting(r), "holders": otherHolders(r),
+		"running": running(r), "waiting": waiting(r), "holders": otherHolders(r), "members": members(r),
 		"keys": keys(r, wanted), "faults": faults(r, wanted), "circuits": circuits(r, wanted),
 	}
 	if v.Sample.GPUs > 0 {
@@ -95,6 +95,9 @@ func verdict(q admit.QueueStatus) string {
 }
 
 func warnings(r reading) (list []string) {
+	if r.Shared != nil && r.Shared.Error != "" {
+		list = append(list, "Shared budget: "+show(r.Shared.Error, longestSentence)+".")
+	}
 	if n := r.TraceRecordsDropped; n > 0 {
 		list = append(list, "The trace's writer is slow or has failed. Records dropped: "+count(n)+".")
 	}

@@ -22,16 +22,17 @@ import (
 )
 
 type diagnosis struct {
-	LimitBytes            int64              `json:"limit_bytes"`
-	RoomBytes             int64              `json:"room_bytes"`
-	Source                string             `json:"source"`
-	ZFSCacheBytes         int64              `json:"zfs_cache_bytes"`
-	Cgroups               []cgroupDiagnosis  `json:"cgroups"`
-	BudgetBytes           int64              `json:"budget_bytes"`
-	ReserveBytes          int64              `json:"urgent_reserve_bytes"`
-	MaxPartitionsInBudget int64              `json:"max_partitions_in_budget"`
-	Circuits              []circuitDiagnosis `json:"circuits"`
-	Warnings              []string           `json:"warnings"`
+	LimitBytes            int64               `json:"limit_bytes"`
+	RoomBytes             int64               `json:"room_bytes"`
+	Source                string              `json:"source"`
+	ZFSCacheBytes         int64               `json:"zfs_cache_bytes"`
+	Cgroups               []cgroupDiagnosis   `json:"cgroups"`
+	BudgetBytes           int64               `json:"budget_bytes"`
+	ReserveBytes          int64               `json:"urgent_reserve_bytes"`
+	MaxPartitionsInBudget int64               `json:"max_partitions_in_budget"`
+	Circuits              []circuitDiagnosis  `json:"circuits"`
+	Shared                *admit.SharedStatus `json:"shared,omitempty"`
+	Warnings              []string            `json:"warnings"`
 
 	memory host.Memory
 	config *scenario.ConfigFile
@@ -59,7 +60,7 @@ type circuitDiagnosis struct {
 }
 
 func newDoctorCommand() *cobra.Command {
-	var configPath, root string
+	var configPath, root, shared string
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "doctor",
@@ -70,6 +71,7 @@ func newDoctorCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			d.lookAtShared(shared)
 			for _, warning := range d.Warnings {
 				fmt.Fprintln(cmd.ErrOrStderr(), "warning:", text.Show(warning))
 			}
@@ -81,6 +83,7 @@ func newDoctorCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&configPath, "config", "", "the daemon's cuzk.toml; without it, the defaults")
 	cmd.Flags().StringVar(&root, "root", "", "read proc and sys under this `folder`, in place of /")
+	cmd.Flags().StringVar(&shared, "shared", "", "show the members of the shared budget in `DIR` (default the config's, or else your own)")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
@@ -219,6 +222,7 @@ func (d *diagnosis) print(out io.Writer) error {
 	}
 	fmt.Fprintf(w, "budget\t%s\t%s\n", size.Format(d.BudgetBytes), why)
 	fmt.Fprintf(w, "reserve\t%s\tof the budget, for critical work\n", size.Format(d.ReserveBytes))
+	printMembers(w, d.Shared)
 	if isBuiltin(d.config.Config, "porep-32g") {
 		fmt.Fprintf(w, "\nmax_partitions_in_budget = %d: the budget over one PoRep working set, with no SRS or PCE\n", d.MaxPartitionsInBudget)
 	}

@@ -71,6 +71,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	set.Float64Var(&d.factor, "overuse", 1, "make each partition really use this `factor` times its estimate")
 	set.BoolVar(&d.config.Adaptive, "adaptive", true, "follow the host and correct the estimates")
 	set.StringVar(&d.config.StateFile, "state", "", "remember measured use and deaths in this `file`")
+	set.StringVar(&d.config.SharedBudget, "shared", "", "share the budget with others that name this `folder`")
 	set.IntVar(&f.jobs, "jobs", len(mix), "how many jobs to submit")
 	set.StringVar(&f.only, "only", "", "submit jobs of this `circuit` alone, such as porep-32g")
 	set.Int64Var(&f.scale, "scale", 256, "divide the real sizes by this")

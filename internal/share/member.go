@@ -83,7 +83,7 @@ func (m *Member) run(p *protocol) {
 func (m *Member) report(p *protocol) {
 	failure := p.lastingFailure()
 	if failure != nil {
-		failure = fmt.Errorf("no more is taken from the shared budget for now: %w", failure)
+		failure = fmt.Errorf("no more memory is taken for now: %w", failure)
 	}
 	old := m.view.Swap(&View{Dir: m.folder.path, Self: p.self.ID, Members: append(slices.Clip(p.others), p.self), Failure: failure})
 	if failure != nil && (old == nil || old.Failure == nil) {
