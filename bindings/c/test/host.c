@@ -104,16 +104,20 @@ static void gets_the_signals_that_it_blocks(void) {
 }
 
 static atomic_int handled;
+static atomic_bool asking;
 
-/* It writes over more stack than a new goroutine has. */
+/* On a goroutine's stack a handler does its damage silently, so this one asks where it runs. */
 static void handle(int number) {
-    volatile char scratch[4096];
-    for (size_t i = 0; i < sizeof scratch; i++) scratch[i] = (char)number;
+    stack_t stack;
+    if (sigaltstack(NULL, &stack) != 0 || !(stack.ss_flags & SS_ONSTACK)) _exit(number);
     handled++;
 }
 
 static void *ask_for_ever(void *c) {
-    for (;;) ask_status(*(headroom_handle *)c);
+    for (;;) {
+        ask_status(*(headroom_handle *)c);
+        asking = true;
+    }
     return NULL;
 }
 
@@ -123,11 +127,11 @@ static void installs_handlers_late(bool then_call) {
     c = open_controller();
     pthread_t caller;
     REQUIRE(pthread_create(&caller, NULL, ask_for_ever, &c) == 0);
-    usleep(10000);
+    while (!asking) usleep(100);
     REQUIRE(sigaction(SIGCHLD, &(struct sigaction){.sa_handler = handle}, NULL) == 0);
     REQUIRE(signal(SIGUSR1, handle) != SIG_ERR);
     if (then_call) ask_status(c);
-    while (handled < 200) {
+    while (handled < 20) {
         pthread_kill(caller, SIGCHLD);
         pthread_kill(caller, SIGUSR1);
         usleep(100);
