@@ -1,4 +1,4 @@
-//go:build cgo
+//go:build cgo && unix
 
 /* The functions of headroom.h. Each must prepare its thread before any Go code runs on it. */
 #include "_cgo_export.h"

@@ -1,4 +1,4 @@
-//go:build cgo
+//go:build cgo && unix
 
 /* A signal handler that lacks SA_ONSTACK runs on whatever stack it interrupts. A goroutine's is too
  * small, so the process crashes. Blocking signals cannot prevent that: Go unblocks SIGCHLD on every

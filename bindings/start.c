@@ -1,4 +1,4 @@
-//go:build cgo
+//go:build cgo && unix
 
 /* Go's runtime starts from a constructor, and changes two things that belong to the whole process. Its
  * threads take signals that the daemon means to block, and it raises the limit on open files, which
