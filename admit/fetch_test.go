@@ -300,7 +300,7 @@ func TestAMissingKeyIsRefusedAtOnceWhileItCannotBeFetched(t *testing.T) {
 	plain(t, 100, func(t *testing.T, r *rig) {
 		online := false
 		r.fetchWith(downloads)
-		r.srs.CanFetch = func() bool { return online }
+		r.srs.CanFetch = func(f admit.File) bool { return online && f.Circuit == "a" }
 		r.open()
 		r.add("a", admit.Circuit{SRSFile: "a.key", WorkingSet: mib})
 		_, err := r.Submit(admit.Job{Circuit: "a"})

@@ -91,7 +91,7 @@ func (f *file) look() sighting {
 
 func (f *file) examine(s *sighting) (err error) {
 	named := func(err error) error { return fmt.Errorf("%s file %q: %w", f.kind, f.path, err) }
-	s.canFetch = f.loader.fetches()
+	s.canFetch = f.loader.fetches(File{Circuit: f.cc.ID, Path: f.path})
 	s.info, err = f.cc.c.fetches.stat(f.path)
 	if err != nil {
 		return named(err)

@@ -22,8 +22,8 @@ type Loader[T any] struct {
 	// Fetch, if set, makes a file that is missing, once for all the jobs that wait for it. They hold nothing meanwhile.
 	// If it fails, so do they, and a later job tries again. Its context ends when the circuit is removed or the controller closed.
 	Fetch func(ctx context.Context, f File) error
-	// CanFetch, if set, turns Fetch off while it returns false. A job whose SRS is missing is then refused at once.
-	CanFetch func() bool
+	// CanFetch, if set, says whether Fetch could make a file. A job whose SRS is missing and could not be made is refused at once.
+	CanFetch func(f File) bool
 	// Size is the bytes to charge while the value loads, and afterwards unless there is a Measure. If it is nil, that is the
 	// circuit's SRSMemory or PCEMemory; or else what an [Auto] circuit's load was measured at; or else the file's size.
 	Size func(f File) int64
@@ -61,7 +61,7 @@ type (
 		inspect(path string, folder bool) error
 		size(File) (n int64, given bool)
 		measures() bool
-		fetches() bool
+		fetches(File) bool
 		fetch(context.Context, File) error
 		load(context.Context, File) (closer, error)
 	}
@@ -97,7 +97,9 @@ func (l *Loader[T]) measures() bool                          { return l.Measure 
 func (l *Loader[T]) fetch(ctx context.Context, f File) error { return l.Fetch(ctx, f) }
 func (v *loaded[T]) measure() int64                          { return v.by.Measure(v.value) }
 
-func (l *Loader[T]) fetches() bool { return l.Fetch != nil && (l.CanFetch == nil || l.CanFetch()) }
+func (l *Loader[T]) fetches(f File) bool {
+	return l.Fetch != nil && (l.CanFetch == nil || l.CanFetch(f))
+}
 
 func (l *Loader[T]) load(ctx context.Context, f File) (closer, error) {
 	value, err := l.Load(ctx, f)

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"os"
 	"sync/atomic"
 	"time"
 
@@ -28,9 +29,15 @@ type fetching struct {
 	awaited  atomic.Bool  // a job has waited for the answer
 }
 
-func (d *daemon) canFetch() bool {
-	d.fetching.missing.Add(1)
-	return d.callbacks.fetch != nil && d.fetching.declined.Err() == nil
+func (d *daemon) canFetch(file admit.File) bool {
+	f := &d.fetching
+	if d.callbacks.fetch == nil || f.declined.Err() != nil {
+		return false
+	}
+	if _, err := os.Stat(file.Path); errors.Is(err, fs.ErrNotExist) {
+		f.missing.Add(1)
+	}
+	return true
 }
 
 func (d *daemon) fetch(f fileCopy) error {
@@ -56,7 +63,7 @@ func (c *controller) submit(job admit.Job) (*admit.Handle, error) {
 	f := &c.daemon.fetching
 	missing := f.missing.Load()
 	submitted, err := c.Submit(job)
-	if err != nil || f.missing.Load() == missing || c.daemon.callbacks.fetch == nil || f.awaited.Swap(true) {
+	if err != nil || f.missing.Load() == missing || f.awaited.Swap(true) {
 		return submitted, err
 	}
 	select {
