@@ -49,6 +49,9 @@ type Circuit struct {
 	PCEMemory int64
 	// gpu_memory: what a turn needs of its GPU. Zero means all of it.
 	GPUMemory int64
+	// keep_loaded: once loaded, its SRS is neither evicted nor unloaded, but by [Controller.Evict].
+	// Work that can never fit beside the kept keys is refused.
+	KeepLoaded bool
 
 	// The rest is only for "headroom simulate" and "headroom plan".
 

@@ -16,12 +16,12 @@ func TestBuiltinCircuitsHaveCuzksEstimates(t *testing.T) {
 	const gib = size.GiB
 	circuits := builtinCircuits()
 	for id, want := range map[string]Circuit{
-		"porep-32g":   {"ef7820.params", "pce-porep-32g.bin", 44 * gib, 26 * gib, 14 * gib, 13 * gib, 14 * gib, 10, budget.Normal, 0, 0, 0, 0, 0, 0},
-		"porep-64g":   {"5ddfb2.params", "pce-porep-64g.bin", 44 * gib, 26 * gib, 14 * gib, 13 * gib, 14 * gib, 10, budget.Normal, 0, 0, 0, 0, 0, 0},
-		"snap-32g":    {"599d18.params", "pce-snap-deals-32g.bin", 33 * gib, 17 * gib, 9 * gib, 8 * gib, 14 * gib, 16, budget.Normal, 0, 0, 0, 0, 0, 0},
-		"snap-64g":    {"2f83a7.params", "pce-snap-deals-64g.bin", 33 * gib, 17 * gib, 9 * gib, 8 * gib, 14 * gib, 16, budget.Normal, 0, 0, 0, 0, 0, 0},
-		"wpost-32g":   {"733edc.params", "pce-window-post.bin", 57 * gib, 26 * gib, 14 * gib, 13 * gib, 14 * gib, 1, budget.High, 0, 0, 0, 0, 0, 0},
-		"winning-32g": {"b88d7e.params", "pce-winning-post.bin", 184 * size.MiB, 429496729, gib / 2, gib / 4, 14 * gib, 1, budget.Critical, 0, 0, 0, 0, 0, 0},
+		"porep-32g":   {"ef7820.params", "pce-porep-32g.bin", 44 * gib, 26 * gib, 14 * gib, 13 * gib, 14 * gib, 10, budget.Normal, 0, 0, 0, false, 0, 0, 0},
+		"porep-64g":   {"5ddfb2.params", "pce-porep-64g.bin", 44 * gib, 26 * gib, 14 * gib, 13 * gib, 14 * gib, 10, budget.Normal, 0, 0, 0, false, 0, 0, 0},
+		"snap-32g":    {"599d18.params", "pce-snap-deals-32g.bin", 33 * gib, 17 * gib, 9 * gib, 8 * gib, 14 * gib, 16, budget.Normal, 0, 0, 0, false, 0, 0, 0},
+		"snap-64g":    {"2f83a7.params", "pce-snap-deals-64g.bin", 33 * gib, 17 * gib, 9 * gib, 8 * gib, 14 * gib, 16, budget.Normal, 0, 0, 0, false, 0, 0, 0},
+		"wpost-32g":   {"733edc.params", "pce-window-post.bin", 57 * gib, 26 * gib, 14 * gib, 13 * gib, 14 * gib, 1, budget.High, 0, 0, 0, false, 0, 0, 0},
+		"winning-32g": {"b88d7e.params", "pce-winning-post.bin", 184 * size.MiB, 429496729, gib / 2, gib / 4, 14 * gib, 1, budget.Critical, 0, 0, 0, false, 0, 0, 0},
 	} {
 		got := circuits[id]
 		got.SRSFile = got.SRSFile[max(len(got.SRSFile)-len(want.SRSFile), 0):]

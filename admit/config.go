@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/headroom-go/headroom/internal/config"
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/text"
 )
@@ -19,7 +20,7 @@ const Auto = -1
 
 const (
 	defaultSynthesisSlots = 18
-	maxQueuedJobs         = 1_000_000
+	maxQueuedJobs         = engine.MostJobs
 	// maxSize keeps the sum of everything that one partition needs within an int64.
 	maxSize = 1 << 60
 )
@@ -63,6 +64,9 @@ type Config struct {
 	// spared while running partitions will free enough without it, unless
 	// reloading it would cost less than the wait.
 	EvictionMinIdle time.Duration
+	// [memory] unload_after: an SRS or PCE that has been idle for this long is freed,
+	// though nothing needs its bytes. Zero keeps it.
+	UnloadAfter time.Duration
 	// [memory] max_bypass: the longest that a job may be passed by jobs of a
 	// circuit that its own does not run well beside. Zero turns passing off.
 	MaxBypass time.Duration
@@ -89,7 +93,7 @@ type Config struct {
 	// [pipeline] max_parallel_synthesis: how many partitions may be in synthesis
 	// at once. Zero acts as 18.
 	SynthesisSlots int
-	// [scheduler] max_queued_jobs: further jobs are refused, unless critical. At most 1,000,000.
+	// [scheduler] max_queued_jobs: a job is refused if so many would be ahead of it, unless it is critical. At most 1,000,000.
 	MaxQueuedJobs int
 	// [scheduler] preempt_after: how long high work waits before it stops preemptible
 	// work of a lower priority. Critical work does so at once.
@@ -148,6 +152,7 @@ func (c Config) Validate() error {
 		checkAutoSize("memory.safety_margin", c.SafetyMargin, 0),
 		checkAutoSize("memory.urgent_reserve", c.UrgentReserve, 0),
 		checkAtLeast("memory.eviction_min_idle", c.EvictionMinIdle, 0),
+		checkAtLeast("memory.unload_after", c.UnloadAfter, 0),
 		checkAtLeast("memory.max_bypass", c.MaxBypass, 0),
 		checkAtLeast("srs.max_concurrent_loads", c.MaxConcurrentLoads, 1),
 		checkAtLeast("pipeline.max_parallel_synthesis", c.SynthesisSlots, 0),

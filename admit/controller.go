@@ -99,8 +99,8 @@ func Open(cfg Config, opts ...Option) (*Controller, error) {
 		MinIdle: cfg.EvictionMinIdle, MaxBypass: cfg.MaxBypass, Reclaim: c.reclaimCredited, Needless: c.reclaimIsNeedless, OnResize: c.resized,
 		AfterResize:  c.limitHeap,
 		Changed:      c.sharing.changed(cfg),
-		PreemptAfter: cfg.PreemptAfter,
-		GPUs:         engine.GPUSettings{Devices: min(cfg.GPUs, mostGPUs), Memory: cfg.GPUMemory, Workers: cfg.GPUWorkers, QueueDepth: cfg.MaxGPUQueueDepth},
+		PreemptAfter: cfg.PreemptAfter, UnloadAfter: cfg.UnloadAfter,
+		GPUs: engine.GPUSettings{Devices: min(cfg.GPUs, mostGPUs), Memory: cfg.GPUMemory, Workers: cfg.GPUWorkers, QueueDepth: cfg.MaxGPUQueueDepth},
 	}); err != nil {
 		return nil, err
 	}

@@ -6,9 +6,10 @@ import (
 )
 
 type circuitCounts struct {
-	done, failed, cancelled, tooLarge, queueFull atomic.Int64
-	extractions                                  atomic.Int64
-	waits, gpuWaits, preemptions                 histogram
+	done, failed, cancelled      atomic.Int64
+	tooLarge, queueFull, tooLate atomic.Int64
+	extractions                  atomic.Int64
+	waits, gpuWaits, preemptions histogram
 }
 
 type fileCounts struct {

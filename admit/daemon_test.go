@@ -105,6 +105,8 @@ type order struct {
 	workingSet       int64
 	priority         *budget.Priority
 	length, deadline time.Duration
+	tenant           string
+	due              time.Duration // gives its Job.Deadline, where deadline gives its context's
 }
 
 var low, high, critical = priority(budget.Low), priority(budget.High), priority(budget.Critical)
@@ -127,7 +129,10 @@ func (d *daemon) prove(o order) *proof {
 		d.t.Cleanup(stop)
 	}
 	p := &proof{t: d.t, cancel: cancel}
-	job := admit.Job{ID: cmp.Or(o.id, "j"), Circuit: o.circuit, Partitions: o.partitions, WorkingSet: o.workingSet, Priority: o.priority}
+	job := admit.Job{ID: cmp.Or(o.id, "j"), Circuit: o.circuit, Partitions: o.partitions, WorkingSet: o.workingSet, Priority: o.priority, Tenant: o.tenant}
+	if o.due != 0 {
+		job.Deadline = time.Now().Add(o.due)
+	}
 	work := func(ctx context.Context, g *admit.Grant) error {
 		if p.started.Add(1); d.hasPCE(g) {
 			p.withPCE.Add(1)

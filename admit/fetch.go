@@ -130,7 +130,8 @@ func (cc *served) Fetch(kind engine.Kind) {
 	c := cc.c
 	f := &cc.files[kind]
 	start := c.engine.Now()
-	fetch := func() error { return f.loader.fetch(cc.ctx, File{Circuit: cc.ID, Path: f.path}) }
+	ctx := withValues(cc.ctx, c.engine.FetchContext(cc.Circuit, kind))
+	fetch := func() error { return f.loader.fetch(ctx, File{Circuit: cc.ID, Path: f.path}) }
 	f.fetching.Store(true)
 	ledger.Guard("the loader's Fetch", func() error {
 		return c.fetches.run(cc.ctx, f.path, fetch)

@@ -64,8 +64,14 @@ func (h *Handle) start(p *engine.Partition) *Grant {
 // Job returns the grant's job, with its circuit's ID and its number of partitions filled in.
 func (g *Grant) Job() Job {
 	j := &g.h.job
-	return Job{ID: j.ID, Circuit: g.h.cc.ID, Partitions: j.Partitions, Priority: g.h.priority, WorkingSet: j.WorkingSet, Preemptible: j.Preemptible}
+	return Job{
+		ID: j.ID, Circuit: g.h.cc.ID, Partitions: j.Partitions, Priority: g.h.priority,
+		WorkingSet: j.WorkingSet, Preemptible: j.Preemptible, Tenant: j.Tenant, Deadline: g.h.deadline,
+	}
 }
+
+// Waited returns the time from the job's arrival to the start of this partition, loads included.
+func (g *Grant) Waited() time.Duration { return g.partition.Started - g.h.job.Since }
 
 // Partition returns the partition's number, counting from 0.
 func (g *Grant) Partition() int { return g.partition.Index }

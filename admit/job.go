@@ -16,9 +16,23 @@ import (
 	"github.com/headroom-go/headroom/internal/trace"
 )
 
-// ErrQueueFull is wrapped by the error for a job that finds [Config.MaxQueuedJobs] waiting.
+// ErrQueueFull is wrapped by the error for a job that finds [Config.MaxQueuedJobs] waiting ahead of it.
 // Critical jobs are never refused for this.
 var ErrQueueFull = engine.ErrQueueFull
+
+// ErrTooLate is wrapped by the error for a job that would not have finished by its [Job.Deadline], and so was not started.
+var ErrTooLate = engine.ErrTooLate
+
+// RetryAfter returns how long to wait before trying a job again that failed with [ErrTooLate] or [ErrQueueFull].
+// That is when it is expected to be accepted if no other work arrives, or a second if nothing has been measured yet.
+// For other errors it returns false.
+func RetryAfter(err error) (time.Duration, bool) {
+	var refusal *engine.Refusal
+	if !errors.As(err, &refusal) {
+		return 0, false
+	}
+	return refusal.RetryAfter(), true
+}
 
 // A Job is one proof.
 type Job struct {
@@ -33,6 +47,13 @@ type Job struct {
 	// call it again later. Its context then ends with the cause [ErrPreempted]. If the call returns nil all
 	// the same, the partition is done. [Controller.Submit] refuses such a job.
 	Preemptible bool
+	// Tenant says whose job it is. Within a priority, tenants take turns by what their jobs cost, so one's
+	// flood does not hold up the others. Jobs with no Tenant count as one tenant's.
+	Tenant string
+	// Deadline, unless it is zero, is when the job must be done. One that is not expected to make it fails at once
+	// with [ErrTooLate], and so does one whose time runs out in the queue. Critical jobs are never refused,
+	// and a job that has started is not stopped. A context's deadline refuses nothing, and only ends the wait.
+	Deadline time.Time
 }
 
 // A Handle is a submitted job.
@@ -40,6 +61,7 @@ type Handle struct {
 	cc       *served
 	job      engine.Job
 	priority *budget.Priority              // as it was given
+	deadline time.Time                     // likewise
 	seq      int64                         // in the trace
 	first    Grant                         // saves an allocation
 	signal   atomic.Pointer[chan struct{}] // made once someone must wait
@@ -66,10 +88,10 @@ func (c *Controller) submit(ctx context.Context, job Job) (*Handle, error) {
 		return nil, fmt.Errorf("job %q: %w", job.ID, err)
 	}
 	partitions, priority := cmp.Or(job.Partitions, cc.spec.Partitions), *cmp.Or(job.Priority, &cc.spec.Priority)
-	h := &Handle{cc: cc, priority: job.Priority}
+	h := &Handle{cc: cc, priority: job.Priority, deadline: job.Deadline}
 	h.job = engine.Job{
 		ID: job.ID, Circuit: cc.Circuit, Partitions: partitions, WorkingSet: job.WorkingSet, Priority: ledger.Priority(priority),
-		Waker: (*waker)(h), Preemptible: job.Preemptible,
+		Waker: (*waker)(h), Preemptible: job.Preemptible, Tenant: job.Tenant, Deadline: c.onEngineClock(job.Deadline), Context: ctx,
 	}
 	if partitions < 1 || partitions > maxPartitions {
 		return nil, h.wrap(fmt.Errorf("%d partitions: must be from 1 to %d", partitions, maxPartitions))
@@ -83,10 +105,7 @@ func (c *Controller) submit(ctx context.Context, job Job) (*Handle, error) {
 	fileErr := cc.refresh(ctx)
 	if w := c.trace.Load(); w != nil {
 		h.seq = c.jobs.Add(1)
-		w.Job(trace.Job{
-			Seq: h.seq, ID: job.ID, Circuit: cc.ID, At: c.engine.Now(), Partitions: partitions, Priority: priority,
-			WorkingSet: job.WorkingSet, Preemptible: job.Preemptible,
-		})
+		h.recordArrival(w)
 	}
 	c.keeper.Begin(priority != budget.Critical)
 	if err := h.enqueue(ctx, fileErr); err != nil {
@@ -95,6 +114,31 @@ func (c *Controller) submit(ctx context.Context, job Job) (*Handle, error) {
 	}
 	c.watcher.rouse()
 	return h, nil
+}
+
+// onEngineClock converts a deadline. For the engine 0 is none, so one that passed before the controller opened is -1.
+func (c *Controller) onEngineClock(deadline time.Time) time.Duration {
+	const farthest = 100 * 365 * 24 * time.Hour
+	if deadline.IsZero() {
+		return 0
+	}
+	at := c.engine.Now() + min(time.Until(deadline), farthest)
+	if at <= 0 {
+		return -1
+	}
+	return at
+}
+
+func (h *Handle) recordArrival(w *trace.Writer) {
+	j := &h.job
+	record := trace.Job{
+		Seq: h.seq, ID: j.ID, Circuit: h.cc.ID, At: h.cc.c.engine.Now(), Partitions: j.Partitions, Priority: budget.Priority(j.Priority),
+		WorkingSet: j.WorkingSet, Preemptible: j.Preemptible, Tenant: j.Tenant,
+	}
+	if j.Deadline != 0 {
+		record.Deadline = max(j.Deadline, time.Microsecond) // A trace has nothing finer, and 0 is none.
+	}
+	w.Job(record)
 }
 
 // enqueue submits the job to the engine, given what refresh returned. A file that did not answer
@@ -233,6 +277,8 @@ func (h *Handle) end(ran bool, err error) {
 		outcome, count = trace.Refused, &counts.tooLarge
 	case errors.Is(err, ErrQueueFull) && !ran:
 		outcome, count = trace.Refused, &counts.queueFull
+	case errors.Is(err, ErrTooLate) && !ran:
+		outcome, count = trace.Refused, &counts.tooLate
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded), errors.Is(err, budget.ErrClosed):
 		outcome, count = trace.Cancelled, &counts.cancelled
 	}

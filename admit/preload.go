@@ -10,7 +10,7 @@ import (
 )
 
 // Preload loads a circuit's SRS now, and its PCE if jobs would use it, extracting that if need be.
-// It waits its turn as a job of one partition does. What it loads can be evicted like anything idle.
+// It waits its turn as a job of one partition does. What it loads can be evicted like anything idle, unless the circuit has KeepLoaded.
 func (c *Controller) Preload(ctx context.Context, circuit string) error {
 	cc, err := c.served(circuit)
 	if err != nil {
@@ -24,7 +24,7 @@ func (c *Controller) Preload(ctx context.Context, circuit string) error {
 
 func (cc *served) preload(ctx context.Context) error {
 	e, h := cc.c.engine, &Handle{cc: cc, underRun: true}
-	h.job = engine.Job{ID: "preload", Circuit: cc.Circuit, Priority: cc.Priority, Waker: (*waker)(h)}
+	h.job = engine.Job{ID: "preload", Circuit: cc.Circuit, Priority: cc.Priority, Waker: (*waker)(h), Context: ctx}
 	if err := h.enqueue(ctx, cc.refresh(ctx)); err != nil {
 		return err
 	}

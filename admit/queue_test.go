@@ -111,14 +111,17 @@ func TestPassingLastsOnlyAsLongAsItPaysAndHalfADeadline(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			everyWay(t, 100, func(_ *testing.T, d *daemon) {
-				d.pipeline = d.pipeline && c.deadline == 0 // The deadline of a call of Next is not its job's.
 				d.define("busy", 60, 0, 5)
 				d.define("other", 60, 0, 5)
 				d.slowLoads(c.load, "busy SRS", "other SRS")
 				d.boot()
 				d.keepBusy("busy", 50*time.Millisecond, 100*time.Millisecond)
 				lt.Pass(5 * time.Second)
-				d.prove(order{circuit: "other", deadline: c.deadline}).startsWithin(c.most).Value()
+				other := order{circuit: "other", deadline: c.deadline}
+				if d.pipeline { // The deadline of a call of Next is not its job's.
+					other = order{circuit: "other", due: c.deadline}
+				}
+				d.prove(other).startsWithin(c.most).Value()
 			})
 		})
 	}

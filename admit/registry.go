@@ -133,7 +133,7 @@ func (c *Controller) add(id string, spec Circuit) *served {
 	}
 	cc.Circuit = c.engine.Add(engine.Spec{
 		ID: id, WorkingSet: spec.WorkingSet, EarlyRelease: spec.EarlyRelease, ExtractionSet: spec.ExtractionSet,
-		Priority: ledger.Priority(spec.Priority), GPUMemory: spec.GPUMemory, Keyless: spec.SRSFile == "",
+		Priority: ledger.Priority(spec.Priority), GPUMemory: spec.GPUMemory, Keyless: spec.SRSFile == "", KeepLoaded: spec.KeepLoaded,
 	}, files, cc)
 	c.monitor.watch(cc)
 	r.byID[id], r.byFold[text.Fold(id)] = cc, cc

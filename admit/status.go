@@ -23,6 +23,8 @@ type Status struct {
 
 	// Heads has the first waiter of each priority, most urgent first. Queue.Head is the first of these.
 	Heads []Head `json:"heads"`
+	// Jobs has the 100 oldest jobs that run, and then the first 100 that wait. [Controller.FindJobs] finds any other.
+	Jobs []JobStatus `json:"jobs"`
 
 	Shared *SharedStatus `json:"shared,omitempty"` // nil without a shared budget
 
@@ -64,7 +66,7 @@ type Allocation struct {
 	Circuit         string  `json:"circuit_id"`
 	Bytes           int64   `json:"bytes"`
 	LastUsedSecsAgo float64 `json:"last_used_secs_ago"`
-	Evictable       bool    `json:"evictable"` // not in use, however briefly
+	Evictable       bool    `json:"evictable"` // not kept loaded, and not in use, however briefly
 	Loading         bool    `json:"loading"`
 }
 
@@ -146,6 +148,7 @@ type JobCounts struct {
 	Cancelled int64 `json:"cancelled"`
 	TooLarge  int64 `json:"too_large"`
 	QueueFull int64 `json:"queue_full"`
+	TooLate   int64 `json:"too_late"`
 }
 
 const maxHolders = 100
@@ -168,6 +171,7 @@ func (c *Controller) Status() Status {
 		TryLockMisses: r.Misses, TraceRecordsDropped: c.trace.Load().Dropped(), LogLinesDropped: c.logs.Dropped(),
 	}
 	status.Shared = c.sharing.status()
+	status.Jobs = describeJobs(c.engine.FirstJobs(maxJobs))
 	status.Heads = make([]Head, len(r.Heads))
 	for i, h := range r.Heads {
 		status.Heads[i] = *describe(h)
@@ -189,7 +193,7 @@ func (c *Controller) Status() Status {
 		status.Circuits = append(status.Circuits, cc.status(fit))
 		for _, v := range copies {
 			*lists[v.Kind] = append(*lists[v.Kind], Allocation{
-				Circuit: cc.ID, Bytes: v.Bytes, LastUsedSecsAgo: v.Idle.Seconds(), Evictable: !v.InUse, Loading: v.Loading,
+				Circuit: cc.ID, Bytes: v.Bytes, LastUsedSecsAgo: v.Idle.Seconds(), Evictable: !v.InUse && !v.Kept, Loading: v.Loading,
 			})
 		}
 	}
@@ -209,21 +213,26 @@ var explanations = map[ledger.Reason]string{
 	engine.GPU:        "max_gpu_queue_depth partitions already wait for a GPU",
 	engine.Passed:     "its circuit does not fit well beside one that is loaded, whose jobs go first, for at most max_bypass",
 	engine.Switch:     "another circuit is loading for its stretch, and the two do not run well side by side",
-	engine.Behind:     "more urgent work goes first",
+	engine.Behind:     "earlier or more urgent work goes first",
 }
 
 func describe(h engine.Head) *Head {
 	head := &Head{
 		Label: h.Label, Priority: budget.Priority(h.Priority), Bytes: h.Bytes,
-		WaitedSecs: h.Waited.Seconds(), Reason: string(h.Reason), Why: explanations[h.Reason],
+		WaitedSecs: h.Waited.Seconds(), Reason: string(h.Reason), Why: explain(h.Reason, h.Circuit, h.Awaited),
 	}
 	if h.Circuit != nil {
 		head.Circuit = h.Circuit.ID
 	}
-	if h.Reason == engine.Load || h.Reason == engine.Fetch {
-		head.Why = fmt.Sprintf("it waits for the %s of its %s, %s", h.Reason, h.Awaited, h.Circuit.Driver().(*served).files[h.Awaited].path)
-	}
 	return head
+}
+
+// explain puts a reason into words. Only a job, which has a circuit, waits for a load or a fetch.
+func explain(reason ledger.Reason, c *engine.Circuit, awaited engine.Kind) string {
+	if reason == engine.Load || reason == engine.Fetch {
+		return fmt.Sprintf("it waits for the %s of its %s, %s", reason, awaited, c.Driver().(*served).files[awaited].path)
+	}
+	return explanations[reason]
 }
 
 func (cc *served) status(fit engine.Fit) CircuitStatus {
@@ -232,7 +241,7 @@ func (cc *served) status(fit engine.Fit) CircuitStatus {
 		Circuit: cc.ID, SRS: cc.files[engine.SRS].status(fit.HasSRS, fit.SRSBytes), PCE: cc.files[engine.PCE].status(fit.PCE == engine.File, fit.PCEBytes),
 		WorkingSetBytes: fit.WorkingSet, ChargedBytes: fit.WorkingSet + fit.Extra,
 		PartitionsWithPCE: fit.With, PartitionsWithoutPCE: fit.Without, UsesPCE: fit.UsesPCE,
-		Jobs:  JobCounts{n.done.Load(), n.failed.Load(), n.cancelled.Load(), n.tooLarge.Load(), n.queueFull.Load()},
+		Jobs:  JobCounts{n.done.Load(), n.failed.Load(), n.cancelled.Load(), n.tooLarge.Load(), n.queueFull.Load(), n.tooLate.Load()},
 		Waits: n.waits.read(), GPUWaits: n.gpuWaits.read(), Extractions: n.extractions.Load(), Preemptions: n.preemptions.read(),
 	}
 	if fit.Measured > 0 {

@@ -18,6 +18,7 @@ type Spec struct {
 	Priority      ledger.Priority
 	GPUMemory     int64 // what a turn needs of its device; 0 for all of it
 	Keyless       bool  // it has no SRS
+	KeepLoaded    bool  // its SRS is not evicted to make room
 }
 
 // Source is where a PCE can be had.
@@ -83,6 +84,10 @@ type Circuit struct {
 	use        Use
 	runTime    time.Duration // of the partition that ended last
 	inRunning  heap.Node[*Circuit]
+
+	unfinished int // jobs
+	cost       cost
+	lateness
 }
 
 // Driver returns what Add was given.

@@ -26,9 +26,10 @@ type Settings struct {
 	Mode               Mode
 	Slots              int // partitions that may synthesize at once
 	Loads              int // files that may load at once, though high work goes beyond it; 0 means any number
-	MaxJobs            int // that may be queued; 0 means any number
+	MaxJobs            int // that may be queued ahead of a new one; 0 means any number
 	MinIdle, MaxBypass time.Duration
 	PreemptAfter       time.Duration // how long high work waits before it stops other work
+	UnloadAfter        time.Duration // how long a file may stay idle; 0 means for ever
 	GPUs               GPUSettings
 
 	Runtime     ledger.Runtime                   // nil for real time
@@ -51,6 +52,11 @@ type Engine struct {
 	// The job at which serving last stopped, if it did, and why.
 	next         *Job
 	nextWaitsFor ledger.Reason
+
+	byID    index[*link] // the newest of the unfinished jobs with each ID
+	meter   meter
+	shutOut [parties]shutOut
+	scratch []time.Duration // for forecasts
 
 	alarm   alarm
 	running running

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"time"
 
 	"github.com/headroom-go/headroom/internal/ledger"
@@ -19,7 +20,8 @@ type fetch struct {
 	circuit   *Circuit
 	kind      Kind
 	inQueue   heap.Node[*fetch]
-	stopTimer func() // nil unless it has a slot
+	stopTimer func()          // nil unless it has a slot
+	context   context.Context // of the job that was first when it began, until the driver has taken it
 }
 
 // fetches is what the engine knows of all fetches.
@@ -56,12 +58,12 @@ func (e *Engine) queueFetch(c *Circuit, kind Kind) {
 	f.circuit = c
 	f.kind = kind
 	c.fetching[kind] = true
-	ticket := c.firstJob().ticket
-	if !classOf(ticket.Priority).patient || e.fetches.slots < fetchSlots {
+	j := c.firstJob()
+	if !j.class().patient || e.fetches.slots < fetchSlots {
 		e.startFetch(f)
 		return
 	}
-	e.fetches.queues[ticket.Priority-ledger.Low].Put(&f.inQueue, f, ticket.Seq)
+	fileAt(&e.fetches.queues[j.ticket.Priority-ledger.Low], &f.inQueue, f, j)
 }
 
 // firstJob returns the queued job of c that would be served first, or nil.
@@ -79,6 +81,7 @@ func (f *fetch) drop() {
 
 func (e *Engine) startFetch(f *fetch) {
 	f.inQueue.Remove()
+	f.context = f.circuit.firstJob().Context
 	e.fetches.slots++
 	f.stopTimer = e.tx.After(fetchSlotTime, func() { e.freeFetchSlot(f) })
 	driver, kind := f.circuit.driver, f.kind

@@ -58,9 +58,10 @@ func (c *Circuit) charge(workingSet int64) int64 {
 
 func (e *Engine) fixedBytes(c *Circuit) int64 {
 	if c.critical() {
-		return c.files.SRSBytes
+		return ledger.Sum(c.files.SRSBytes, e.keptBeside(c))
 	}
-	return ledger.Sum(c.files.SRSBytes, e.reserve.bytes)
+	kept, reserve := e.tx.Unavailable(ledger.Normal, &c.values[SRS].Entry)
+	return ledger.Sum(c.files.SRSBytes, kept, reserve)
 }
 
 func (e *Engine) roomBesideSRS(c *Circuit) int64 { return max(e.tx.Total()-e.fixedBytes(c), 0) }

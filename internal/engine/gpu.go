@@ -33,7 +33,7 @@ type Device struct {
 // and nothing that has a turn waits for memory, so the two queues cannot deadlock.
 type gpus struct {
 	devices []Device
-	queue   [ledger.Priorities]heap.Heap[*Partition] // by job arrival, then partition
+	queue   [ledger.Priorities]heap.Heap[*Partition] // by their jobs' places, then partition
 	waiting int
 }
 
@@ -95,7 +95,7 @@ func (p *Partition) RequestTurn(w Waker) error {
 	p.turnState = awaitingTurn
 	p.turnAsked = e.tx.Now()
 	p.turnWaker = w
-	e.gpus.queue[t.Priority-ledger.Low].Put(&p.inGPUQueue, p, t.Seq<<indexBits|int64(p.Index))
+	e.gpus.queue[t.Priority-ledger.Low].PutPair(&p.inGPUQueue, p, p.job.turn, t.Seq<<indexBits|int64(p.Index))
 	e.gpus.waiting++
 	e.serveGPUs()
 	return nil

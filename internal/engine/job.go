@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -11,7 +12,7 @@ import (
 	"github.com/headroom-go/headroom/internal/size"
 )
 
-// ErrQueueFull refuses a job that finds Settings.MaxJobs waiting.
+// ErrQueueFull refuses a job that finds Settings.MaxJobs waiting ahead of it.
 var ErrQueueFull = errors.New("the queue is full")
 
 // ErrNoMore is how Take says that a job has had all its partitions.
@@ -20,7 +21,7 @@ var ErrNoMore = errors.New("the job has no more partitions")
 // A Waker is told when Take may have news. It is called under the lock, so it may only schedule work.
 type Waker interface{ Wake() }
 
-// A Job is one proof. The driver fills in the first seven fields.
+// A Job is one proof. The driver fills in the fields above Since.
 //
 // It ends once it has nothing left to wait for or release. Exactly one call of Stop, End or Free then says so.
 type Job struct {
@@ -32,6 +33,9 @@ type Job struct {
 	Waker      Waker
 	// Preemptible lets its partitions be stopped: see [Partition.OnStop] and [Preempted].
 	Preemptible bool
+	Tenant      string
+	Deadline    time.Duration   // on the engine's clock; 0 for none
+	Context     context.Context // for the driver's loads and fetches; it may be nil
 
 	Since time.Duration // when it was submitted
 
@@ -46,10 +50,13 @@ type Job struct {
 	running         int           // taken, and not yet both ended and freed
 	err             error         // the first reason to stop
 	inLane          heap.Node[*Job]
+	place
 	patience
+	punctuality
+	progress
 }
 
-// Submit queues j, or returns why it can never run.
+// Submit queues j, or returns why it is refused.
 func (e *Engine) Submit(j *Job) error {
 	defer e.Lock().Unlock()
 	rank := j.Circuit.rank(j.Priority)
@@ -59,26 +66,57 @@ func (e *Engine) Submit(j *Job) error {
 	if err := e.fits(j.Circuit, j.WorkingSet, rank); err != nil {
 		return err
 	}
-	if most := e.settings.MaxJobs; most > 0 && e.jobs >= most && classOf(rank).refusable {
-		return fmt.Errorf("%w: %d jobs are waiting", ErrQueueFull, e.jobs)
-	}
 	// High work does not wait for room to extract in, but that is what a preload is for.
 	if j.Partitions == 0 && j.Circuit.files.PCE == Extractor && e.fits(j.Circuit, j.WorkingSet, ledger.Normal) == nil {
 		rank = min(rank, ledger.Normal)
 	}
 	j.ticket = e.tx.Ticket(rank)
-	j.Since = e.tx.Now()
-	e.enqueue(j)
+	e.place(j)
+	if err := e.refuseIfFull(j); err != nil {
+		return err
+	}
+	if j.timed() {
+		slack, err := e.refuseIfLate(j)
+		if err != nil {
+			return err
+		}
+		e.watchDeadline(j, slack)
+	}
+	e.accept(j)
 	return nil
 }
+
+// accept queues a job that has its ticket and its turn.
+func (e *Engine) accept(j *Job) {
+	j.Since = e.tx.Now()
+	j.Circuit.unfinished++
+	j.Circuit.refusing = false
+	e.joinTenant(j)
+	e.list(j)
+	e.enqueue(j)
+}
+
+// forgetIfFinished undoes accept, once j has nothing left to wait for or release.
+func (e *Engine) forgetIfFinished(j *Job) {
+	if j.tenant == nil || !j.finished() {
+		return
+	}
+	j.Circuit.unfinished--
+	j.unwatchDeadline()
+	e.leaveTenant(j)
+	e.unlist(j)
+}
+
+func (j *Job) finished() bool { return !j.queued && j.granted == nil && j.running == 0 }
 
 func (e *Engine) enqueue(j *Job) {
 	if !j.queued {
 		j.queued = true
 		e.jobs++
+		e.level(j.ticket.Priority).backlog.insert(j)
 	}
 	j.recount()
-	j.lane().jobs.Put(&j.inLane, j, j.ticket.Seq)
+	fileAt(&j.lane().jobs, &j.inLane, j, j)
 	j.lane().largest = max(j.lane().largest, j.largest())
 	e.refile(j.Circuit)
 }
@@ -88,11 +126,12 @@ func (j *Job) workingSet() int64 { return cmp.Or(j.WorkingSet, j.Circuit.working
 
 func (j *Job) lane() *lane { return j.Circuit.lane(j.ticket.Priority) }
 
-// recount keeps the lane's sum of waiting partitions in step with j.
+// recount keeps the sums of waiting partitions in step with j.
 func (j *Job) recount() {
 	n := 0
 	if j.queued {
 		n = j.Partitions - j.admitted + len(j.reruns)
+		j.inBacklog.setWeight(j.weightOf(n))
 	}
 	j.lane().waiting += n - j.counted
 	j.counted = n
@@ -106,12 +145,26 @@ func (j *Job) addGranted(p *Partition) {
 		j.newest.next = p
 	}
 	j.newest = p
+	j.untaken++
+}
+
+// served follows a grant to j.
+func (e *Engine) served(j *Job) {
+	e.level(j.ticket.Priority).noteTurn(j)
+	if j.admitted >= j.Partitions && len(j.reruns) == 0 {
+		e.dequeue(j)
+		e.forgetIfFinished(j) // if it is a preload
+		return
+	}
+	j.recount()
+	e.countWork(j.lane())
 }
 
 func (e *Engine) dequeue(j *Job) {
 	j.queued = false
 	j.recount()
 	j.inLane.Remove()
+	e.level(j.ticket.Priority).backlog.remove(j)
 	j.clearDeadline()
 	e.jobs--
 	e.refile(j.Circuit)
@@ -125,9 +178,15 @@ func (e *Engine) Take(j *Job) (*Partition, error) {
 	case p != nil:
 		j.granted = p.next
 		p.next = nil
-		j.ran = true
+		if !j.ran {
+			j.ran = true
+			j.waited = e.tx.Now() - j.Since
+			j.unwatchDeadline()
+		}
+		j.untaken--
 		j.running++
 		p.stage = Synthesizing
+		p.startMeter()
 		p.countStarted(1)
 		p.Started = e.tx.Now()
 		return p, nil
@@ -164,16 +223,19 @@ func (e *Engine) withdraw(j *Job, err error) {
 		j.err = err
 	}
 	if j.queued {
+		j.refund()
 		e.dequeue(j)
 	}
 	for ; j.granted != nil; j.granted = j.granted.next {
 		e.revoke(j.granted)
 	}
+	j.untaken = 0
+	e.forgetIfFinished(j)
 	j.Waker.Wake()
 }
 
 func (j *Job) end() bool {
-	ends := !j.ended && !j.queued && j.granted == nil && j.running == 0
+	ends := !j.ended && j.finished()
 	j.ended = j.ended || ends
 	return ends
 }

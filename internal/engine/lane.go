@@ -13,24 +13,27 @@ import (
 type lane struct {
 	circuit      *Circuit
 	priority     ledger.Priority
-	jobs         heap.Heap[*Job] // by arrival
+	jobs         heap.Heap[*Job] // by turn and arrival
 	inLevel      heap.Node[*lane]
 	largest      int64 // no job in it has a larger working set of its own
 	kept         kept  // its part of the level's
 	loading      bool  // it waits for a load
 	loadingSince time.Duration
-	running      int   // its partitions that are granted and not freed
-	pads         int64 // theirs
-	waiting      int   // the partitions that its jobs have yet to be granted
+	running      int           // its partitions that are granted and not freed
+	pads         int64         // theirs
+	waiting      int           // the partitions that its jobs have yet to be granted
+	work         time.Duration // their cost, as it stands in the level's
 }
 
-// A level is the lanes of one priority, each heap by the arrival of its lanes' first jobs.
+// A level is the lanes of one priority, each heap by the places of its lanes' first jobs.
 type level struct {
 	resident heap.Heap[*lane] // their SRS is ready
 	absent   heap.Heap[*lane] // it must be loaded
 	parked   heap.Heap[*lane] // they wait for a load or an eviction, and block no one
 	kept     kept
+	work     time.Duration // the cost of what its lanes wait for
 	passing
+	turns
 }
 
 func (e *Engine) level(p ledger.Priority) *level { return &e.levels[p-ledger.Low] }
@@ -45,7 +48,7 @@ func first(lanes *heap.Heap[*lane]) *Job {
 }
 
 func earlier(a, b *Job) *Job {
-	if a == nil || b != nil && b.ticket.Before(a.ticket) {
+	if a == nil || b != nil && b.before(a) {
 		return b
 	}
 	return a
@@ -75,6 +78,7 @@ func (e *Engine) refile(c *Circuit) {
 			continue
 		}
 		loading := e.refileLane(ln)
+		e.countWork(ln)
 		e.keepRoom(ln, loading)
 		e.timeLoading(ln, loading != nil)
 		awaited = awaited || loading != nil
@@ -99,11 +103,11 @@ func (e *Engine) refileLane(ln *lane) (loading *value) {
 	v := e.awaited(ln)
 	switch {
 	case v != nil:
-		lv.parked.Put(&ln.inLevel, ln, j.ticket.Seq)
+		fileAt(&lv.parked, &ln.inLevel, ln, j)
 	case c.values[SRS].State().Usable():
-		lv.resident.Put(&ln.inLevel, ln, j.ticket.Seq)
+		fileAt(&lv.resident, &ln.inLevel, ln, j)
 	default:
-		lv.absent.Put(&ln.inLevel, ln, j.ticket.Seq)
+		fileAt(&lv.absent, &ln.inLevel, ln, j)
 	}
 	if v == nil || v.State() != ledger.Loading {
 		return nil

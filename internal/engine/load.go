@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"time"
 
 	"github.com/headroom-go/headroom/internal/ledger"
@@ -41,8 +42,9 @@ type load struct {
 	hasSlot   bool
 	priority  ledger.Priority // of the most urgent job that has waited for it
 	began     time.Duration
-	took      time.Duration // the last read that succeeded
-	end       *LoadEnd      // if anyone awaits it
+	took      time.Duration   // the last read that succeeded
+	end       *LoadEnd        // if anyone awaits it
+	context   context.Context // of the job for which it began, until the driver has taken it
 	inLoads   heap.Node[*value]
 }
 
@@ -94,6 +96,7 @@ func (e *Engine) startRead(v *value, p ledger.Priority, scratch int64) {
 
 func (e *Engine) beginLoad(v *value, w work, p ledger.Priority) {
 	v.work = w
+	v.context = v.circuit.firstJob().Context
 	v.age = fresh
 	v.began = e.tx.Now()
 	v.priority = p

@@ -31,6 +31,7 @@ func (p *Partition) End(outcome Outcome, cause error) (jobEnded bool) {
 	case Done:
 		c.runTime = e.tx.Now() - p.Started
 		c.use.Ended++
+		j.done++
 	case Failed, Abandoned:
 		e.fail(j, cause)
 	}
@@ -40,10 +41,12 @@ func (p *Partition) End(outcome Outcome, cause error) (jobEnded bool) {
 // retire takes a partition that has its outcome and has been freed off its job.
 func (p *Partition) retire() (jobEnded bool) {
 	j := p.job
+	p.learnCost()
 	if p.outcome == Preempted {
 		p.requeue()
 	}
 	j.running--
+	p.engine.forgetIfFinished(j)
 	if j.Preemptible {
 		j.Waker.Wake() // Take waits while a partition may yet run again.
 	}

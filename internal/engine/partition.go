@@ -56,6 +56,7 @@ type Partition struct {
 	stage       Stage
 	outcome     Outcome
 	inCircuit   heap.Node[*Partition]
+	metered
 	turn
 	watch
 	stop
@@ -89,10 +90,7 @@ func (e *Engine) grant(r *request) {
 	} else {
 		j.admitted++
 	}
-	j.recount()
-	if j.admitted >= j.Partitions && len(j.reruns) == 0 {
-		e.dequeue(j)
-	}
+	e.served(j)
 	j.Waker.Wake()
 }
 
@@ -269,6 +267,7 @@ func (p *Partition) Free(buffers [2]*Buffers) (jobEnded bool) {
 	p.note(p.excess, -p.excess)
 	p.credit(p.bytes)
 	e.tx.Owe(p.pad)
+	p.stopMeter()
 	p.countStarted(-1)
 	p.drop()
 	return p.outcome != Pending && p.retire()

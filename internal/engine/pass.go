@@ -22,20 +22,26 @@ const passFactor = 20
 type passing struct {
 	served *lane           // the last to be granted a partition
 	passes []pass          // each by a later job than the last
-	due    heap.Heap[*Job] // jobs that may be passed no more, for their deadlines' sake, by arrival
+	due    heap.Heap[*Job] // jobs that may be passed no more, for their deadlines' sake, in order
 }
 
-// A pass says that every job that was still waiting before ticket seq was passed at this time.
+// A pass says that every job that was still waiting before this turn and ticket was passed at this time.
 type pass struct {
-	seq int64
-	at  time.Duration
+	turn, seq int64
+	at        time.Duration
+}
+
+// compare orders the place of a pass and that of a job.
+func (p pass) compare(j *Job) int {
+	return cmp.Or(cmp.Compare(p.turn, j.turn), cmp.Compare(p.seq, j.ticket.Seq))
 }
 
 // patience is a job's part in passing.
 type patience struct {
 	passed    bool // while it was the head
 	passedAt  time.Duration
-	stopTimer func() // of its deadline
+	dueAt     time.Duration // when it may be passed no more
+	stopTimer func()        // of that
 	inDue     heap.Node[*Job]
 }
 
@@ -117,7 +123,7 @@ func (e *Engine) crowds(a, b *Circuit) bool {
 // In case the load hangs, j waits at most twice as long as such a load has taken.
 func (e *Engine) switchEnds(j *Job) time.Duration {
 	next := first(&e.level(j.ticket.Priority).parked)
-	if next == nil || !next.passed || !next.ticket.Before(j.ticket) {
+	if next == nil || !next.passed || !next.before(j) {
 		return 0
 	}
 	srs := next.Circuit.values[SRS]
@@ -131,22 +137,26 @@ func (e *Engine) switchEnds(j *Job) time.Duration {
 
 // firstPassed is when j was first passed, or now if it has not been.
 func (s *passing) firstPassed(j *Job, now time.Duration) time.Duration {
-	i, _ := slices.BinarySearchFunc(s.passes, j.ticket.Seq+1, func(p pass, seq int64) int { return cmp.Compare(p.seq, seq) })
+	i, isPasser := slices.BinarySearchFunc(s.passes, j, pass.compare)
+	if isPasser {
+		i++
+	}
 	if i == len(s.passes) {
 		return now
 	}
-	return s.passes[i].at
+	return max(s.passes[i].at, j.Since) // Its tenant's turn may have put it before a pass that it never saw.
 }
 
 func (e *Engine) notePass(head, by *Job, until time.Duration) {
 	e.serveAgain(until)
+	e.level(by.ticket.Priority).noteTurn(by)
 	s, now := &e.level(by.ticket.Priority).passing, e.tx.Now()
 	if !head.passed {
 		head.passed = true
 		head.passedAt = now
 	}
-	if n := len(s.passes); n == 0 || s.passes[n-1].seq < by.ticket.Seq {
-		s.passes = append(s.passes, pass{by.ticket.Seq, now})
+	if n := len(s.passes); n == 0 || s.passes[n-1].compare(by) < 0 {
+		s.passes = append(s.passes, pass{by.turn, by.ticket.Seq, now})
 	}
 	// Of the passes that have run out, the last speaks for all.
 	for len(s.passes) > 1 && now-s.passes[1].at >= e.settings.MaxBypass {
@@ -158,13 +168,22 @@ func (e *Engine) notePass(head, by *Job, until time.Duration) {
 // the time from its arrival until then, which leaves the other half for the switch and the work.
 func (e *Engine) SetDeadline(j *Job, after time.Duration) {
 	defer e.Lock().Unlock()
-	j.clearDeadline()
-	if !j.queued {
+	if j.queued {
+		waited := e.tx.Now() - j.Since
+		e.limitPassing(j, after/2-waited/2)
+	}
+}
+
+// limitPassing has j passed for no longer than d from now. Of two limits, the earlier holds.
+func (e *Engine) limitPassing(j *Job, d time.Duration) {
+	at := e.tx.Now() + d
+	if j.stopTimer != nil && j.dueAt <= at {
 		return
 	}
-	waited := e.tx.Now() - j.Since
+	j.clearDeadline()
 	due := &e.level(j.ticket.Priority).due
-	j.stopTimer = e.tx.After(after/2-waited/2, func() { due.Put(&j.inDue, j, j.ticket.Seq) })
+	j.dueAt = at
+	j.stopTimer = e.tx.After(d, func() { fileAt(due, &j.inDue, j, j) })
 }
 
 func (j *Job) clearDeadline() {

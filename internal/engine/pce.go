@@ -59,7 +59,7 @@ func (e *Engine) choosePCE(r *request, srsScratch int64) pceChoice {
 	whole := ledger.Sum(max(r.workingSet+r.floor, srsScratch), srs.Bytes(), max(pce.Bytes(), pce.Charged()), choice.scratch)
 	most := e.tx.Capacity(r.Priority)
 	switch {
-	case whole > most:
+	case whole > most-e.keptBeside(c):
 		return pceChoice{}
 	case whole <= most-e.heldElsewhere(c):
 		choice.use = true
@@ -79,7 +79,7 @@ func (e *Engine) heldElsewhere(c *Circuit) int64 {
 // awaitedBytes is the part of c's files that is pinned, but not by ordinary partitions.
 func (c *Circuit) awaitedBytes() (n int64) {
 	for _, v := range c.values {
-		if v.InUse() && v.users == 0 {
+		if (v.InUse() || v.Kept()) && v.users == 0 {
 			n += v.Charged()
 		}
 	}

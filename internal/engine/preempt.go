@@ -198,7 +198,7 @@ func (f *relief) add(p *Partition, sign int) {
 		f.users = map[*value]int{}
 	}
 	for _, v := range p.values {
-		if v == nil || p.critical() || slices.Contains(f.keep[:], &v.Entry) {
+		if v == nil || v.Kept() || p.critical() || slices.Contains(f.keep[:], &v.Entry) {
 			continue
 		}
 		wasFreed := f.users[v] == v.users

@@ -12,7 +12,7 @@ type class struct {
 	mindsOthers bool // all other work's pads and measurements, and not only those of its own lane
 
 	passable  bool // later jobs of a loaded circuit may go first
-	refusable bool // a full queue refuses it
+	refusable bool // a full queue or a deadline refuses it
 	keepsRoom bool // less urgent work leaves it room while it waits for a load; Reserved work has its reserve
 	preempts  preemption
 }

@@ -17,7 +17,7 @@ func (e *Engine) fits(c *Circuit, workingSet int64, p ledger.Priority) error {
 	if c.removed != nil {
 		return c.removed
 	}
-	return cmp.Or(e.tx.Fits(c.leastBytes(workingSet), p), e.fitsGPU(c))
+	return cmp.Or(e.tx.Fits(c.leastBytes(workingSet), p, &c.values[SRS].Entry), e.fitsGPU(c))
 }
 
 // leastBytes is what one partition takes with its SRS, or else the load of that if it takes more.
@@ -32,7 +32,7 @@ func (c *Circuit) leastBytes(workingSet int64) int64 {
 // LeastTotal is the smallest total with which [Engine.Fits] would not find such a job too large.
 func (e *Engine) LeastTotal(c *Circuit, workingSet int64, p ledger.Priority) int64 {
 	defer e.Lock().Leave()
-	return e.tx.LeastTotal(c.leastBytes(workingSet), c.rank(p))
+	return e.tx.LeastTotal(c.leastBytes(workingSet), c.rank(p), &c.values[SRS].Entry)
 }
 
 // refuseTooLarge withdraws the jobs of ln that can no longer ever fit.

@@ -11,7 +11,7 @@ const (
 	Load   ledger.Reason = "load"   // its file is loading, or every load slot is taken
 	Fetch  ledger.Reason = "fetch"  // its file is being made
 	Passed ledger.Reason = "passed" // its circuit waits, and later jobs of others go first
-	Behind ledger.Reason = "behind" // more urgent work goes first
+	Behind ledger.Reason = "behind" // work that is earlier or more urgent goes first
 )
 
 // Stats is the engine's counters at one moment.
@@ -126,27 +126,31 @@ func (e *Engine) describeRequest(w *ledger.Waiter) Head {
 }
 
 func (e *Engine) describeJob(j *Job) Head {
-	p := j.ticket.Priority
 	h := Head{
 		Label: j.ID, Circuit: j.Circuit, Priority: j.Priority, Bytes: e.requestOf(j).Bytes,
-		Waited: e.tx.Now() - j.Since, Reason: Behind, Turn: [2]int64{j.ticket.Seq, int64(j.admitted)},
+		Waited: e.tx.Now() - j.Since, Turn: [2]int64{j.ticket.Seq, int64(j.admitted)},
 	}
+	h.Reason, h.Awaited = e.whyWaiting(j)
+	return h
+}
+
+// whyWaiting returns the reason of a queued job, and the file if that is Load or Fetch.
+func (e *Engine) whyWaiting(j *Job) (ledger.Reason, Kind) {
 	switch v := e.awaited(j.lane()); {
 	case v != nil && v.State().InEviction():
-		h.Reason = ledger.Eviction
+		return ledger.Eviction, SRS
 	case v != nil && v.State() == ledger.Absent:
-		h.Reason = Fetch
+		return Fetch, SRS
 	case v != nil:
-		h.Reason = Load
-		h.Awaited = v.kind
-	case j.Circuit.values[SRS].State() == ledger.Absent && !e.mayLoad(p):
-		h.Reason = Load
+		return Load, v.kind
+	case j.Circuit.values[SRS].State() == ledger.Absent && !e.mayLoad(j.ticket.Priority):
+		return Load, SRS
 	case j == e.next:
-		h.Reason = e.nextWaitsFor
-	case e.next != nil && e.next.ticket.Priority == p:
-		h.Reason = Passed
+		return e.nextWaitsFor, SRS
+	case e.next != nil && j.before(e.next):
+		return Passed, SRS
 	}
-	return h
+	return Behind, SRS
 }
 
 // Copy is an SRS or a PCE that is in memory, or on its way in or out.
@@ -154,6 +158,7 @@ type Copy struct {
 	Kind           Kind
 	Bytes          int64
 	Loading, InUse bool
+	Kept           bool
 	Idle           time.Duration
 }
 
@@ -165,7 +170,9 @@ func (e *Engine) Describe(c *Circuit) (Fit, []Copy) {
 		for _, v := range values {
 			if v.State() != ledger.Absent && v.Owner != nil {
 				loading := v.work != idle
-				copies = append(copies, Copy{Kind: v.kind, Bytes: v.Charged(), Loading: loading, InUse: v.InUse() || loading, Idle: e.tx.Idle(&v.Entry)})
+				copies = append(copies, Copy{
+					Kind: v.kind, Bytes: v.Charged(), Loading: loading, InUse: v.InUse() || loading, Kept: v.Kept(), Idle: e.tx.Idle(&v.Entry),
+				})
 			}
 		}
 	}

@@ -18,11 +18,14 @@ func (e *Engine) serve(end ledger.Ticket) ledger.Blocked {
 		if j == nil || !j.ticket.Before(end) {
 			return ledger.Blocked{}
 		}
+		if e.dropIfLate(j) {
+			continue
+		}
 		if passer, until := e.passer(j); passer != nil && passer.ticket.Before(end) {
 			e.notePass(j, passer, until)
 			j = passer
 		}
-		if e.replaceOutdated(j) {
+		if e.dropIfLate(j) || e.replaceOutdated(j) {
 			continue
 		}
 		if b := e.admit(j); b.Reason != ledger.None {

@@ -18,6 +18,7 @@ type value struct {
 	// If it is positive, the file may have been replaced during the load, so only jobs before this ticket may use the value.
 	outdatedAt int64
 	load
+	unloading
 }
 
 func (e *Engine) newValue(c *Circuit, kind Kind) *value {
@@ -25,6 +26,7 @@ func (e *Engine) newValue(c *Circuit, kind Kind) *value {
 	v.Ledger = e.Ledger
 	v.Label = c.ID + " " + kind.String()
 	v.Priority = c.rank(c.Priority)
+	v.Keep = c.KeepLoaded && kind == SRS && !c.Keyless
 	v.Changed = func(failure error) { e.changed(v, failure) }
 	c.driver.Bind(kind, &v.Entry)
 	return v
@@ -35,6 +37,7 @@ func (e *Engine) changed(v *value, failure error) {
 	c := v.circuit
 	e.loads.bytes[v.kind] += v.Charged() - v.counted
 	v.counted = v.Charged()
+	e.followIdleness(v)
 	if v != c.values[v.kind] {
 		if v.State() == ledger.Absent {
 			c.old = slices.DeleteFunc(c.old, func(old *value) bool { return old == v })
@@ -49,6 +52,9 @@ func (e *Engine) changed(v *value, failure error) {
 	}
 	if v.State() == ledger.Stuck {
 		e.replace(v)
+	}
+	if v.Kept() {
+		e.refuseAllTooLarge() // The jobs of other circuits must fit beside it from now on.
 	}
 	if v.State().Usable() || v.State() == ledger.Absent {
 		e.refuseTooLargeOf(c) // The file may no longer be the size of its copy.

@@ -25,6 +25,7 @@ type Entry struct {
 	Size     int64    // what its next load is charged
 	Priority Priority // says which reserve it draws on
 	Cheap    bool     // it costs little to make again, so it is evicted first
+	Keep     bool     // once it is loaded, it goes only if it is marked for eviction
 	// Changed, if set, is called under the lock after the state or the charge has changed,
 	// with the error of a load that has just failed.
 	Changed func(error)
@@ -33,6 +34,7 @@ type Entry struct {
 	charged   int64
 	chargedAs Priority
 	pins      int
+	kept      bool
 	waiters   heap.Heap[*Waiter]
 	holder    *holder
 	listed    heap.Node[*Entry] // among all that are not absent
@@ -189,6 +191,7 @@ func (tx *Tx) change(e *Entry, state State, charge int64, as Priority) {
 	e.charged = charge
 	e.chargedAs = as
 	tx.count(e, 1)
+	tx.followKeep(e)
 
 	var failure error
 	switch {
@@ -224,6 +227,9 @@ func (tx *Tx) count(e *Entry, sign int) {
 	tx.charge(n, e.chargedAs, e.holder)
 	tx.idle.tiers[e.tier].add(n, e.chargedAs)
 	tx.entries.bytes += n
+	if e.kept {
+		tx.limits.kept.add(n, e.chargedAs)
+	}
 	switch {
 	case e.state.InLoad():
 		tx.entries.loading += sign

@@ -37,14 +37,17 @@ func (e *waitError) Error() string {
 func (e *waitError) Unwrap() error { return e.err }
 
 // TooLargeError is ErrTooLarge with its figures.
-type TooLargeError struct{ Bytes, Total, Reserve int64 }
+type TooLargeError struct{ Bytes, Total, Reserve, Kept int64 }
 
 func (e *TooLargeError) Error() string {
 	s := fmt.Sprintf("%s %v of %s", size.Format(e.Bytes), ErrTooLarge, size.Format(e.Total))
 	if e.Reserve > 0 {
 		s += fmt.Sprintf(", of which %s is reserved for critical work", size.Format(e.Reserve))
 	}
-	least := Sum(e.Bytes, e.Reserve)
+	if e.Kept > 0 {
+		s += fmt.Sprintf(", beside %s of keys that are kept loaded (keep_loaded)", size.Format(e.Kept))
+	}
+	least := Sum(e.Bytes, e.Reserve, e.Kept)
 	if least > size.MiB {
 		least = Sum(least, size.MiB-1) / size.MiB * size.MiB
 	}

@@ -59,7 +59,7 @@ func (e *Entry) tierNow() Tier {
 		return InUse
 	case e.state == Leaving, e.state == Cancelling:
 		return Going
-	case e.pins > 0, e.state == Resting && e.misses >= mostMisses:
+	case e.pins > 0, e.kept, e.state == Resting && e.misses >= mostMisses:
 		return InUse
 	case e.state == Resting:
 		return Going
@@ -73,6 +73,7 @@ func (e *Entry) tierNow() Tier {
 
 // refile puts e where its state and pins say that it belongs.
 func (tx *Tx) refile(e *Entry) {
+	tx.followKeep(e)
 	s := &tx.idle
 	was, tier := e.tier, e.tierNow()
 	s.move(e, tier)

@@ -220,7 +220,7 @@ func (tx *Tx) Submit(w *Waiter) error {
 	case w.Bytes < 0:
 		return fmt.Errorf("cannot ask for a negative size, %d bytes", w.Bytes)
 	}
-	if err := tx.Fits(w.Bytes+w.Entry.Bytes(), w.Priority); err != nil {
+	if err := tx.Fits(w.Bytes+w.Entry.Bytes(), w.Priority, w.Entry); err != nil {
 		return err
 	}
 	w.Ticket = tx.Ticket(w.Priority)
@@ -251,7 +251,7 @@ func (tx *Tx) refuseTooLarge() {
 }
 
 func (tx *Tx) refuseIfTooLarge(w *Waiter) {
-	if err := tx.Fits(w.Bytes+w.Entry.Bytes(), w.Priority); err != nil {
+	if err := tx.Fits(w.Bytes+w.Entry.Bytes(), w.Priority, w.Entry); err != nil {
 		tx.Withdraw(w, err)
 	}
 }

@@ -33,6 +33,7 @@ type limits struct {
 	total, ceiling     int64
 	shared             int64 // what other processes could ever leave of the total
 	critical, reserved int64 // the reserves; the second is a part of the first
+	kept               usage // the entries that are never evicted to make room
 }
 
 func (m *limits) of(p Priority) int64 {
@@ -76,16 +77,18 @@ func (tx *Tx) Room(p Priority) int64 { return tx.limits.room(tx.used, p) }
 func (tx *Tx) Capacity(p Priority) int64 { return tx.limits.room(usage{}, p) }
 
 // Fits returns nil unless no wait would make room for n bytes. It judges by the total: a ceiling passes.
-func (tx *Tx) Fits(n int64, p Priority) error {
-	if reserve := tx.limits.unusedReserve(usage{}, p); n > tx.limits.total-reserve {
-		return &TooLargeError{Bytes: n, Total: tx.limits.total, Reserve: reserve}
+// own, which may be nil, is an entry whose bytes are among them.
+func (tx *Tx) Fits(n int64, p Priority, own *Entry) error {
+	if kept, reserve := tx.Unavailable(p, own); n > tx.limits.total-reserve-kept {
+		return &TooLargeError{Bytes: n, Total: tx.limits.total, Reserve: reserve, Kept: kept}
 	}
 	return nil
 }
 
 // LeastTotal is the smallest total that n bytes fit.
-func (tx *Tx) LeastTotal(n int64, p Priority) int64 {
-	return Sum(n, tx.limits.unusedReserve(usage{}, p))
+func (tx *Tx) LeastTotal(n int64, p Priority, own *Entry) int64 {
+	kept, reserve := tx.Unavailable(p, own)
+	return Sum(n, kept, reserve)
 }
 
 // A Need is the room that one grant takes.

@@ -155,6 +155,8 @@ type Job struct {
 	Priority    budget.Priority
 	WorkingSet  int64 // 0 for the circuit's own
 	Preemptible bool
+	Tenant      string
+	Deadline    time.Duration // an instant, as At is; 0 for none
 }
 
 // Type implements [Record].
@@ -170,6 +172,8 @@ func (j *Job) Fields(c Codec) {
 	c.Number("seq", &j.Seq, Usual)
 	c.Number("working_set_bytes", &j.WorkingSet, Optional)
 	c.Flag("preemptible", &j.Preemptible, Optional)
+	c.Text("tenant", &j.Tenant, Optional)
+	c.Millis("deadline_ms", &j.Deadline, Optional)
 }
 
 // Partition is one partition's life, written when its grant is released.
@@ -239,7 +243,7 @@ type Outcome string
 // The outcomes.
 const (
 	Done      Outcome = "done"
-	Refused   Outcome = "refused" // it could never fit
+	Refused   Outcome = "refused" // it could never fit, the queue was full, or it would have been late
 	Cancelled Outcome = "cancelled"
 	Failed    Outcome = "failed"
 )

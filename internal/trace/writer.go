@@ -75,6 +75,7 @@ func (w *Writer) Circuit(c Circuit) {
 // Job records an arrival.
 func (w *Writer) Job(j Job) {
 	j.ID = clip(j.ID)
+	j.Tenant = clip(j.Tenant)
 	enqueue(w, j)
 }
 

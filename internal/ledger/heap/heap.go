@@ -11,6 +11,7 @@ import (
 type Node[T any] struct {
 	value T
 	key   int64
+	tie   int64 // orders equal keys
 	heap  *Heap[T]
 	index int
 }
@@ -30,15 +31,20 @@ func (h *Heap[T]) Min() (value T) {
 }
 
 // Put files value under key, taking n from wherever it was.
-func (h *Heap[T]) Put(n *Node[T], value T, key int64) {
+func (h *Heap[T]) Put(n *Node[T], value T, key int64) { h.PutPair(n, value, key, 0) }
+
+// PutPair is Put with a second key, which orders the values whose first keys are equal.
+func (h *Heap[T]) PutPair(n *Node[T], value T, key, tie int64) {
 	if n.heap != h {
 		n.Remove()
 		n.value = value
 		n.key = key
+		n.tie = tie
 		n.heap = h
 		heap.Push(&h.nodes, n)
-	} else if n.key != key {
+	} else if n.key != key || n.tie != tie {
 		n.key = key
+		n.tie = tie
 		heap.Fix(&h.nodes, n.index)
 	}
 }
@@ -70,13 +76,24 @@ func (h *Heap[T]) Values() []T {
 	return values
 }
 
+// All yields the values, in no order. The heap must not change meanwhile.
+func (h *Heap[T]) All() iter.Seq[T] {
+	return func(yield func(T) bool) {
+		for _, n := range h.nodes {
+			if !yield(n.value) {
+				return
+			}
+		}
+	}
+}
+
 // Ascending yields the values in order. It costs by how many are yielded, not by how many there are.
 func (h *Heap[T]) Ascending() iter.Seq[T] {
 	return func(yield func(T) bool) {
 		var frontier Heap[int]
 		visit := func(i int) {
 			if i < len(h.nodes) {
-				frontier.Put(new(Node[int]), i, h.nodes[i].key)
+				frontier.PutPair(new(Node[int]), i, h.nodes[i].key, h.nodes[i].tie)
 			}
 		}
 		for visit(0); frontier.Len() > 0; {
@@ -93,8 +110,12 @@ func (h *Heap[T]) Ascending() iter.Seq[T] {
 
 type nodes[T any] []*Node[T]
 
-func (s *nodes[T]) Len() int           { return len(*s) }
-func (s *nodes[T]) Less(i, j int) bool { return (*s)[i].key < (*s)[j].key }
+func (s *nodes[T]) Len() int { return len(*s) }
+
+func (s *nodes[T]) Less(i, j int) bool {
+	a, b := (*s)[i], (*s)[j]
+	return a.key < b.key || a.key == b.key && a.tie < b.tie
+}
 
 func (s *nodes[T]) Swap(i, j int) {
 	all := *s
