@@ -1,23 +1,36 @@
 package admit
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os/exec"
 	"slices"
+	"strings"
+	"sync/atomic"
 
+	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/sys/proctree"
 )
 
 // Exec runs cmd as the partition's work, in place of cmd.Run, and measures the process and all that it
 // starts. What they use beyond the grant is charged at once, and corrects the circuit's later partitions.
 //
-// They are killed when ctx ends, when the partition is preempted or released, and when the command's own
-// process ends. Exec returns only once all have gone. The error is then that of cmd.Run, or else wraps why
-// they were killed. A preemptible partition whose command dies of SIGKILL, or exits with status 137,
-// counts as preempted by the kernel, and runs again with more.
+// They are stopped when ctx ends, and when the partition is preempted or released: SIGTERM, and two seconds
+// later SIGKILL. The command's own Cancel and WaitDelay, if it has them, replace that signal and that time; the Cancel
+// that [exec.CommandContext] sets kills at once. If memory is short meanwhile, other preemptible commands are
+// paused, and if it runs out even so, SIGKILL comes sooner. The error then wraps why they were stopped,
+// whatever the command's status. Exec returns only once all have gone.
 //
-// On Linux the command has a process group of its own, dies with the daemon, and is the kernel's first choice of victim.
+// What is still running a second after the command's own process has ended is stopped too, with a warning.
+// If that was the command's work, because it was busy or the script ended in "&", Exec fails.
+//
+// If the command fails after the kernel has killed one of its processes for lack of
+// memory, a preemptible partition counts as preempted, and runs again with more.
+//
+// On Linux the command has a process group of its own, so it fails if it reads the
+// terminal. Its processes die with the daemon, and are the kernel's first choice of victim.
 func (g *Grant) Exec(ctx context.Context, cmd *exec.Cmd) error {
 	ctx, kill := context.WithCancelCause(ctx)
 	defer kill(nil)
@@ -29,21 +42,38 @@ func (g *Grant) Exec(ctx context.Context, cmd *exec.Cmd) error {
 	if ctx.Err() != nil {
 		return whyEnded(ctx)
 	}
-	restore, err := g.h.cc.c.sharing.passOn(cmd)
+	c := g.h.cc.c
+	restore, err := c.sharing.passOn(cmd)
 	if err != nil {
 		return err
 	}
 	defer restore()
-	killed, err := proctree.Run(ctx, cmd, func(t *proctree.Tree) { g.h.cc.c.children.add(g, t) })
+	report, err := proctree.Run(ctx, cmd, func(t *proctree.Tree) { c.children.add(g, t) })
+	if g.commands.overran.Load() {
+		g.warnOfOverrun("a command that could not be stopped used more than its working set", report.Peak)
+	}
 	switch {
+	case err == nil && len(report.Left) > 0:
+		c.log.Warn("stopped what a command left running", "job", g.h.job.ID, "processes", strings.Join(report.Left, ", "))
 	case err != nil && ctx.Err() != nil:
 		return whyEnded(ctx)
-	case killed && g.h.job.Preemptible:
+	case errors.Is(err, proctree.ErrOutOfMemory) && g.h.job.Preemptible:
 		g.partition.Killed()
 		g.interrupt()
 		return fmt.Errorf("%w: %w", ErrPreempted, err)
 	}
 	return err
+}
+
+// expectedSize is the working set that the grant was given for, or the whole budget if none is known.
+func (g *Grant) expectedSize() int64 {
+	return cmp.Or(g.h.job.WorkingSet, max(g.h.cc.workingSet(), 0), g.h.cc.c.total.Load())
+}
+
+func (g *Grant) warnOfOverrun(message string, used int64) {
+	c := g.h.cc.c
+	c.log.Warn(message, "job", g.h.job.ID, "working_set", size.Format(g.expectedSize()),
+		"used", size.Format(used), "total_budget", size.Format(c.total.Load()))
 }
 
 // whyEnded wraps both the error of a context that has ended and its cause.
@@ -62,6 +92,8 @@ type commands struct {
 	running []*command
 	// release is put off until the last has ended, so that memory is credited only when it is free.
 	release func()
+	// overran says that they outgrew their working set while memory was short, and could not be stopped.
+	overran atomic.Bool
 }
 
 func (cs *commands) kill(cause error) {

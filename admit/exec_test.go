@@ -13,11 +13,15 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/budget"
 	"github.com/headroom-go/headroom/internal/size"
+	"github.com/headroom-go/headroom/internal/sys/proctree"
 	lt "github.com/headroom-go/headroom/internal/testkit/ledgertest"
 )
 
@@ -143,39 +147,102 @@ func TestAChildIsTheKernelsFirstVictim(t *testing.T) {
 	lt.Is(t, g.Exec(t.Context(), cmd), nil)
 }
 
+// countKills stands in for the kernel's count of its kills for memory. It returns a script that adds one.
+func countKills(t *testing.T) (script string) {
+	kernels := proctree.KillCounter
+	t.Cleanup(func() { proctree.KillCounter = kernels })
+	proctree.KillCounter = filepath.Join(t.TempDir(), "vmstat")
+	lt.Is(t, os.WriteFile(proctree.KillCounter, []byte("nr_free_pages 1\noom_kill 1"), 0o600), nil)
+	return "printf 0 >>" + proctree.KillCounter + "; "
+}
+
 func TestAKilledChildRunsAgainWithMoreButNotForEver(t *testing.T) {
 	c := openForCommands(t, "")
-	run := func(preemptible bool, command func(context.Context, int) *exec.Cmd) (charges []int64, err error) {
+	kernelKills := countKills(t)
+	run := func(preemptible bool, scripts ...string) (charges []int64, err error) {
 		err = c.Run(t.Context(), admit.Job{Circuit: "small", Preemptible: preemptible}, func(ctx context.Context, g *admit.Grant) error {
+			script := scripts[min(len(charges), len(scripts)-1)]
 			charges = append(charges, c.Budget().Stats().Used/size.MiB)
-			return g.Exec(ctx, command(ctx, len(charges)))
+			return g.Exec(ctx, exec.Command("sh", "-c", script))
 		})
 		return charges, err
 	}
-	dies := func(context.Context, int) *exec.Cmd { return exec.Command("sh", "-c", "kill -9 $$") }
 
-	charges, err := run(true, dies)
+	charges, err := run(true, kernelKills+"kill -9 $$")
 	lt.Is(t, err, budget.ErrTooLarge)
 	lt.Equal(t, "charges", fmt.Sprint(charges), "[4 8 16 128]")
 
-	charges, err = run(true, func(_ context.Context, n int) *exec.Cmd {
-		return exec.Command("sh", "-c", fmt.Sprint("exit ", 137*(2-n)))
-	})
+	// The status is that of make, when the kernel has killed one of its children.
+	charges, err = run(true, kernelKills+"exit 2", "true")
 	lt.Is(t, err, nil)
 	lt.Equal(t, "charges", fmt.Sprint(charges), "[4 8]")
 
-	charges, err = run(false, dies)
-	exited := errors.As(err, new(*exec.ExitError))
-	lt.Equal(t, "ran once, with the command's error", exited && len(charges) == 1, true)
+	var exit *exec.ExitError
+	charges, err = run(false, kernelKills+"kill -9 $$")
+	lt.Equal(t, "ran once, with the command's error", errors.As(err, &exit) && len(charges) == 1, true)
+	lt.Mentions(t, err, "for lack of memory")
 
-	// A command's own context kills it with the same signal.
-	charges, err = run(true, func(ctx context.Context, _ int) *exec.Cmd {
-		ctx, cancel := context.WithCancel(ctx)
-		cmd := exec.CommandContext(ctx, "sh", "-c", "echo; sleep 600")
-		cmd.Stdout = onWrite(cancel)
-		return cmd
+	for _, script := range []string{"kill -9 $$", "exit 137"} {
+		charges, err = run(true, script)
+		lt.Equal(t, "without evidence, ran once and failed", errors.As(err, &exit) && len(charges) == 1, true)
+	}
+}
+
+func TestAStoppedCommandCleansUpAndIsNotDoneWhateverItsStatus(t *testing.T) {
+	g := grantOf(t, openForCommands(t, ""), "small")
+	defer g.Release()
+	ctx, cancel := context.WithCancel(t.Context())
+	var out strings.Builder
+	// The outer shell exits first, and with 0.
+	cmd := exec.Command("sh", "-c", `trap 'exit 0' TERM; (trap 'sleep 0.05; echo cleaned; exit' TERM; echo >&2; while :; do sleep 0.01; done) & wait`)
+	cmd.Stdout = &out
+	cmd.Stderr = onWrite(cancel)
+	cmd.WaitDelay = time.Minute
+	lt.Is(t, g.Exec(ctx, cmd), context.Canceled)
+	lt.Equal(t, "output", out.String(), "cleaned\n")
+}
+
+func TestACommandsOwnCancelAndWaitDelayAreHonoured(t *testing.T) {
+	c := openForCommands(t, "")
+	for _, end := range []string{"its own context", "that of Exec", "both", "release"} {
+		g := grantOf(t, c, "small")
+		own, cancelOwn := context.WithCancel(t.Context())
+		defer cancelOwn()
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		if end == "both" {
+			own = ctx
+		}
+		var out strings.Builder
+		var calls atomic.Int32
+		cmd := exec.CommandContext(own, "sh", "-c", `trap 'sleep 0.05; echo cleaned; exit 0' USR1; echo >&2; while :; do sleep 0.01; done`)
+		cmd.Cancel = func() error {
+			calls.Add(1)
+			return cmd.Process.Signal(syscall.SIGUSR1)
+		}
+		cmd.WaitDelay = time.Minute
+		cmd.Stdout = &out
+		cmd.Stderr = map[string]onWrite{"its own context": onWrite(cancelOwn), "that of Exec": onWrite(cancel), "both": onWrite(cancel), "release": g.Release}[end]
+		lt.Is(t, g.Exec(ctx, cmd), context.Canceled)
+		lt.Equal(t, end+": output", out.String(), "cleaned\n")
+		lt.Equal(t, end+": calls of Cancel", calls.Load(), 1)
+		g.Release()
+	}
+}
+
+func TestTheGraceEndsWhenMemoryRunsOut(t *testing.T) {
+	c := openForCommands(t, "")
+	unread, out, err := os.Pipe()
+	lt.Is(t, err, nil)
+	defer unread.Close()
+	defer out.Close()
+	err = c.Run(t.Context(), admit.Job{Circuit: "small", Preemptible: true}, func(ctx context.Context, g *admit.Grant) error {
+		cmd := exec.Command("sh", "-c", "trap '' TERM; "+hold(160))
+		cmd.Stdout = out
+		cmd.WaitDelay = time.Hour
+		return g.Exec(ctx, cmd)
 	})
-	lt.Equal(t, "ran once, and failed", err != nil && len(charges) == 1, true)
+	lt.Is(t, err, budget.ErrTooLarge)
 }
 
 type onWrite func()

@@ -22,11 +22,17 @@ const (
 // Its lock comes after a grant's, and before the engine's.
 type children struct {
 	mu       sync.Mutex
-	trees    map[*Grant][]*proctree.Tree
+	trees    map[*Grant][]*watchedTree
 	timer    *time.Timer // of the goroutine, if it runs
 	due      time.Duration
-	youngest time.Duration // when the last was started
-	readings []engine.Reading
+	youngest time.Duration // when the last was started, paused or resumed
+	sum      int64         // of the last readings
+	squeeze  *squeeze      // nil unless a tree is cleaning up while memory is short
+}
+
+type watchedTree struct {
+	*proctree.Tree
+	size int64 // at the last reading
 }
 
 func (ch *children) add(g *Grant, t *proctree.Tree) {
@@ -34,11 +40,13 @@ func (ch *children) add(g *Grant, t *proctree.Tree) {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
 	if ch.trees == nil {
-		ch.trees = map[*Grant][]*proctree.Tree{}
+		ch.trees = map[*Grant][]*watchedTree{}
 	}
-	if ch.trees[g], ch.youngest = append(ch.trees[g], t), e.Now(); len(ch.trees[g]) == 1 {
+	if len(ch.trees[g]) == 0 {
 		e.Measured(engine.Reading{Partition: g.partition})
 	}
+	ch.trees[g] = append(ch.trees[g], &watchedTree{Tree: t})
+	ch.youngest = e.Now()
 	if ch.timer == nil {
 		ch.timer = time.NewTimer(closeWatch)
 		go ch.watch(e, ch.timer)
@@ -65,59 +73,95 @@ func (ch *children) hurry(now time.Duration) {
 	}
 }
 
-func (ch *children) watch(e *engine.Engine, timer *time.Timer) {
-	var before int64
-	for readAt, grewAt := e.Now(), e.Now(); ; {
-		<-timer.C
-		ch.mu.Lock()
-		for g, trees := range ch.trees {
-			if trees == nil {
-				delete(ch.trees, g)
-				g.partition.Unwatch()
-			}
-		}
-		if len(ch.trees) == 0 {
-			ch.timer, ch.readings = nil, nil
-			ch.mu.Unlock()
-			return
-		}
-		sum := ch.read()
-		room, now := e.Measured(ch.readings...), e.Now()
-		grown := float64(sum - before)
-		if grown >= float64(size.MiB) {
-			grewAt = now
-		}
-		pause := min(max((now-max(grewAt, ch.youngest))/16, growingWatch), steadyWatch)
-		// Leave time for a few readings before the room is gone at this rate.
-		if now-ch.youngest < youth || grown*float64(4*growingWatch) > float64(max(room, size.MiB))*float64(now-readAt) {
-			pause = closeWatch
-		}
-		before, readAt = sum, now
-		ch.wakeIn(pause, now)
-		ch.mu.Unlock()
-	}
-}
-
 func (ch *children) wakeIn(pause, now time.Duration) {
 	ch.due = now + pause
 	ch.timer.Reset(pause)
 }
 
-// read is called with the lock. It returns the sum of the readings.
-func (ch *children) read() (sum int64) {
-	ch.readings = ch.readings[:0]
+func (ch *children) watch(e *engine.Engine, timer *time.Timer) {
+	var before int64
+	readAt := e.Now()
+	grewAt := readAt
+	for range timer.C {
+		ch.mu.Lock()
+		ch.forgetEnded()
+		if len(ch.trees) == 0 {
+			ch.timer = nil
+			ch.squeeze = nil
+			ch.mu.Unlock()
+			return
+		}
+		room := e.Measured(ch.read()...)
+		now := e.Now()
+		grown := ch.sum - before
+		ch.guardGrace(e, room)
+		if room < 0 {
+			ch.warnOfOverruns()
+		}
+
+		if grown >= size.MiB {
+			grewAt = now
+		}
+		pause := min(max((now-max(grewAt, ch.youngest))/16, growingWatch), steadyWatch)
+		// Leave time for a few readings before the room is gone at this rate.
+		soon := float64(grown) * float64(4*growingWatch) / float64(max(now-readAt, closeWatch))
+		if now-ch.youngest < youth || soon > float64(max(room, size.MiB)) {
+			pause = closeWatch
+		}
+		before = ch.sum
+		readAt = now
+		ch.wakeIn(pause, now)
+		ch.mu.Unlock()
+	}
+}
+
+func (ch *children) forgetEnded() {
+	for g, trees := range ch.trees {
+		if trees == nil {
+			delete(ch.trees, g)
+			g.partition.Unwatch()
+		}
+	}
+}
+
+// read is called with the lock.
+func (ch *children) read() []engine.Reading {
+	readings := make([]engine.Reading, 0, len(ch.trees))
+	ch.sum = 0
 	for g, trees := range ch.trees {
 		r := engine.Reading{Partition: g.partition}
 		for _, t := range trees {
-			r.Resident += t.Resident()
+			t.size = t.Resident()
+			r.Resident += t.size
 		}
-		sum, ch.readings = sum+r.Resident, append(ch.readings, r)
+		ch.sum += r.Resident
+		readings = append(readings, r)
 	}
-	return sum
+	return readings
 }
 
+// warnOfOverruns names the commands that are to blame for a shortage, and that no one will stop.
+// It does not wait for their end, which the daemon may not live to see.
+func (ch *children) warnOfOverruns() {
+	for g, trees := range ch.trees {
+		if g.h.job.Preemptible || g.commands.overran.Load() {
+			continue
+		}
+		var used int64
+		for _, t := range trees {
+			used += t.size
+		}
+		if expected := g.expectedSize(); used > expected+expected/10 {
+			g.commands.overran.Store(true)
+			g.warnOfOverrun("memory is short, and a command that cannot be stopped has outgrown its working set", used)
+		}
+	}
+}
+
+// resident returns what all the trees use now.
 func (ch *children) resident() int64 {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
-	return ch.read()
+	ch.read()
+	return ch.sum
 }

@@ -3,6 +3,7 @@
 //
 // Results go to standard output, warnings and progress to standard error. The
 // exit status is 0 when done, 1 for bad input or a failed check, and 2 for wrong usage.
+// When a signal stops "headroom run", it dies of that signal.
 package main
 
 import (
@@ -11,10 +12,12 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/headroom-go/headroom/internal/batch"
 	"github.com/headroom-go/headroom/internal/text"
 )
 
@@ -40,13 +43,14 @@ func (e usageError) Unwrap() error { return e.error }
 
 func usageErrorf(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-func main() { os.Exit(run(os.Args[1:], os.Stdin, os.Stdout, os.Stderr)) }
+func main() { batch.Exit(run(os.Args[1:], os.Stdin, os.Stdout, os.Stderr)) }
 
 // run is the whole program, and returns its exit status.
 func run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := &cobra.Command{
 		Use:           "headroom",
 		Short:         "Size and check the machines of a proving daemon",
+		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		RunE: func(root *cobra.Command, _ []string) error {
@@ -75,11 +79,23 @@ func run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		return 0
 	}
 	printError(stderr, err)
+	var interrupted batch.Interrupted
+	if errors.As(err, &interrupted) {
+		return interrupted.Status()
+	}
 	if errors.As(err, new(usageError)) || !started {
 		fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
 		return exitUsage
 	}
 	return exitFailed
+}
+
+// version is the module's, which the go command takes from the tag or the commit that it builds.
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
 }
 
 // printError escapes control characters and indents further lines, because errors

@@ -2,129 +2,173 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
+	"os/exec"
+	"path/filepath"
+	"regexp"
 	"runtime"
+	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"github.com/headroom-go/headroom/admit"
+	"github.com/headroom-go/headroom/internal/batch"
+	"github.com/headroom-go/headroom/internal/config"
 	"github.com/headroom-go/headroom/internal/sim/workload"
 	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/text"
 )
 
-// defaultCircuit is that of the lines that name none.
-const defaultCircuit = "default"
-
 type runFlags struct {
-	budget, config, state, trace string
-	workingSet                   int64
-	jobs                         int
+	batch.Options
+	budget, config, state string
 }
 
 func newRunCommand() *cobra.Command {
-	f := runFlags{workingSet: admit.Auto, jobs: runtime.NumCPU()}
+	var f runFlags
+	f.WorkingSet = admit.Auto
+	f.Jobs = min(runtime.NumCPU(), runtime.GOMAXPROCS(0)) // the second obeys a container's CPU quota
 	cmd := &cobra.Command{
 		Use:   "run [FILE]",
 		Short: "Run a list of commands, as many at once as fit in memory",
 		Long: `Run the commands in FILE, or on standard input, as many at once as fit in memory.
 
 A line is a shell command, or a JSON object such as {"circuit":"a","argv":["prove","in.json"]},
-whose argv goes through no shell. Commands of one circuit are expected to be of one size.
+whose argv goes through no shell. It may also have "cwd" and "env". Commands of one circuit are
+expected to be of one size.
 
-A command may be run more than once: when memory runs short, the youngest is killed and run again
-later. Only the output of its last run is printed, whole, when that ends. A command that
-fails does not stop the others, and gives exit status 1.`,
-		Example: "  headroom run --budget 64GiB < proofs.txt",
+A command must be able to run again. When memory runs short, the youngest gets SIGTERM, and SIGKILL
+at most 2 s later, and is run again when there is room. Only the output of its last run is printed,
+whole, when that ends. A command that fails does not stop the others, and gives exit status 1.
+
+Files that a command writes to /dev/shm are not counted. A systemd unit needs OOMPolicy=continue,
+or it ends as a whole when the kernel kills one command.`,
+		Example: "  headroom run --budget 64GiB < proofs.txt\n  headroom run --joblog night.log --resume --timeout 2h proofs.txt",
 		Args:    cobra.MaximumNArgs(1),
 		RunE:    f.run,
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.Func("budget", "the `SIZE` that all commands may use together (default auto: the host's limit less a margin)", func(s string) error {
-		f.budget = s
-		return new(admit.Config).SetTotalBudget(s)
-	})
-	flags.Func("working-set", "the `SIZE` of one command, unless the config gives its circuit's (default auto: measure it)", func(s string) (err error) {
-		if f.workingSet = admit.Auto; text.Fold(s) == "auto" {
-			return nil
-		}
-		if f.workingSet, err = size.ParseMemory(s); err == nil && f.workingSet == 0 {
-			err = errors.New("give a size above 0, or auto")
-		}
-		return err
-	})
-	flags.Func("jobs", "run at most `N` at once (default the number of CPUs)", positive(&f.jobs))
 	file := func(name, usage string, path *string) {
 		flags.Func(name, usage, func(s string) error {
 			*path = s
 			return notEmpty(s)
 		})
 	}
+	flags.Func("budget", "the `SIZE` that all commands may use together (default auto: the host's limit less a margin)", f.setBudget)
+	flags.Func("working-set", "the `SIZE` of one command, unless the config gives its circuit's (default auto: measure it)", f.setWorkingSet)
+	flags.FuncP("jobs", "j", "run at most `N` at once (default the number of CPUs, or a container's quota)", positive(&f.Jobs))
+	flags.Func("shell", "run lines with the shell at `PATH` (default /bin/sh)", f.setShell)
+	flags.Func("timeout", "stop and fail a command that has run for `DURATION`", f.setTimeout)
+	flags.Func("gpus", "give each command one of the `DEVICES`, such as 0,1, in CUDA_VISIBLE_DEVICES", f.setGPUs)
+	file("joblog", "add a line to `FILE` as each command ends", &f.JobLog)
+	flags.BoolVar(&f.Resume, "resume", false, "leave out the commands that the job log shows to have ended well")
 	file("config", "take settings and circuits from `FILE`", &f.config)
 	file("state", "remember measured sizes in `FILE`, for the next run", &f.state)
-	file("trace", "record the run in `FILE`, for simulate and plan", &f.trace)
+	file("trace", "record the run in `FILE`, for simulate and plan", &f.Trace)
 	return cmd
 }
 
-func (f *runFlags) run(cmd *cobra.Command, args []string) (err error) {
-	for _, input := range append([]string{f.config}, args...) {
-		if sameFile(input, f.trace) || sameFile(input, f.state) {
-			return usageErrorf("--trace or --state would overwrite %s", text.Show(input))
+func (f *runFlags) setBudget(s string) error {
+	f.budget = s
+	return new(admit.Config).SetTotalBudget(s)
+}
+
+func (f *runFlags) setWorkingSet(s string) (err error) {
+	if text.Fold(s) == "auto" {
+		f.WorkingSet = admit.Auto
+		return nil
+	}
+	f.WorkingSet, err = size.ParseMemory(s)
+	if err == nil && f.WorkingSet == 0 {
+		return errors.New("give a size above 0, or auto")
+	}
+	return err
+}
+
+func (f *runFlags) setShell(s string) (err error) {
+	f.Shell, err = exec.LookPath(s)
+	return err
+}
+
+func (f *runFlags) setTimeout(s string) (err error) {
+	f.Timeout, err = size.ParseDuration(s)
+	if err == nil && f.Timeout <= 0 {
+		return errors.New("give a time above 0")
+	}
+	return err
+}
+
+// gpuName matches what CUDA takes for a device: its number, or its UUID.
+var gpuName = regexp.MustCompile(`^(0|[1-9]\d*|(GPU|MIG)-[\w/-]+)$`)
+
+func (f *runFlags) setGPUs(s string) error {
+	for device := range strings.SplitSeq(s, ",") {
+		device = strings.TrimSpace(device)
+		if !gpuName.MatchString(device) {
+			return fmt.Errorf("%q is no device: list their numbers, as in 0,1", device)
 		}
+		if slices.Contains(f.GPUs, device) {
+			return fmt.Errorf("device %s is listed twice", device)
+		}
+		f.GPUs = append(f.GPUs, device)
+	}
+	return nil
+}
+
+func (f *runFlags) run(cmd *cobra.Command, args []string) error {
+	if f.Resume && f.JobLog == "" {
+		return usageErrorf("--resume needs --joblog")
+	}
+	if err := f.checkFiles(args); err != nil {
+		return err
 	}
 	commands, err := readCommands(cmd, args)
 	if err != nil {
 		return err
 	}
-	cfg, err := f.configure(commands)
-	if err != nil {
+	if err := f.loadConfig(); err != nil {
 		return err
 	}
-	out := &runOutput{stdout: cmd.OutOrStdout(), stderr: cmd.ErrOrStderr()}
-	options := []admit.Option{admit.WithLogger(out.logger())}
-	if f.trace != "" {
-		file, err := os.Create(f.trace)
-		if err != nil {
-			return fmt.Errorf("--trace: %w", err)
-		}
-		defer file.Close()
-		options = append(options, admit.WithTrace(file))
-	}
-	ctx, stop := untilSignal(cmd.Context())
+	f.Stdout = cmd.OutOrStdout()
+	f.Stderr = cmd.ErrOrStderr()
+	ctx, stop := batch.HandleSignals(cmd.Context())
 	defer stop()
-	c, err := admit.Open(cfg, options...)
-	if err != nil {
-		return err
-	}
-	b := newBatch(c, out, f.jobs, commands)
-	err = b.run(ctx)
-	status := c.Status()
-	closeErr := c.Close()
-	b.summarize(status)
-	if err == nil && b.failed > 0 {
-		err = fmt.Errorf("%d of %d commands failed", b.failed, len(commands))
-	}
-	return errors.Join(err, closeErr)
+	return batch.Run(ctx, commands, f.Options)
 }
 
-// untilSignal returns a context that ends with the first signal that would end the
-// program. The commands are in process groups of their own, so none reaches them.
-func untilSignal(ctx context.Context) (context.Context, context.CancelFunc) {
-	signals := []os.Signal{os.Interrupt, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGPIPE}
-	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
-		signals = append(signals, syscall.SIGHUP)
+// checkFiles refuses to write to a file that the run also has another use for.
+func (f *runFlags) checkFiles(args []string) error {
+	used := append([]string{f.config}, args...)
+	for _, output := range []string{f.JobLog, f.Trace, f.state} {
+		for _, other := range used {
+			if output != "" && (sameFile(output, other) || filepath.Clean(output) == filepath.Clean(other)) {
+				return usageErrorf("--joblog, --trace or --state would overwrite %s", text.Show(other))
+			}
+		}
+		used = append(used, output)
 	}
-	ctx, stop := signal.NotifyContext(ctx, signals...)
-	// A second signal has its usual effect, in case standard output is blocked.
-	context.AfterFunc(ctx, func() { signal.Reset(os.Interrupt, syscall.SIGTERM) })
-	return ctx, stop
+	return nil
+}
+
+func (f *runFlags) loadConfig() error {
+	f.Config = admit.EmptyConfig()
+	if f.config != "" {
+		loaded, err := config.LoadForCommands(f.config, admit.ParseConfig)
+		if err != nil {
+			return err
+		}
+		f.Config = loaded
+	}
+	f.Config.StateFile = cmp.Or(f.state, f.Config.StateFile)
+	if f.budget == "" {
+		return nil
+	}
+	return f.Config.SetTotalBudget(f.budget)
 }
 
 func readCommands(cmd *cobra.Command, args []string) ([]workload.Command, error) {
@@ -136,7 +180,7 @@ func readCommands(cmd *cobra.Command, args []string) ([]workload.Command, error)
 		}
 		defer file.Close()
 		in, name = file, text.Show(args[0])
-	} else if file, ok := in.(*os.File); ok && len(args) == 0 && terminalWidth(file) > 0 {
+	} else if file, ok := in.(*os.File); ok && len(args) == 0 && term.IsTerminal(int(file.Fd())) {
 		return nil, usageErrorf("give a file of commands, or pipe them in")
 	}
 	commands, ignored, err := workload.ReadCommands(in)
@@ -147,34 +191,4 @@ func readCommands(cmd *cobra.Command, args []string) ([]workload.Command, error)
 		fmt.Fprintf(cmd.ErrOrStderr(), "headroom: warning: %s: ignoring the unknown key %s\n", name, text.Show(strings.TrimPrefix(key, "job.")))
 	}
 	return commands, nil
-}
-
-// configure returns a config with just the circuits that the commands name, and fills in each command's circuit and priority.
-func (f *runFlags) configure(commands []workload.Command) (cfg admit.Config, err error) {
-	if cfg = admit.EmptyConfig(); f.config != "" {
-		if cfg, err = admit.LoadConfig(f.config); err != nil {
-			return cfg, err
-		}
-	}
-	if f.budget != "" {
-		if err := cfg.SetTotalBudget(f.budget); err != nil {
-			return cfg, err
-		}
-	}
-	configured := map[string]admit.Circuit{}
-	for id, circuit := range cfg.Circuits {
-		// A command loads its own keys.
-		configured[text.Fold(id)] = admit.Circuit{WorkingSet: circuit.WorkingSet, Priority: circuit.Priority, Partitions: 1}
-	}
-	cfg.Circuits, cfg.Manifest = map[string]admit.Circuit{}, ""
-	cfg.SynthesisSlots, cfg.StateFile = f.jobs, cmp.Or(f.state, cfg.StateFile)
-	for i := range commands {
-		c := &commands[i]
-		c.Circuit = text.Fold(cmp.Or(c.Circuit, defaultCircuit))
-		circuit := cmp.Or(configured[c.Circuit], admit.Circuit{WorkingSet: f.workingSet, Partitions: 1})
-		if cfg.Circuits[c.Circuit] = circuit; !c.HasPriority {
-			c.Priority = circuit.Priority
-		}
-	}
-	return cfg, nil
 }

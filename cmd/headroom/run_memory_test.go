@@ -3,9 +3,9 @@
 package main
 
 import (
-	"bufio"
 	"bytes"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,7 +13,6 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -31,13 +30,15 @@ const (
 type hogList struct {
 	name     string
 	estimate string
-	sizes    []int // in MiB
+	sizes    []int  // in MiB
+	prefix   string // of each line
 }
 
 var hogLists = []hogList{
-	{"eightfold", "15MiB", slices.Repeat([]int{120}, 12)},
-	{"tenfold", "auto", slices.Repeat([]int{18, 180, 18, 90, 180, 36}, 3)},
-	{"steady", "auto", slices.Repeat([]int{90}, 12)},
+	{"eightfold", "15MiB", slices.Repeat([]int{120}, 12), ""},
+	{"tenfold", "auto", slices.Repeat([]int{18, 180, 18, 90, 180, 36}, 3), ""},
+	{"steady", "auto", slices.Repeat([]int{90}, 12), ""},
+	{"deaf", "15MiB", slices.Repeat([]int{120}, 12), "HOG_DEAF=1 "},
 }
 
 // buildPrograms builds headroom and hog, and puts their folder first in PATH.
@@ -48,6 +49,12 @@ func buildPrograms(t testing.TB) (dir string) {
 	}
 	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
 	return dir
+}
+
+func need(t testing.TB, program string) {
+	if _, err := exec.LookPath(program); err != nil {
+		t.Skip(err)
+	}
 }
 
 // treeRSS is the whole resident size of a process and its descendants. It shares no code with what it checks.
@@ -79,7 +86,7 @@ func (l hogList) run(t testing.TB, dir string, argv ...string) hogResult {
 	var want []string
 	for i, mib := range l.sizes {
 		want = append(want, fmt.Sprintf("%02d", i))
-		fmt.Fprintf(&input, "exec hog %d 500ms 500ms %s\n", mib, want[i])
+		fmt.Fprintf(&input, "%sexec hog %d 500ms 500ms %s\n", l.prefix, mib, want[i])
 	}
 	work := filepath.Join(t.TempDir(), "work")
 	free, err := os.Create(filepath.Join(dir, "free"))
@@ -125,30 +132,33 @@ func TestRunWithRealProcesses(t *testing.T) {
 			}
 		})
 	}
-	// SIGKILL leaves only the kernel's promise, which is for the direct child.
-	for signal, line := range map[syscall.Signal]string{
-		syscall.SIGINT:  "sleep 600 & echo $! >&3; wait",
-		syscall.SIGKILL: "echo $$ >&3; exec sleep 600",
-	} {
-		t.Run(signal.String()+" leaves no child", func(t *testing.T) {
-			fifo := filepath.Join(t.TempDir(), "fifo")
-			lt.Is(t, syscall.Mkfifo(fifo, 0o600), nil)
-			cmd := exec.Command("headroom", "run", "--budget", "64MiB")
-			cmd.Stdin = strings.NewReader("exec 3>" + fifo + "; " + line)
-			lt.Is(t, cmd.Start(), nil)
-			f, err := os.Open(fifo)
-			lt.Is(t, err, nil)
-			defer f.Close()
-			r := bufio.NewReader(f)
-			pid, _ := r.ReadString('\n')
-			lt.Is(t, cmd.Process.Signal(signal), nil)
-			lt.Equal(t, "succeeded", cmd.Wait() == nil, false)
-			lt.Is(t, f.SetReadDeadline(time.Now().Add(time.Minute)), nil)
-			if _, err := r.ReadByte(); os.IsTimeout(err) {
-				t.Errorf("process %s still has the pipe open", pid)
-			}
-		})
+	t.Run("signals", testSignals)
+	t.Run("xz", testXZ)
+	t.Run("a stopped command cleans up while another would fill the budget", func(t *testing.T) {
+		r := newLiveRun(t, "--budget 128MiB --working-set 1MiB -j 2",
+			"until [ -e up ]; do sleep 0.01; done; hog 100 1s 0s",
+			"[ -e up ] && exit; trap 'sleep 0.3; echo yes >cleaned; kill -9 $!' TERM; HOG_DEAF=1 hog 60 0s 600s & touch up; wait")
+		lt.Is(t, r.Run(), nil)
+		lt.Equal(t, "cleaned", r.read("cleaned"), "yes\n")
+	})
+}
+
+// testXZ has room for one xz, which refuses to overwrite what a killed one has left.
+func testXZ(t *testing.T) {
+	need(t, "xz")
+	t.Chdir(t.TempDir())
+	noise := make([]byte, 3<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	lt.Is(t, os.WriteFile("a", noise, 0o600), nil)
+	lt.Is(t, os.WriteFile("b", noise, 0o600), nil)
+	cmd := exec.Command("headroom", "run", "--budget", "56MiB", "--working-set", "1MiB", "-j", "2")
+	const together = "touch %s.up; until [ -e a.up ] && [ -e b.up ]; do sleep 0.01; done; xz -T1 %[1]s\n"
+	cmd.Stdin = strings.NewReader(fmt.Sprintf(together, "a") + fmt.Sprintf(together, "b"))
+	out, err := cmd.CombinedOutput()
+	if err != nil || strings.Contains(string(out), "runs stopped: 0") {
+		t.Fatalf("%v: %s", err, out)
 	}
+	lt.Is(t, exec.Command("xz", "--test", "a.xz", "b.xz").Run(), nil)
 }
 
 // BenchmarkRunBesidePeers gives the same commands to headroom run, GNU parallel and xargs.
@@ -172,9 +182,7 @@ func BenchmarkRunBesidePeers(b *testing.B) {
 			{"xargs-safe", xargs(hogBudget / largest)},
 		} {
 			b.Run(l.name+"/"+peer.name, func(b *testing.B) {
-				if _, err := exec.LookPath(peer.argv[0]); err != nil {
-					b.Skip(err)
-				}
+				need(b, peer.argv[0])
 				var sum hogResult
 				for b.Loop() {
 					r := l.run(b, dir, peer.argv...)
@@ -189,14 +197,14 @@ func BenchmarkRunBesidePeers(b *testing.B) {
 	}
 }
 
-// BenchmarkRunWatching reports the CPU time of headroom itself, while 20 commands keep their size.
+// BenchmarkRunWatching reports the CPU time of headroom itself, while 20 commands keep 2 GiB in all.
 func BenchmarkRunWatching(b *testing.B) {
 	buildPrograms(b)
-	const settle, watch = 3 * time.Second, 10 * time.Second
+	const settle, watch = 6 * time.Second, 10 * time.Second
 	var busy float64
 	for b.Loop() {
-		cmd := exec.Command("headroom", "run", "--budget", "400MiB", "--jobs", "20")
-		cmd.Stdin = strings.NewReader(strings.Repeat("exec hog 16 100ms 14s\n", 20))
+		cmd := exec.Command("headroom", "run", "--budget", "4GiB", "--jobs", "20")
+		cmd.Stdin = strings.NewReader(strings.Repeat("hog 103 1s 17s\n", 20))
 		lt.Is(b, cmd.Start(), nil)
 		used := func(after time.Duration) float64 {
 			time.Sleep(after)
@@ -210,4 +218,23 @@ func BenchmarkRunWatching(b *testing.B) {
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(100*busy/watch.Seconds()/float64(b.N), "%core")
+}
+
+// BenchmarkRunTrivialLines gives 1,000 lines that do nothing to headroom run and to GNU parallel, with the same shell and two at once.
+func BenchmarkRunTrivialLines(b *testing.B) {
+	buildPrograms(b)
+	b.Setenv("PARALLEL_SHELL", "/bin/sh")
+	for _, argv := range [][]string{{"headroom", "run", "-j", "2"}, {"parallel", "--will-cite", "-j", "2"}} {
+		b.Run(argv[0], func(b *testing.B) {
+			need(b, argv[0])
+			var cpu time.Duration
+			for b.Loop() {
+				cmd := exec.Command(argv[0], argv[1:]...)
+				cmd.Stdin = strings.NewReader(strings.Repeat("true\n", 1000))
+				lt.Is(b, cmd.Run(), nil)
+				cpu += cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
+			}
+			b.ReportMetric(cpu.Seconds()/float64(b.N), "cpu-s")
+		})
+	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/ledger/heap"
 )
 
@@ -57,12 +56,10 @@ func (e *Engine) Measured(readings ...Reading) (room int64) {
 	return near(e.allowed()) - e.realUse()
 }
 
-// Leeway returns how much more may be used while stopped partitions clean up. That is
-// a twentieth beyond what is allowed, if the host has it.
+// Leeway returns how much more may be used before running work exceeds what is allowed.
 func (e *Engine) Leeway() int64 {
 	defer e.Lock().Leave()
-	allowed := max(e.allowed(), 0)
-	return min(ledger.Sum(allowed, allowed/20), e.host.limit) - e.realUse()
+	return e.allowed() - e.realUse()
 }
 
 // Unwatch says that what p uses from now on is in the process itself again. Its charge and its peak stay.

@@ -1,43 +1,12 @@
 package proctree
 
 import (
-	"errors"
 	"os"
-	"os/exec"
-	"runtime"
 	"slices"
-	"strconv"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
-
-// prepare gives the command a process group of its own, and has it die with this process.
-// The kernel ties that to the thread that starts it, so the goroutine keeps its thread until done.
-func prepare(cmd *exec.Cmd) (done func()) {
-	var attr syscall.SysProcAttr
-	if cmd.SysProcAttr != nil {
-		attr = *cmd.SysProcAttr
-	}
-	attr.Setpgid = attr.Setpgid || !attr.Setsid // a session is a group already
-	if attr.Pdeathsig == 0 {
-		attr.Pdeathsig = syscall.SIGKILL
-	}
-	cmd.SysProcAttr = &attr
-	runtime.LockOSThread()
-	return runtime.UnlockOSThread
-}
-
-// wait calls exited before it reaps the command, so that the group's ID is still the command's,
-// and what it left behind cannot keep cmd.Wait waiting for a pipe.
-func wait(cmd *exec.Cmd, exited func()) error {
-	for errors.Is(unix.Waitid(unix.P_PID, cmd.Process.Pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR) {
-		continue
-	}
-	exited()
-	return cmd.Wait()
-}
 
 // members is the processes of a tree that have been found. A reading costs two preads for each: its
 // size, and the children of its main thread. Those of other threads, and orphans, take a search.
@@ -45,136 +14,191 @@ type members struct {
 	root           int
 	list           []*member
 	known          map[int]bool
+	groups         map[int]lifeline // the process groups that members lead, or did
 	born, searched time.Time
+	sharing        sharing
+
+	waitsForTerminal bool
+	killedForMemory  bool // a member went just as the kernel killed some process for memory
 }
 
 // A member keeps its files open, which is quicker, and ties them to the process and not to its ID.
 type member struct {
-	pid             int
-	statm, children int
-	parent          *member // nil for the root and for orphans
-	fresh           bool    // it has not been read yet
+	pid                   int // 0 once it has been dropped
+	statm, stat, children int
+	parent                *member   // nil for the root and for orphans
+	seen                  time.Time // when it last had memory
+	fresh                 bool      // it has not been counted yet
+	forked                bool      // it has not called exec
+	exiting               bool
 
 	anonymous, lumped, shared int64
+	share                     share
 }
 
 func (m *members) init(root int) {
-	m.root, m.known, m.born = root, map[int]bool{}, time.Now()
+	m.root = root
+	m.born = time.Now()
+	m.known = map[int]bool{}
+	m.groups = map[int]lifeline{root: tie(root)}
 	m.add(nil, root)
 }
 
 func (m *members) add(parent *member, pids ...int) {
 	for _, pid := range pids {
-		if m.known[pid] {
+		if m.known[pid] || pid != m.root && !isProcess(pid) {
 			continue
 		}
-		statm, err := unix.Open(path(pid, "statm"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
-		if err != nil {
-			continue
-		}
-		children, _ := unix.Open(path(pid, "task/"+strconv.Itoa(pid)+"/children"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
-		m.known[pid], m.list = true, append(m.list, &member{pid: pid, statm: statm, children: children, parent: parent, fresh: true})
+		p := &member{pid: pid, parent: parent, seen: time.Now(), fresh: true, forked: pid != m.root}
+		p.statm = open(path(pid, "statm"))
+		p.stat = open(path(pid, "stat"))
+		p.children = open(childrenPath(pid, pid))
+		m.known[pid] = true
+		m.list = append(m.list, p)
 		// If memory runs out all the same, the kernel is to take a child and not the daemon.
 		_ = os.WriteFile(path(pid, "oom_score_adj"), []byte("1000"), 0)
 	}
 }
 
-func (m *members) resident() (sum int64) {
-	// Most processes are started early in a command's life.
-	now := time.Now()
-	search := now.Sub(m.searched) >= min(now.Sub(m.born)/4, 10*searchInterval)
-	if search {
-		m.searched = now
+// open returns -1 if it fails. Reading that fails in turn, as for a process that has gone.
+func open(path string) int {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return -1
 	}
-	m.update(search, searchInterval)
-	for _, p := range m.list {
-		if !p.borrows() {
-			sum += p.anonymous + p.shared
-		}
-		p.fresh = false
-	}
-	return sum
+	return fd
 }
 
-// borrows reports whether p shows its parent's memory, as between vfork and exec.
-func (p *member) borrows() bool {
-	if p.parent == nil || !p.fresh && (p.anonymous != p.parent.anonymous || p.lumped != p.parent.lumped) {
-		return false
+func pread(fd int, buf []byte) []byte {
+	n, _ := unix.Pread(fd, buf, 0)
+	return buf[:max(n, 0)]
+}
+
+func (p *member) readStat() (stat, bool) {
+	var buf [1024]byte
+	return parseStat(pread(p.stat, buf[:]))
+}
+
+func (m *members) resident() int64 {
+	// Most processes are started early in a command's life.
+	now := time.Now()
+	age := now.Sub(m.born)
+	search := now.Sub(m.searched) >= min(age/4, 10*searchInterval)
+	exact := m.sharing.collect() // before the quick reading, which must be the newer
+	m.update(search, min(max(age/4, searchInterval/10), searchInterval))
+	if search {
+		m.searched = now
+		m.waitsForTerminal = slices.ContainsFunc(m.list, func(p *member) bool {
+			s, _ := p.readStat()
+			return s.wantsTerminal
+		})
 	}
-	return p.fresh || sharesParentsMemory(p.pid)
+	return m.sharing.size(m.list, exact)
 }
 
 // update reads every member, drops those that have gone, and adds their children.
+// What takes a search of the machine's processes may be as old as maxAge.
 func (m *members) update(search bool, maxAge time.Duration) {
-	for _, pid := range group(m.root, maxAge) {
-		if !m.known[pid] {
-			if id, _ := unix.Getpgid(pid); id == m.root && !exited(pid) {
-				m.add(nil, pid)
-			}
-		}
-	}
+	lastKill(searchInterval)
+	m.findOrphans(maxAge)
 	var buf [1024]byte
 	for i := 0; i < len(m.list); i++ { //nolint:intrange // the list grows meanwhile
 		p := m.list[i]
 		if !p.read(buf[:]) {
+			m.drop(p)
 			continue
 		}
-		if n, _ := unix.Pread(p.children, buf[:], 0); search || n == len(buf) {
-			m.add(p, childrenOf(p.pid)...)
-		} else if n > 0 {
-			m.add(p, appendNumbers(nil, buf[:n])...)
+		m.noteGroup(p.pid)
+		listed := pread(p.children, buf[:])
+		if search || p.children < 0 || len(listed) == len(buf) {
+			m.add(p, childrenOf(p.pid, maxAge)...)
+		} else {
+			m.add(p, appendNumbers(nil, listed)...)
 		}
 	}
-	m.list = slices.DeleteFunc(m.list, func(p *member) bool {
-		if p.statm < 0 {
-			delete(m.known, p.pid)
+	m.list = slices.DeleteFunc(m.list, func(p *member) bool { return p.pid == 0 })
+}
+
+func (m *members) findOrphans(maxAge time.Duration) {
+	for group := range m.groups {
+		if !m.groupExists(group) {
+			continue
 		}
-		return p.statm < 0
-	})
+		for _, pid := range byGroup.find(group, maxAge) {
+			if m.known[pid] {
+				continue
+			}
+			if id, _ := unix.Getpgid(pid); id == group {
+				m.add(nil, pid)
+			}
+		}
+	}
 }
 
 // read reports whether p is still there. One that is exiting shows nothing
 // before its pages are free, so it keeps its last size until they are.
 func (p *member) read(buf []byte) bool {
-	n, _ := unix.Pread(p.statm, buf, 0)
-	anonymous, lumped := parseStatm(buf[:max(n, 0)])
-	switch {
-	case anonymous+lumped > 0:
-		if lumped != p.lumped {
-			p.shared = sharedMemory(p.pid)
+	if p.forked {
+		// This comes first, so that a size from before exec is never taken for the new program's.
+		s, _ := p.readStat()
+		p.forked = s.forked
+		if !p.forked {
+			p.share = share{}
 		}
-		p.anonymous, p.lumped = anonymous, lumped
-	case n <= 0 || exited(p.pid):
-		_, _ = unix.Close(p.statm), unix.Close(p.children)
-		p.statm = -1
 	}
-	return p.statm >= 0
+	anonymous, lumped := parseStatm(pread(p.statm, buf))
+	p.exiting = anonymous+lumped == 0
+	if p.exiting {
+		s, ok := p.readStat()
+		return ok && !s.exited
+	}
+	if lumped != p.lumped {
+		status, _ := os.ReadFile(path(p.pid, "status"))
+		kib, _ := field(status, "RssShmem:")
+		p.shared = kib << 10
+	}
+	p.anonymous, p.lumped = anonymous, lumped
+	p.seen = time.Now()
+	return true
 }
 
-// kill stops the group first, so that it neither grows nor forks while those that have left it are found.
-func (m *members) kill() {
-	_ = unix.Kill(-m.root, unix.SIGSTOP)
-	m.update(true, searchInterval)
-	_ = unix.Kill(-m.root, unix.SIGKILL)
-	m.killMembers()
+// drop forgets a member that has exited.
+func (m *members) drop(p *member) {
+	// The counter is the whole machine's, and does not say whom the kernel killed. A victim is gone soon afterwards.
+	const dying = time.Second
+	if kill := lastKill(0); kill.After(m.born) && kill.After(p.seen.Add(-dying)) {
+		m.killedForMemory = true
+	}
+	// Process 1 inherits orphans. Package exec reaps the root.
+	if s, ok := p.readStat(); ok && p.pid != m.root && s.parent == os.Getpid() {
+		_, _ = unix.Wait4(p.pid, nil, unix.WNOHANG, nil)
+	}
+	for _, fd := range []int{p.statm, p.stat, p.children} {
+		_ = unix.Close(fd)
+	}
+	delete(m.known, p.pid)
+	p.pid = 0
 }
 
-func (m *members) killMembers() {
+// gone reports whether every process has exited, given that the root has.
+func (m *members) gone() bool {
+	m.search()
+	// A process that forks and exits during one search hides its child from that search.
+	for range 2 {
+		if len(m.list) == 0 {
+			m.update(true, 0)
+		}
+	}
+	return len(m.list) == 0
+}
+
+func (m *members) leftovers() map[int]leftover {
+	own, _ := unix.Getsid(0)
+	left := map[int]leftover{}
 	for _, p := range m.list {
-		_ = unix.Kill(p.pid, unix.SIGKILL)
+		if s, ok := p.readStat(); ok {
+			left[p.pid] = leftover{name: s.name, cpu: s.cpu, daemon: s.session != own && s.session != m.root}
+		}
 	}
-}
-
-// awaitEnd returns once every process has exited. The root has been reaped.
-func (m *members) awaitEnd() {
-	maxAge := searchInterval
-	if unix.Kill(-m.root, 0) == nil {
-		maxAge = 0 // the group has members that may not have been found
-	}
-	m.update(true, maxAge)
-	for pause := time.Millisecond; len(m.list) > 0; pause = min(2*pause, searchInterval) {
-		m.killMembers()
-		time.Sleep(pause)
-		m.update(true, searchInterval)
-	}
+	return left
 }

@@ -1,24 +1,27 @@
 // Package proctree runs a command as a tree of processes that is measured and ended as one. It needs no privilege.
 //
-// Sizes are resident memory less mapped files, summed over the processes, so
-// pages that several of them share after a fork count once for each.
+// A tree's size is its resident memory less mapped files. A page that its processes share counts once.
+//
+// A tree is stopped with SIGTERM, and whatever is still there after [Grace] gets SIGKILL. That is
+// also the end of what a command leaves running when its own process exits.
+//
+// All of this holds on Linux. Elsewhere the size is the plain sum of resident sizes, and Windows has no SIGTERM.
 package proctree
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"os/exec"
 	"sync"
-	"sync/atomic"
-	"syscall"
 )
 
-// roots has the IDs of the processes that Run waits for.
-var roots sync.Map
+// ErrOutOfMemory is wrapped by the error of a command that failed after the kernel had killed one of its processes for memory.
+var ErrOutOfMemory = errors.New("the kernel killed a process for lack of memory")
 
-func isRoot(pid int) bool {
-	_, ok := roots.Load(pid)
-	return ok
-}
+// ErrTerminal is the error of a command that the kernel had suspended for using the terminal. No one would ever resume it.
+var ErrTerminal = errors.New("it waits for the terminal, as for a password, which a command in the background cannot use")
 
 // Children returns the size of all that descends from this process, other than the trees of [Run].
 // A process that has gone meanwhile counts as nothing.
@@ -26,9 +29,15 @@ func Children() int64 { return children() }
 
 // A Tree is a command's process and its descendants, those that have lost their parent included.
 type Tree struct {
-	mu      sync.Mutex
-	members members
-	ended   bool
+	exited   <-chan struct{} // closed when the command's own process has ended
+	prompted chan struct{}   // has a value once a member waits for the terminal
+
+	mu       sync.Mutex
+	members  members
+	peak     int64
+	paused   bool
+	stopping bool
+	ended    bool
 }
 
 // Resident returns the tree's size now.
@@ -38,55 +47,97 @@ func (t *Tree) Resident() int64 {
 	if t.ended {
 		return 0
 	}
-	return t.members.resident()
-}
-
-func (t *Tree) kill() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if !t.ended {
-		t.members.kill()
-	}
-}
-
-// Run is cmd.Run, but calls started with the tree, kills the tree when ctx or the command's own process
-// ends, and returns only once all of it has gone. It also reports whether someone else killed the
-// command, which is how the kernel ends a process when memory runs out.
-func Run(ctx context.Context, cmd *exec.Cmd, started func(*Tree)) (killed bool, err error) {
-	var cancelled atomic.Bool
-	if cancel := cmd.Cancel; cancel != nil {
-		cmd.Cancel = func() error {
-			cancelled.Store(true)
-			return cancel()
+	size := t.members.resident()
+	t.peak = max(t.peak, size)
+	if t.members.waitsForTerminal && !t.paused {
+		select {
+		case t.prompted <- struct{}{}:
+		default:
 		}
 	}
-	defer prepare(cmd)()
-	if err := cmd.Start(); err != nil {
-		return false, err
-	}
-	t, pid := new(Tree), cmd.Process.Pid
-	roots.Store(pid, true)
-	defer roots.Delete(pid)
-	t.members.init(pid)
-	started(t)
-
-	stop := context.AfterFunc(ctx, t.kill)
-	err = wait(cmd, func() {
-		stop()
-		t.kill()
-	})
-	t.mu.Lock()
-	t.ended = true
-	t.mu.Unlock()
-	t.members.awaitEnd()
-	return ctx.Err() == nil && !cancelled.Load() && diedOfKill(cmd), err
+	return size
 }
 
-// diedOfKill also knows the status by which a shell passes SIGKILL on.
-func diedOfKill(cmd *exec.Cmd) bool {
-	if cmd.ProcessState == nil {
-		return false
+// A Report is what [Run] has learnt of a command, however that ended.
+type Report struct {
+	Peak int64    // the most that [Tree.Resident] returned
+	Left []string // the names of the processes that outlived the command, and were stopped
+}
+
+type reportKey struct{}
+
+// WithReport returns a context under which [Run] also stores its report in r.
+// It serves a caller that reaches Run only through a public function.
+func WithReport(ctx context.Context, r *Report) context.Context {
+	return context.WithValue(ctx, reportKey{}, r)
+}
+
+// Run is cmd.Run, but calls started with the tree, stops the tree when ctx or the command's own process
+// ends, and returns only once all of it has gone. A command that was stopped has failed, whatever its status.
+func Run(ctx context.Context, cmd *exec.Cmd, started func(*Tree)) (Report, error) {
+	if cmd.Cancel != nil {
+		// The command's own context may end together with ctx.
+		cmd.Cancel = sync.OnceValue(cmd.Cancel)
 	}
-	status, _ := cmd.ProcessState.Sys().(syscall.WaitStatus)
-	return status.Signaled() && status.Signal() == syscall.SIGKILL || status.ExitStatus() == 128+int(syscall.SIGKILL)
+	t, wait, err := begin(cmd)
+	if err != nil {
+		return Report{}, err
+	}
+	started(t)
+
+	var report Report
+	var cause error
+	select {
+	case <-t.exited:
+		report.Left, cause = t.awaitLeftovers(ctx, cmd.Args)
+	case <-t.prompted:
+		cause = ErrTerminal
+	case <-ctx.Done():
+		cause = ctx.Err()
+	}
+	t.stop(cmd)
+	t.end(cmd.Process.Pid)
+	err = wait()
+
+	report.Peak = t.peak
+	if r, ok := ctx.Value(reportKey{}).(*Report); ok {
+		*r = report
+	}
+	if err != nil && t.members.killedForMemory {
+		return report, fmt.Errorf("%w: %w", ErrOutOfMemory, err)
+	}
+	if errors.Is(cause, ErrTerminal) {
+		return report, cause
+	}
+	return report, cmp.Or(err, cause)
+}
+
+// begin starts cmd, and makes its tree known to [Suspend] in the same step. The function is cmd.Wait, for when the tree has gone.
+func begin(cmd *exec.Cmd) (*Tree, func() error, error) {
+	gate.RLock()
+	defer gate.RUnlock()
+	exited, wait, err := start(cmd)
+	if err != nil {
+		return nil, nil, err
+	}
+	t := &Tree{exited: exited, prompted: make(chan struct{}, 1)}
+	t.members.init(cmd.Process.Pid)
+	trees.Store(cmd.Process.Pid, t)
+	return t, wait, nil
+}
+
+func (t *Tree) end(root int) {
+	trees.CompareAndDelete(root, t)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.ended = true
+	t.members.close()
+}
+
+// trees has the *Tree of each command that runs, by the ID of its process.
+var trees sync.Map
+
+func isRoot(pid int) bool {
+	_, ok := trees.Load(pid)
+	return ok
 }

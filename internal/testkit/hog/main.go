@@ -3,13 +3,14 @@
 // Hog stands in for a prover in tests. "hog MIB GROW HOLD [WORD]" grows to MIB MiB over the duration GROW,
 // keeps that for HOLD, and prints WORD. If HOG_LOG names a file, it adds a line to it for every tenth of
 // its life, so that the work of a run that was killed can be counted. If HOG_UNTIL names a file,
-// it keeps its memory until that exists.
+// it keeps its memory until that exists. If HOG_DEAF is set, it ignores SIGTERM.
 package main
 
 import (
 	"fmt"
 	"log"
 	"os"
+	"os/signal"
 	"strconv"
 	"syscall"
 	"time"
@@ -25,6 +26,9 @@ func must[T any](v T, err error) T {
 func main() {
 	if len(os.Args) < 4 {
 		log.Fatal("usage: hog MIB GROW HOLD [WORD]")
+	}
+	if os.Getenv("HOG_DEAF") != "" {
+		signal.Ignore(syscall.SIGTERM)
 	}
 	mib, grow, hold := must(strconv.Atoi(os.Args[1])), must(time.ParseDuration(os.Args[2])), must(time.ParseDuration(os.Args[3]))
 	memory := must(syscall.Mmap(-1, 0, mib<<20, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANON))

@@ -1,10 +1,9 @@
-package main
+package batch
 
 import (
 	"cmp"
 	"fmt"
 	"io"
-	"log/slog"
 	"math"
 	"os"
 	"sync"
@@ -30,7 +29,8 @@ func (s *spool) Write(p []byte) (n int, err error) {
 		return len(p), nil
 	}
 	if s.rest == nil {
-		if s.rest, err = os.CreateTemp("", "headroom-run-"); err == nil {
+		s.rest, err = os.CreateTemp("", "headroom-run-")
+		if err == nil {
 			_ = os.Remove(s.rest.Name()) // where an open file can be, so that a kill leaves none
 		}
 	}
@@ -69,10 +69,9 @@ func (c *capture) discard() {
 	}
 }
 
-// runOutput keeps commands' output, warnings and the progress line from cutting into each other.
-type runOutput struct {
+// A console keeps commands' output, warnings and the progress line from cutting into each other.
+type console struct {
 	stdout, stderr io.Writer
-	onError        func(error)
 
 	mu       sync.Mutex
 	showing  bool // the progress line
@@ -90,21 +89,20 @@ func terminalWidth(stream io.Writer) int {
 }
 
 // lock takes the streams, and erases the progress line.
-func (o *runOutput) lock() {
-	if o.mu.Lock(); o.showing {
+func (o *console) lock() {
+	o.mu.Lock()
+	if o.showing {
 		o.showing = false
 		fmt.Fprint(o.stderr, "\r\x1b[K")
 	}
 }
 
 // print prints a capture and discards it.
-func (o *runOutput) print(c *capture) {
+func (o *console) print(c *capture) error {
 	defer c.discard()
 	o.lock()
 	defer o.mu.Unlock()
-	if err := cmp.Or(c.stdout.copyTo(o.stdout), c.stderr.copyTo(o.stderr)); err != nil {
-		o.onError(err)
-	}
+	err := cmp.Or(c.stdout.copyTo(o.stdout), c.stderr.copyTo(o.stderr))
 	last := c.stderr.last
 	if last == 0 && terminalWidth(o.stdout) > 0 {
 		last = c.stdout.last
@@ -112,40 +110,28 @@ func (o *runOutput) print(c *capture) {
 	if last != 0 {
 		o.lineOpen = last != '\n'
 	}
+	return err
 }
 
-func (o *runOutput) beginLine() {
+func (o *console) beginLine() {
 	if o.lineOpen {
 		o.lineOpen = false
 		fmt.Fprintln(o.stderr)
 	}
 }
 
-// Write prints one line of the program's own.
-func (o *runOutput) Write(line []byte) (int, error) {
+// note prints one line of the program's own.
+func (o *console) note(format string, args ...any) {
 	o.lock()
 	defer o.mu.Unlock()
 	o.beginLine()
-	_, err := fmt.Fprintf(o.stderr, "headroom: %s", line)
-	return len(line), err
+	fmt.Fprintf(o.stderr, "headroom: "+format+"\n", args...)
 }
 
-func (o *runOutput) note(format string, args ...any) { fmt.Fprintf(o, format+"\n", args...) }
-
-func (o *runOutput) progress(line string) {
+func (o *console) progress(line string) {
 	o.lock()
 	defer o.mu.Unlock()
 	o.beginLine()
 	o.showing = true
 	fmt.Fprint(o.stderr, line[:min(len(line), max(terminalWidth(o.stderr)-1, 0))])
-}
-
-// logger shows the controller's warnings.
-func (o *runOutput) logger() *slog.Logger {
-	return slog.New(slog.NewTextHandler(o, &slog.HandlerOptions{Level: slog.LevelWarn, ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
-		if a.Key == slog.TimeKey {
-			return slog.Attr{}
-		}
-		return a
-	}}))
 }
