@@ -13,6 +13,7 @@ import (
 	"io/fs"
 	"math"
 	"strings"
+	"time"
 	"unicode/utf8"
 	"unsafe"
 
@@ -39,6 +40,7 @@ var codes = []struct {
 	{admit.ErrUnknownCircuit, C.HEADROOM_UNKNOWN_CIRCUIT},
 	{budget.ErrTooLarge, C.HEADROOM_TOO_LARGE},
 	{admit.ErrQueueFull, C.HEADROOM_QUEUE_FULL},
+	{admit.ErrTooLate, C.HEADROOM_TOO_LATE},
 	{budget.ErrClosed, C.HEADROOM_CLOSED},
 	{context.Canceled, C.HEADROOM_CANCELLED},
 	{fs.ErrNotExist, C.HEADROOM_MISSING_KEY},
@@ -63,13 +65,22 @@ func report(err error) C.headroom_code {
 	// An export runs on its caller's thread, so this is the caller's message.
 	cause := err.Error()
 	cause = strings.ToValidUTF8(cause[:min(len(cause), C.message_size-1)], "")
-	C.headroom_set_error(C.CString(cause))
+	C.headroom_set_error(C.CString(cause), retryAfterMs(err))
 	for _, c := range codes {
 		if errors.Is(err, c.cause) {
 			return c.code
 		}
 	}
 	return C.HEADROOM_FAILED
+}
+
+// retryAfterMs rounds up, so that a client that obeys it is not early.
+func retryAfterMs(err error) C.int64_t {
+	wait, ok := admit.RetryAfter(err)
+	if !ok {
+		return -1
+	}
+	return C.int64_t(math.Ceil(float64(wait) / float64(time.Millisecond)))
 }
 
 // answer is guard for an export with a result.
@@ -142,6 +153,12 @@ func priorityOrNormal(p C.int32_t) (budget.Priority, error) {
 		return budget.Normal, err
 	}
 	return *given, nil
+}
+
+// goDuration keeps a huge time huge, where multiplying would overflow.
+func goDuration(ms C.int64_t) time.Duration {
+	const most = math.MaxInt64 / time.Millisecond
+	return min(max(time.Duration(ms), -most), most) * time.Millisecond
 }
 
 // goBytes keeps a huge size huge, so that admit refuses it as that.

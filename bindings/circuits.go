@@ -53,6 +53,7 @@ func headroom_go_add_circuit(h C.headroom_handle, circuit *C.const_char, spec *C
 			GPUMemory:    goBytes(spec.gpu_memory),
 			Partitions:   int(spec.partitions),
 			Priority:     priority,
+			KeepLoaded:   bool(spec.keep_loaded),
 		})
 	})
 }

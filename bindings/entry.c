@@ -49,8 +49,23 @@ headroom_code headroom_evict(headroom_handle controller, const char *circuit) {
 }
 
 headroom_code headroom_submit(headroom_handle controller, const headroom_job *spec, headroom_handle *job) {
+    return headroom_submit_with(controller, spec, NULL, job);
+}
+
+headroom_code headroom_submit_with(headroom_handle controller, const headroom_job *spec, const headroom_terms *terms,
+                                   headroom_handle *job) {
     headroom_enter();
-    return headroom_go_submit(controller, spec, job);
+    return headroom_go_submit(controller, spec, terms, job);
+}
+
+headroom_code headroom_find_jobs(headroom_handle controller, const char *id, headroom_job_status **jobs) {
+    headroom_enter();
+    return headroom_go_find_jobs(controller, id, jobs);
+}
+
+headroom_code headroom_waited(headroom_handle grant, uint64_t *ms) {
+    headroom_enter();
+    return headroom_go_waited(grant, ms);
 }
 
 headroom_code headroom_request_gpu(headroom_handle grant, headroom_handle *request) {

@@ -35,9 +35,9 @@ func (j *job) yield(g *admit.Grant, err error) (item, error) {
 }
 
 //export headroom_go_submit
-func headroom_go_submit(h C.headroom_handle, spec *C.const_job, out *C.headroom_handle) C.headroom_code {
+func headroom_go_submit(h C.headroom_handle, spec *C.const_job, terms *C.const_terms, out *C.headroom_handle) C.headroom_code {
 	return ask(h, out, func(c *controller) (C.headroom_handle, error) {
-		described, err := goJob(spec)
+		described, err := goJob(spec, terms)
 		if err != nil {
 			return 0, err
 		}
@@ -50,21 +50,29 @@ func headroom_go_submit(h C.headroom_handle, spec *C.const_job, out *C.headroom_
 	})
 }
 
-func goJob(spec *C.const_job) (admit.Job, error) {
+func goJob(spec *C.const_job, terms *C.const_terms) (admit.Job, error) {
 	if spec == nil {
 		return admit.Job{}, invalid("the job is null")
+	}
+	if terms == nil {
+		terms = new(C.const_terms)
 	}
 	id, idErr := goText("the job's ID", spec.id)
 	circuit, circuitErr := goText("the job's circuit", spec.circuit)
 	priority, priorityErr := goPriority(spec.priority)
+	tenant, tenantErr := optionalText("the job's tenant", terms.tenant)
 	described := admit.Job{
 		ID:         id,
 		Circuit:    circuit,
 		Partitions: int(spec.partitions),
 		Priority:   priority,
 		WorkingSet: goBytes(spec.working_set),
+		Tenant:     tenant,
 	}
-	return described, errors.Join(idErr, circuitErr, priorityErr)
+	if terms.deadline_ms != 0 {
+		described.Deadline = time.Now().Add(goDuration(terms.deadline_ms))
+	}
+	return described, errors.Join(idErr, circuitErr, priorityErr, tenantErr)
 }
 
 //export headroom_go_request_gpu
@@ -80,10 +88,10 @@ func headroom_go_request_gpu(h C.headroom_handle, out *C.headroom_handle) C.head
 //export headroom_go_take
 func headroom_go_take(h C.headroom_handle, timeoutMs C.int64_t, out *C.headroom_item) C.headroom_code {
 	return ask(h, out, func(s *source) (C.headroom_item, error) {
-		if timeoutMs < 0 || timeoutMs > math.MaxInt64/C.int64_t(time.Millisecond) {
+		if timeoutMs < 0 {
 			return handOver(s.take(math.MaxInt64))
 		}
-		return handOver(s.take(time.Duration(timeoutMs) * time.Millisecond))
+		return handOver(s.take(goDuration(timeoutMs)))
 	})
 }
 
@@ -95,6 +103,11 @@ func headroom_go_poll(h C.headroom_handle, wake C.callback, arg C.uintptr_t, out
 		}
 		return handOver(s.poll(wakeUp{wake, arg}))
 	})
+}
+
+//export headroom_go_waited
+func headroom_go_waited(h C.headroom_handle, out *C.uint64_t) C.headroom_code {
+	return ask(h, out, func(g grant) (C.uint64_t, error) { return C.uint64_t(g.Waited().Milliseconds()), nil })
 }
 
 //export headroom_go_synthesized

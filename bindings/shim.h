@@ -11,6 +11,7 @@
 /* cgo has no const, and no syntax for a function pointer. */
 typedef const char const_char;
 typedef const headroom_job const_job;
+typedef const headroom_terms const_terms;
 typedef const headroom_circuit const_circuit;
 typedef void (*callback)(void *);
 typedef bool (*evictor)(void *);
@@ -20,7 +21,7 @@ enum { message_size = 2048 };
 /* ---- state.c: what a thread and a controller keep in C's memory ---- */
 
 /* Sets this thread's last error. It takes over message, which is from malloc. */
-void headroom_set_error(char *message);
+void headroom_set_error(char *message, int64_t retry_after_ms);
 
 /* The daemon's callbacks. Free them with free(). */
 typedef struct {

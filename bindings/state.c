@@ -19,7 +19,12 @@ const char *headroom_message(void) {
     return message ? message : "";
 }
 
-void headroom_set_error(char *message) {
+static _Thread_local int64_t retry_after = -1;
+
+int64_t headroom_retry_after_ms(void) { return retry_after; }
+
+void headroom_set_error(char *message, int64_t retry_after_ms) {
+    retry_after = retry_after_ms;
     free(last_message());
     pthread_setspecific(message_key, message);
 }

@@ -40,11 +40,15 @@ enum {
     HEADROOM_CANCELLED = -7,       /* released by another thread during the wait */
     HEADROOM_CLOSED = -8,
     HEADROOM_MISSING_KEY = -9,     /* the circuit's SRS file does not exist */
-    HEADROOM_IN_USE = -10          /* it cannot be evicted now */
+    HEADROOM_IN_USE = -10,         /* it cannot be evicted now */
+    HEADROOM_TOO_LATE = -11        /* it would not have finished by its deadline, so it was not started */
 };
 
 /* The cause of this thread's last error. The text lasts until its next error. */
 const char *headroom_message(void);
+
+/* When to try again, if this thread's last error was HEADROOM_TOO_LATE or HEADROOM_QUEUE_FULL. Otherwise it is -1. */
+int64_t headroom_retry_after_ms(void);
 
 /* ---- The controller ---- */
 
@@ -132,6 +136,7 @@ typedef struct {
     uint64_t gpu_memory;
     uint32_t partitions; /* 0 for one */
     int32_t priority;
+    bool keep_loaded;
 } headroom_circuit;
 
 /* Adds a circuit. Adding the same one again does nothing; another under the same ID is an error. */
@@ -165,6 +170,32 @@ typedef struct {
 /* Queues a job, which yields a grant for each partition. They are charged as their turns come,
  * so take them promptly, or release the job to cancel it. */
 headroom_code headroom_submit(headroom_handle controller, const headroom_job *spec, headroom_handle *job);
+
+typedef struct {
+    const char *tenant;  /* within a priority, tenants take turns; NULL for none */
+    int64_t deadline_ms; /* the time from now by which it must be done; 0 for none, and negative if that has passed */
+} headroom_terms;
+
+/* Like headroom_submit. A job that would miss its deadline fails with HEADROOM_TOO_LATE, at once or while it waits. */
+headroom_code headroom_submit_with(headroom_handle controller, const headroom_job *spec, const headroom_terms *terms,
+                                   headroom_handle *job);
+
+/* An unfinished job at one moment. */
+typedef struct {
+    const char *circuit;
+    const char *tenant;
+    const char *reason; /* what its next partition waits for, in a word, as in the status; empty if it has had them all */
+    const char *why;    /* the same for people */
+    uint64_t waited_ms; /* until its first partition started, or so far */
+    uint32_t partitions;
+    uint32_t partitions_running;
+    uint32_t partitions_done;
+    bool running; /* otherwise it is waiting */
+} headroom_job_status;
+
+/* Lists the unfinished jobs that have an ID, oldest first. The list ends with an entry whose circuit is NULL.
+ * One call of free() frees the list and its text. */
+headroom_code headroom_find_jobs(headroom_handle controller, const char *id, headroom_job_status **jobs);
 
 /* Queues a request that yields one turn on a GPU. It implies headroom_synthesized. */
 headroom_code headroom_request_gpu(headroom_handle grant, headroom_handle *request);
@@ -201,6 +232,9 @@ headroom_code headroom_take(headroom_handle from, int64_t timeout_ms, headroom_i
  * when it is time to poll again, or from is released. That may be before headroom_poll has returned.
  * One thread of Headroom's makes all such calls, so wake must not block. */
 headroom_code headroom_poll(headroom_handle from, void (*wake)(void *arg), void *arg, headroom_item *item);
+
+/* The time from the arrival of a grant's job to the start of its partition. */
+headroom_code headroom_waited(headroom_handle grant, uint64_t *ms);
 
 /* ---- Keeping memory for reuse ---- */
 

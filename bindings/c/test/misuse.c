@@ -56,6 +56,10 @@ static void bad_arguments(headroom_handle c) {
     FAILS(headroom_add_circuit(c, "new", &(headroom_circuit){.srs_file = "\xff"}), HEADROOM_INVALID, "not UTF-8");
     FAILS(headroom_add_circuit(c, "new", &(headroom_circuit){.working_set = -1}), HEADROOM_FAILED, "working_set");
     FAILS(headroom_evict(c, NULL), HEADROOM_INVALID, "circuit is null");
+    FAILS(headroom_submit_with(c, &demo, &(headroom_terms){.tenant = "\xff"}, &h), HEADROOM_INVALID, "tenant");
+    REQUIRE(headroom_retry_after_ms() == -1);
+    FAILS(headroom_submit_with(c, &demo, &(headroom_terms){.deadline_ms = INT64_MIN}, &h), HEADROOM_TOO_LATE, "demo");
+    REQUIRE(headroom_retry_after_ms() >= 0);
     REQUIRE(h == 99);
 }
 
@@ -64,6 +68,7 @@ static void refused_by_all(headroom_handle bad) {
     headroom_item item;
     headroom_room room;
     headroom_buffer *buffer;
+    headroom_job_status *jobs;
     char *json;
     const headroom_code codes[] = {
         headroom_close(bad),           headroom_status(bad, &json),  headroom_capacity(bad, "demo", &room),
@@ -73,6 +78,7 @@ static void refused_by_all(headroom_handle bad) {
         headroom_evict(bad, "demo"),   headroom_withdraw(bad, &h),   headroom_offer(bad, keep, NULL, &h),
         headroom_reuse(bad, 1, false, &buffer), headroom_remove_circuit(bad, "demo"),
         headroom_request_preload(bad, "demo", &h), headroom_request_capacity(bad, "demo", &h),
+        headroom_waited(bad, &h),      headroom_find_jobs(bad, "j", &jobs),
         headroom_fail(bad, "why"),     headroom_add_circuit(bad, "new", &(headroom_circuit){0}),
     };
     for (size_t i = 0; i < sizeof codes / sizeof *codes; i++) REQUIRE(codes[i] == HEADROOM_BAD_HANDLE);

@@ -16,6 +16,7 @@ pub struct Circuit {
     gpu_memory: u64,
     partitions: u32,
     priority: Option<Priority>,
+    keep_loaded: bool,
 }
 
 impl Circuit {
@@ -69,6 +70,11 @@ impl Circuit {
         Self { priority: Some(priority), ..self }
     }
 
+    /// Keeps its SRS from eviction once it is loaded. Other work must then fit beside it.
+    pub fn keep_loaded(self, keep_loaded: bool) -> Self {
+        Self { keep_loaded, ..self }
+    }
+
     pub(crate) fn add(&self, controller: u64, id: &str) -> Result<()> {
         let id = c_text("the circuit", id)?;
         let srs_file = c_path("the SRS's path", &self.srs_file)?;
@@ -83,6 +89,7 @@ impl Circuit {
             gpu_memory: self.gpu_memory,
             partitions: self.partitions,
             priority: self.priority.map_or(0, |p| p as i32),
+            keep_loaded: self.keep_loaded,
         };
         // SAFETY: the text outlives the call.
         check(unsafe { sys::headroom_add_circuit(controller, id.as_ptr(), &spec) })

@@ -1,6 +1,6 @@
 use crate::error::{c_text, check, new_handle, Result};
-use crate::{sys, Circuit, Job, JobHandle, Options, Priority, Request, Reservation};
-use std::ffi::{c_char, CStr};
+use crate::{sys, Circuit, Job, JobHandle, JobStatus, Options, Priority, Request, Reservation};
+use std::ffi::c_char;
 use std::path::Path;
 use std::ptr;
 use std::sync::Arc;
@@ -24,6 +24,20 @@ impl Controller {
     /// Queues a job. Its partitions are charged as their turns come, so take them promptly.
     pub fn submit(&self, job: Job) -> Result<JobHandle> {
         job.submit(self.handle.0)
+    }
+
+    /// Lists the unfinished jobs that have an ID, oldest first.
+    pub fn find_jobs(&self, id: &str) -> Result<Vec<JobStatus>> {
+        let id = c_text("the job's ID", id)?;
+        let mut list = ptr::null_mut();
+        // SAFETY: the text outlives the call. On success the list has its last entry, and is ours to free.
+        unsafe {
+            check(sys::headroom_find_jobs(self.handle.0, id.as_ptr(), &mut list))?;
+            let entries = (0..).map(|n| &*list.add(n)).take_while(|entry| !entry.circuit.is_null());
+            let jobs = entries.map(|entry| JobStatus::new(entry)).collect();
+            sys::free(list.cast());
+            Ok(jobs)
+        }
     }
 
     /// Asks for bytes for the daemon's other memory, in the same queue as jobs. Do not
@@ -102,7 +116,7 @@ impl Controller {
         // SAFETY: on success the text is terminated, and ours to free.
         unsafe {
             check(call(self.handle.0, &mut text)).expect("a live controller can be described");
-            let copy = CStr::from_ptr(text).to_string_lossy().into_owned();
+            let copy = sys::text(text);
             sys::free(text.cast());
             copy
         }

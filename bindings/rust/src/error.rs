@@ -1,8 +1,9 @@
 use crate::sys;
-use std::ffi::{CStr, CString};
+use std::ffi::CString;
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::Duration;
 
 /// The result of anything that can fail.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -15,6 +16,7 @@ pub(crate) type AnyError = Box<dyn std::error::Error + Send + Sync>;
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    retry_after: Option<Duration>,
 }
 
 /// What a daemon may want to tell apart.
@@ -27,7 +29,7 @@ pub enum ErrorKind {
     UnknownCircuit,
     /// It can never fit, so no wait would help.
     TooLarge,
-    /// `max_queued_jobs` are waiting.
+    /// `max_queued_jobs` are waiting ahead of the job.
     QueueFull,
     /// A wait's time ran out.
     TimedOut,
@@ -39,6 +41,8 @@ pub enum ErrorKind {
     MissingKey,
     /// It cannot be evicted now.
     InUse,
+    /// The job would not have finished by its deadline, so it was not started.
+    TooLate,
 }
 
 impl Error {
@@ -47,9 +51,14 @@ impl Error {
         self.kind
     }
 
+    /// When to try the job again, after [`ErrorKind::TooLate`] or [`ErrorKind::QueueFull`].
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self { kind, message }
+        Self { kind, message, retry_after: None }
     }
 }
 
@@ -73,11 +82,14 @@ pub(crate) fn check(code: i32) -> Result<()> {
         sys::CLOSED => ErrorKind::Closed,
         sys::MISSING_KEY => ErrorKind::MissingKey,
         sys::IN_USE => ErrorKind::InUse,
+        sys::TOO_LATE => ErrorKind::TooLate,
         _ => ErrorKind::Failed,
     };
     // SAFETY: the message is this thread's own, and always terminated.
-    let message = unsafe { CStr::from_ptr(sys::headroom_message()) };
-    Err(Error::new(kind, message.to_string_lossy()))
+    let message = unsafe { sys::text(sys::headroom_message()) };
+    // SAFETY: it takes no arguments.
+    let retry_after = unsafe { sys::headroom_retry_after_ms() }.try_into().ok().map(Duration::from_millis);
+    Err(Error { kind, message, retry_after })
 }
 
 /// Makes a call that gives a handle.

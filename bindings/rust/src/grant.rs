@@ -2,6 +2,7 @@ use crate::error::new_handle;
 use crate::{sys, Request};
 use std::ffi::CString;
 use std::fmt::Display;
+use std::time::Duration;
 use std::{slice, thread};
 
 /// One admitted partition: its working set, a synthesis slot, and pins on its SRS and PCE.
@@ -25,6 +26,14 @@ impl Grant {
     /// The partition's number, from 0.
     pub fn partition(&self) -> usize {
         self.item.partition as usize
+    }
+
+    /// The time from its job's arrival to its start, to the millisecond.
+    pub fn waited(&self) -> Duration {
+        let mut ms = 0;
+        // SAFETY: any number is a safe handle.
+        unsafe { sys::headroom_waited(self.handle.0, &mut ms) };
+        Duration::from_millis(ms)
     }
 
     /// The [`File::id`](crate::File::id) of its SRS, if a [`Loader`](crate::Loader) has loaded one.

@@ -44,7 +44,7 @@ pub use circuit::Circuit;
 pub use controller::{Capacity, Controller};
 pub use error::{Error, ErrorKind, Result};
 pub use grant::{Grant, Turn};
-pub use job::{Job, JobHandle, Priority};
+pub use job::{Job, JobHandle, JobState, JobStatus, Priority};
 pub use options::{File, Level, Loader, Options};
 pub use pool::Pooled;
 pub use reservation::{Offer, Reservation};

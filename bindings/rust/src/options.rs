@@ -1,7 +1,8 @@
 //! The daemon's callbacks. They run on Headroom's own threads, and no panic leaves them.
 
 use crate::error::{c_path, c_text, new_handle, Result};
-use crate::{sys, Controller};
+use crate::sys::{self, text};
+use crate::Controller;
 use std::ffi::{c_char, c_void, CStr};
 use std::io::{self, Write};
 use std::panic::{catch_unwind, AssertUnwindSafe};
@@ -174,10 +175,6 @@ pub(crate) fn guard<T>(what: &str, callback: impl FnOnce() -> T) -> std::result:
 
 // SAFETY, for all below: `user` is the box from `open`, which lives until `done`, and
 // the library's other pointers are valid for the call.
-
-unsafe fn text(text: *const c_char) -> String {
-    CStr::from_ptr(text).to_string_lossy().into_owned()
-}
 
 unsafe fn arguments<'a>(user: *mut c_void, file: *const sys::File) -> (&'a Options, File) {
     let sys::File { id, circuit, path, is_pce } = *file;

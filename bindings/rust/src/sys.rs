@@ -1,6 +1,6 @@
 //! bindings/c/headroom.h, which documents these.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{c_char, c_void, CStr};
 
 pub const OK: i32 = 0;
 pub const NOT_YET: i32 = 1;
@@ -13,6 +13,7 @@ pub const QUEUE_FULL: i32 = -6;
 pub const CLOSED: i32 = -8;
 pub const MISSING_KEY: i32 = -9;
 pub const IN_USE: i32 = -10;
+pub const TOO_LATE: i32 = -11;
 
 pub const LOG_WARN: i32 = 4;
 pub const LOG_ERROR: i32 = 8;
@@ -57,6 +58,26 @@ pub struct Circuit {
     pub gpu_memory: u64,
     pub partitions: u32,
     pub priority: i32,
+    pub keep_loaded: bool,
+}
+
+#[repr(C)]
+pub struct Terms {
+    pub tenant: *const c_char,
+    pub deadline_ms: i64,
+}
+
+#[repr(C)]
+pub struct JobStatus {
+    pub circuit: *const c_char,
+    pub tenant: *const c_char,
+    pub reason: *const c_char,
+    pub why: *const c_char,
+    pub waited_ms: u64,
+    pub partitions: u32,
+    pub partitions_running: u32,
+    pub partitions_done: u32,
+    pub running: bool,
 }
 
 #[repr(C)]
@@ -88,6 +109,7 @@ pub struct Item {
 
 extern "C" {
     pub fn headroom_message() -> *const c_char;
+    pub fn headroom_retry_after_ms() -> i64;
     pub fn headroom_open_with(setup: &Setup, options: &Options, out: &mut u64) -> i32;
     pub fn headroom_close(controller: u64) -> i32;
     pub fn headroom_status(controller: u64, json: &mut *mut c_char) -> i32;
@@ -96,7 +118,9 @@ extern "C" {
     pub fn headroom_remove_circuit(controller: u64, circuit: *const c_char) -> i32;
     pub fn headroom_evict(controller: u64, circuit: *const c_char) -> i32;
     pub fn headroom_capacity(controller: u64, circuit: *const c_char, out: &mut crate::Capacity) -> i32;
-    pub fn headroom_submit(controller: u64, job: &Job, out: &mut u64) -> i32;
+    pub fn headroom_submit_with(controller: u64, job: &Job, terms: &Terms, out: &mut u64) -> i32;
+    pub fn headroom_find_jobs(controller: u64, id: *const c_char, out: &mut *mut JobStatus) -> i32;
+    pub fn headroom_waited(grant: u64, ms: &mut u64) -> i32;
     pub fn headroom_request_gpu(grant: u64, out: &mut u64) -> i32;
     pub fn headroom_request_memory(
         controller: u64,
@@ -122,6 +146,11 @@ extern "C" {
     pub fn headroom_fail(grant: u64, cause: *const c_char) -> i32;
     pub fn headroom_release(handle: u64) -> i32;
     pub fn free(allocation: *mut c_void);
+}
+
+/// Copies the library's text, which must be valid and terminated.
+pub unsafe fn text(text: *const c_char) -> String {
+    CStr::from_ptr(text).to_string_lossy().into_owned()
 }
 
 /// A handle that is released on drop.

@@ -3,10 +3,11 @@
 mod common;
 
 use common::*;
-use headroom::{Circuit, Controller, ErrorKind, File, Job, Loader, Options, Priority};
+use headroom::{Circuit, Controller, ErrorKind, File, Job, JobState, Loader, Options, Priority};
 use std::pin::pin;
 use std::process::Command;
 use std::sync::{mpsc, Mutex};
+use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;
@@ -154,6 +155,64 @@ fn a_worker_can_wait_for_capacity() {
     drop(all);
     block_on(room).unwrap();
     assert_eq!(block_on(c.wait_capacity("nope")).unwrap_err().kind(), ErrorKind::UnknownCircuit);
+}
+
+#[test]
+fn a_kept_key_leaves_no_room_for_one_that_does_not_fit_beside_it() {
+    let folder = Folder::new();
+    let c = folder.open(Options::default().loader(Keys));
+    let kept = Circuit::new().srs_file("key").srs_memory(40 * MIB).working_set(MIB).keep_loaded(true);
+    c.add_circuit("kept", kept).unwrap();
+    block_on(c.preload("kept")).unwrap();
+    assert_eq!(grant(&c, "b").unwrap_err().kind(), ErrorKind::TooLarge);
+}
+
+#[test]
+fn a_tenant_does_not_wait_for_anothers_flood() {
+    let c = open();
+    let all = c.reserve(64 * MIB, Priority::Normal, "all").wait(NOW).unwrap();
+    let submit = |tenant| c.submit(Job::new(tenant, "plain").partitions(1).tenant(tenant)).unwrap();
+    let _flood = Vec::from_iter((0..10).map(|_| submit("flood")));
+    let mut single = submit("acme");
+    drop(all);
+    assert!(single.next_timeout(PATIENCE).unwrap().is_some());
+}
+
+#[test]
+fn a_job_that_would_be_late_is_refused_with_a_time_to_retry() {
+    let c = open();
+    let submit = |deadline| c.submit(Job::new("j", "plain").deadline(deadline));
+    let error = submit(Instant::now()).unwrap_err();
+    assert!(error.kind() == ErrorKind::TooLate && error.retry_after().is_some(), "{error:?}");
+    assert_eq!(c.capacity("nope").unwrap_err().retry_after(), None);
+    drop(submit(Instant::now() + Duration::from_secs(1 << 40)).unwrap());
+
+    let _all = c.reserve(64 * MIB, Priority::Normal, "all").wait(NOW).unwrap();
+    let error =
+        submit(Instant::now() + Duration::from_millis(20)).and_then(|mut job| block_on(job.next())).unwrap_err();
+    assert!(error.kind() == ErrorKind::TooLate && error.retry_after().is_some(), "{error:?}");
+}
+
+#[test]
+fn a_job_can_be_found_until_it_ends() {
+    let c = open();
+    let all = c.reserve(64 * MIB, Priority::Normal, "all").wait(NOW).unwrap();
+    let mut job = c.submit(Job::new("s-42", "plain").tenant("acme")).unwrap();
+    let pause = Duration::from_millis(2);
+    assert!(job.next_timeout(pause).is_err());
+    let [found] = &c.find_jobs("s-42").unwrap()[..] else { panic!("there is one such job") };
+    assert_eq!((found.state, &*found.circuit, &*found.tenant), (JobState::Waiting, "plain", "acme"));
+    assert!(found.reason == "memory" && !found.why.is_empty() && found.waited >= pause, "{found:?}");
+
+    drop(all);
+    assert!(job.next_timeout(PATIENCE).unwrap().unwrap().waited() >= pause);
+    let running = job.next_timeout(PATIENCE).unwrap();
+    let _again = c.submit(Job::new("s-42", "plain")).unwrap();
+    let [found, _] = &c.find_jobs("s-42").unwrap()[..] else { panic!("there are two such jobs") };
+    assert_eq!((found.state, found.partitions, found.partitions_done), (JobState::Running, 3, 1));
+    drop((job, running));
+    assert_eq!(c.find_jobs("s-42").unwrap().len(), 1);
+    assert!(c.find_jobs("other").unwrap().is_empty());
 }
 
 #[test]
