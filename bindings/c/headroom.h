@@ -267,7 +267,7 @@ headroom_code headroom_synthesized(headroom_handle grant);
 headroom_code headroom_prove_started(headroom_handle grant);
 
 /* Releases a grant whose work did not end well. Its job fails with the cause, which may be NULL, the
- * partitions that have not been taken never start, and no size is learnt from the run. */
+ * partitions that are still queued never start, and no size is learnt from the run. */
 headroom_code headroom_fail(headroom_handle grant, const char *cause);
 
 /* Ends any handle. A grant, turn or reservation is given back; a grant counts as done, and ends its turn.

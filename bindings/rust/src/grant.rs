@@ -74,7 +74,7 @@ impl Grant {
     }
 
     /// Releases a grant whose work did not end well. Its job fails with the cause, the partitions
-    /// that have not been taken never start, and no size is learnt from the run.
+    /// that are still queued never start, and no size is learnt from the run.
     pub fn fail(self, cause: impl Display) {
         self.end_as_failed(&cause.to_string());
     }

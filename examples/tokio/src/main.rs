@@ -58,11 +58,18 @@ impl Engine {
     }
 
     /// By now the working set is charged, and the SRS loaded and pinned.
-    async fn prove(self: Arc<Self>, grant: Grant, circuit: &'static Circuit) -> Result<()> {
-        let srs = self.cache.get(grant.srs_id()).await.ok_or("the SRS is not in the cache")?;
+    async fn prove(self: Arc<Self>, mut grant: Grant, circuit: &'static Circuit) -> Result<()> {
+        let srs = self.cache.get(grant.srs_id()).await;
         let overuse = self.overuse;
         // The grant goes along, since a blocking thread runs on if this task is cancelled.
-        let (early, late, grant) = spawn_blocking(move || synthesize(grant, srs, circuit, overuse)).await??;
+        let synthesis = spawn_blocking(move || match synthesize(&mut grant, srs, circuit, overuse) {
+            Ok((early, late)) => Ok((early, late, grant)),
+            Err(error) => {
+                grant.fail(&error); // a plain drop would count the partition as done
+                Err(error)
+            }
+        });
+        let (early, late, grant) = synthesis.await??;
 
         let turn = grant.gpu().await?; // another partition may have the synthesis slot meanwhile
         let (proved, proof) = oneshot::channel();
@@ -78,21 +85,22 @@ impl Engine {
     }
 }
 
-/// Both parts are returned before the grant, so that they are dropped before it.
+/// Returns the early and the late part of the working set.
 fn synthesize(
-    mut grant: Grant,
-    srs: Arc<Vec<u8>>,
+    grant: &mut Grant,
+    srs: Option<Arc<Vec<u8>>>,
     circuit: &Circuit,
     overuse: f64,
-) -> Result<(Pooled<Pinned>, Memory, Grant)> {
+) -> Result<(Pooled<Pinned>, Memory)> {
     let start = Instant::now();
+    let srs = srs.ok_or("the SRS is not in the cache")?;
     let mut early = grant.early_buffer(circuit.early_release, || Pinned::new(circuit.early_release))?;
     early.fill(srs[0] | 1);
     let late_bytes = (circuit.working_set as f64 * overuse) as u64 - circuit.early_release;
     let late = vec![vec![srs[0] | 1; CHUNK]; late_bytes as usize / CHUNK];
     let slowdown = if grant.pce_id().is_some() { 1.0 } else { 1.42 };
     std::thread::sleep(circuit.synthesis_time.mul_f64(slowdown).saturating_sub(start.elapsed()));
-    Ok((early, late, grant))
+    Ok((early, late))
 }
 
 /// Work arrives in the controller's order, and only when the device is free.
