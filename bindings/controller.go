@@ -24,7 +24,7 @@ import (
 type controller struct {
 	*admit.Controller
 	daemon   *daemon
-	srs, pce *admit.Loader[fileCopy] // not in use if the daemon has no load
+	srs, pce *admit.Loader[fileCopy] // nil if the daemon has no load
 	trace    *os.File
 	closed   atomic.Bool
 }
@@ -46,7 +46,7 @@ func headroom_go_open(configPath, configText *C.const_char, given *C.callbacks, 
 }
 
 func open(configPath, configText *C.const_char, d *daemon) (_ *controller, err error) {
-	c := &controller{daemon: d, srs: d.loader(false), pce: d.loader(true)}
+	c := &controller{daemon: d}
 	d.enter() // until finish
 	defer func() {
 		if err != nil {
@@ -94,6 +94,8 @@ func (c *controller) options() ([]admit.Option, error) {
 	}
 	var options []admit.Option
 	if given.load != nil {
+		c.srs = c.daemon.loader(false)
+		c.pce = c.daemon.loader(true)
 		options = append(options, admit.WithSRSLoader(c.srs), admit.WithPCELoader(c.pce))
 	}
 	if given.reclaim != nil {

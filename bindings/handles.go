@@ -90,10 +90,11 @@ func (g grant) release() error { g.Release(); return nil }
 
 func (g grant) describe() C.headroom_item {
 	described := C.headroom_item{partition: C.uint32_t(g.Partition())}
-	srs, _ := g.from.srs.From(g.Grant)
-	pce, _ := g.from.pce.From(g.Grant)
-	described.srs_id, described.pce_id = srs.id, pce.id
-	if s := g.SRS(); s != nil {
+	if g.from.srs != nil {
+		srs, _ := g.from.srs.From(g.Grant)
+		pce, _ := g.from.pce.From(g.Grant)
+		described.srs_id, described.pce_id = srs.id, pce.id
+	} else if s := g.SRS(); s != nil {
 		data := s.Bytes() // off the Go heap, so C may keep it
 		described.srs_data, described.srs_size = (*C.uint8_t)(unsafe.SliceData(data)), C.size_t(len(data))
 	}

@@ -45,8 +45,7 @@ func headroom_go_submit(h C.headroom_handle, spec *C.const_job, terms *C.const_t
 		if err != nil {
 			return 0, err
 		}
-		j := &job{submitted, c}
-		return register(&source{job: j, next: j.next}), nil
+		return register(&source{job: job{submitted, c}}), nil
 	})
 }
 

@@ -18,8 +18,7 @@ var errNotYet = errors.New("not yet")
 // polled: a goroutine makes the call, and its result is kept until it is taken or the source is
 // released. So a waiter costs no thread, and one that gives up loses nothing.
 type source struct {
-	next func(context.Context) (item, error)
-	job  *job // nil for a request
+	job job // zero for a request
 
 	mu      sync.Mutex
 	call    *call // under way, or ended and not yet taken
@@ -27,7 +26,7 @@ type source struct {
 	end     error // the answer to every later take
 }
 
-// A call is one run of a source's next.
+// A call is one run of what a source waits for.
 type call struct {
 	cancel context.CancelFunc
 	ended  chan struct{} // closed under the source's lock, once item and err are set
@@ -38,9 +37,9 @@ type call struct {
 // newRequest returns a source of one item. It returns once the request is queued or answered, so
 // that requests keep the order in which they were made, and one that fits can be taken at once.
 func newRequest(next func(context.Context) (item, error)) *source {
-	s := &source{next: next}
+	s := new(source)
 	queued := make(chan struct{})
-	c := s.start(waiting.Watch(context.Background(), sync.OnceFunc(func() { close(queued) })))
+	c := s.start(waiting.Watch(context.Background(), sync.OnceFunc(func() { close(queued) })), next)
 	select {
 	case <-queued:
 	case <-c.ended:
@@ -57,20 +56,20 @@ func newAnswered() *source {
 
 // newWait returns a source that yields nil once wait has returned.
 func newWait(wait func(context.Context) error) *source {
-	s := &source{next: func(ctx context.Context) (item, error) { return nil, wait(ctx) }}
-	s.start(context.Background())
+	s := new(source)
+	s.start(context.Background(), func(ctx context.Context) (item, error) { return nil, wait(ctx) })
 	return s
 }
 
 func (*source) kind() string { return "job or request" }
 
-func (s *source) start(ctx context.Context) *call {
+func (s *source) start(ctx context.Context, next func(context.Context) (item, error)) *call {
 	ctx, cancel := context.WithCancel(ctx)
 	c := &call{cancel: cancel, ended: make(chan struct{})}
 	s.call = c
 	go func() {
 		defer cancel()
-		c.item, c.err = s.next(ctx)
+		c.item, c.err = next(ctx)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		close(c.ended)
@@ -91,7 +90,7 @@ func (s *source) try() (item, error) {
 		if it != nil || err != nil {
 			return s.taken(it, err)
 		}
-		s.start(context.Background())
+		s.start(context.Background(), s.job.next)
 	}
 	select {
 	case <-s.call.ended:
@@ -103,7 +102,7 @@ func (s *source) try() (item, error) {
 
 func (s *source) taken(it item, err error) (item, error) {
 	s.call, s.end = nil, err
-	if err == nil && s.job == nil {
+	if err == nil && s.job.Handle == nil {
 		s.end = io.EOF
 	}
 	return it, err
@@ -144,9 +143,10 @@ func (s *source) take(timeout time.Duration) (item, error) {
 func (s *source) release() error {
 	s.mu.Lock()
 	c := s.call
+	ended := s.end != nil
 	s.call, s.end = nil, context.Canceled
 	s.mu.Unlock()
-	if s.job != nil {
+	if s.job.Handle != nil && !ended {
 		s.job.Cancel() // first: giving a grant back would admit the job's next partition
 	}
 	if c == nil {
