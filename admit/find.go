@@ -22,9 +22,10 @@ type JobStatus struct {
 	// DeadlineSecs is the time left until its Deadline, which is negative once that has passed. It is nil if it has none.
 	DeadlineSecs *float64 `json:"deadline_secs,omitempty"`
 
-	Partitions        int `json:"partitions"`
-	PartitionsRunning int `json:"partitions_running"`
-	PartitionsDone    int `json:"partitions_done"`
+	Partitions        int   `json:"partitions"`
+	PartitionsRunning int   `json:"partitions_running"`
+	PartitionsDone    int   `json:"partitions_done"`
+	HeldBytes         int64 `json:"held_bytes"` // charged for those that run
 }
 
 // FindJobs returns the unfinished jobs that have the given ID, oldest first. It finds no job whose ID is empty.
@@ -36,7 +37,7 @@ func describeJobs(jobs []engine.Progress) []JobStatus {
 		s := JobStatus{
 			ID: j.ID, Circuit: j.Circuit.ID, Tenant: j.Tenant, Priority: budget.Priority(j.Priority), State: "waiting",
 			Reason: string(j.Reason), Why: explain(j.Reason, j.Circuit, j.Awaited), WaitedSecs: j.Waited.Seconds(),
-			Partitions: j.Partitions, PartitionsRunning: j.Running, PartitionsDone: j.Done,
+			Partitions: j.Partitions, PartitionsRunning: j.Running, PartitionsDone: j.Done, HeldBytes: j.Held,
 		}
 		if j.Running > 0 {
 			s.State = "running"

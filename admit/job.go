@@ -136,7 +136,8 @@ func (h *Handle) recordArrival(w *trace.Writer) {
 		WorkingSet: j.WorkingSet, Preemptible: j.Preemptible, Tenant: j.Tenant,
 	}
 	if j.Deadline != 0 {
-		record.Deadline = max(j.Deadline, time.Microsecond) // A trace has nothing finer, and 0 is none.
+		// A trace has nothing finer than this, and 0 is none. Its reader refuses "for ever".
+		record.Deadline = min(max(j.Deadline, time.Microsecond), record.At+365*24*time.Hour)
 	}
 	w.Job(record)
 }

@@ -90,7 +90,7 @@ func (cc *served) record(files engine.Files) {
 		ID: cc.ID, SRSBytes: files.SRSBytes, PCEBytes: files.PCEBytes,
 		WorkingSet: max(cc.workingSet(), 1), Auto: cc.WorkingSet == Auto, GPUMemory: cc.GPUMemory,
 		EarlyRelease: min(cc.EarlyRelease, cc.workingSet()), ExtractionSet: cmp.Or(cc.ExtractionSet, cc.workingSet()),
-		Partitions: cc.spec.Partitions, Priority: cc.spec.Priority,
+		Partitions: cc.spec.Partitions, Priority: cc.spec.Priority, KeepLoaded: cc.KeepLoaded,
 		PCEFile: files.PCE == engine.File, Extractor: cc.extract != nil && cc.spec.PCEFile != "",
 		Measured: measured, Settled: cc.c.monitor != nil && !cc.unsettled.Load(),
 	})
@@ -108,7 +108,9 @@ func (c *Controller) startTrace(w io.Writer) {
 		Budget: s.Total, Reserve: s.Reserve, AutoReserve: c.cfg.UrgentReserve == Auto,
 		Slots: c.cfg.SynthesisSlots, ConcurrentLoads: c.cfg.MaxConcurrentLoads,
 		PCEMode: string(c.cfg.PCE), MinIdle: c.cfg.EvictionMinIdle, MaxBypass: c.cfg.MaxBypass,
-		PreemptAfter: min(c.cfg.PreemptAfter, 365*24*time.Hour), // a reader refuses "for ever"
+		PreemptAfter:  min(c.cfg.PreemptAfter, 365*24*time.Hour), // a reader refuses "for ever"
+		UnloadAfter:   min(c.cfg.UnloadAfter, 365*24*time.Hour),
+		MaxQueuedJobs: c.cfg.MaxQueuedJobs % maxQueuedJobs, // The default is left out.
 
 		Adaptive: c.monitor != nil, GPUs: c.cfg.GPUs, GPUMemory: c.cfg.GPUMemory, GPUQueueDepth: c.cfg.MaxGPUQueueDepth,
 		GPUWorkers: c.cfg.GPUWorkers,

@@ -68,6 +68,7 @@ type Allocation struct {
 	LastUsedSecsAgo float64 `json:"last_used_secs_ago"`
 	Evictable       bool    `json:"evictable"` // not kept loaded, and not in use, however briefly
 	Loading         bool    `json:"loading"`
+	Kept            bool    `json:"kept,omitempty"` // by its circuit's KeepLoaded
 }
 
 // QueueStatus is who waits and who runs.
@@ -193,7 +194,7 @@ func (c *Controller) Status() Status {
 		status.Circuits = append(status.Circuits, cc.status(fit))
 		for _, v := range copies {
 			*lists[v.Kind] = append(*lists[v.Kind], Allocation{
-				Circuit: cc.ID, Bytes: v.Bytes, LastUsedSecsAgo: v.Idle.Seconds(), Evictable: !v.InUse && !v.Kept, Loading: v.Loading,
+				Circuit: cc.ID, Bytes: v.Bytes, LastUsedSecsAgo: v.Idle.Seconds(), Evictable: !v.InUse && !v.Kept, Loading: v.Loading, Kept: v.Kept,
 			})
 		}
 	}

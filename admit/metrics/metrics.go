@@ -1,7 +1,7 @@
 // Package metrics shows an [admit.Controller] to Prometheus.
 //
 // The collector holds no state: each scrape is one call of [admit.Controller.Status], so admission
-// pays nothing for being watched. Labels are circuit IDs and fixed words, never job IDs, so the
+// pays nothing for being watched. Labels are circuit IDs and fixed words, never job IDs or tenants, so the
 // limit on circuits bounds the number of series. Every series is there from the first scrape.
 //
 // To collect from two controllers, or to change the "headroom_" prefix, register through
@@ -119,6 +119,7 @@ func (c collector) Collect(ch chan<- prometheus.Metric) {
 		out.counter(ended, cs.Jobs.Cancelled, id, "cancelled")
 		out.counter(refusals, cs.Jobs.TooLarge, id, "too_large")
 		out.counter(refusals, cs.Jobs.QueueFull, id, "queue_full")
+		out.counter(refusals, cs.Jobs.TooLate, id, "too_late")
 		out.histogram(waits, cs.Waits, id)
 		out.histogram(gpuWaits, cs.GPUWaits, id)
 		out.counter(extractions, cs.Extractions, id)

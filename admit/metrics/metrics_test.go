@@ -101,12 +101,15 @@ func TestMetricsFollowJobsAndNameNone(t *testing.T) {
 		b := submit("b", nil)
 		submit("b", admit.ErrQueueFull)
 		submit("huge", budget.ErrTooLarge)
+		high := budget.High
+		_, _ = c.Submit(admit.Job{Circuit: "b", Priority: &high, Tenant: "secret-job's", Deadline: time.Now()}) // The page shows its refusal.
 		<-time.After(7 * time.Second)
 		page := scrape(t, c,
 			`used_bytes{kind="srs"} 400`, `used_bytes{kind="working_set"} 300`, `used_bytes{kind="other"} 50`,
 			`loaded_bytes{circuit="a",kind="srs"} 400`, `loaded_bytes{circuit="b",kind="srs"} 0`,
 			"queued_jobs 1", "running_partitions 1", "synthesizing_partitions 1", "queue_head_wait_seconds 7",
 			`refusals_total{circuit="b",reason="queue_full"} 1`, `refusals_total{circuit="huge",reason="too_large"} 1`,
+			`refusals_total{circuit="b",reason="too_late"} 1`,
 			`loads_total{circuit="a",kind="srs"} 1`, `load_duration_seconds_sum{circuit="a",kind="srs"} 2`,
 			`load_duration_seconds_bucket{circuit="a",kind="srs",le="1"} 0`,
 			`load_duration_seconds_bucket{circuit="a",kind="srs",le="2.5"} 1`)

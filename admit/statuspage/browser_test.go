@@ -1,13 +1,16 @@
 package statuspage
 
 import (
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
+	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/internal/testkit/chromium"
 )
 
@@ -106,6 +109,25 @@ func TestThePageInABrowser(t *testing.T) {
 		b.Drag("#find", 0, 0.5)
 		b.Do("Input.insertText", chromium.Params{"text": "432"})
 		b.await(`document.querySelector("#circuits tbody").innerText.startsWith("c-0432")`)
+	})
+	step("a search finds a job deep in the queue, and a phone shows all of it", func(t *testing.T) {
+		c, _ := busy(t, "")
+		for i := range 200 {
+			submit(t, c, admit.Job{ID: fmt.Sprint("request-", i), Circuit: "a", Partitions: 4, Tenant: fmt.Sprint("customer-", i%3), Deadline: time.Now().Add(time.Hour)})
+		}
+		b.serve(Handler(c))
+		b.Visit(b.server.URL)
+		chromium.Eval[bool](b.Browser, `!byId("find").focus()`)
+		b.Do("Input.insertText", chromium.Params{"text": "request-199"})
+		b.await(`byId("found").innerText.includes("customer-1")`)
+		chromium.Eval[bool](b.Browser, `!byId("found").scrollIntoView()`)
+		b.Screenshot("jobs")
+
+		b.Do("Emulation.setDeviceMetricsOverride", chromium.Params{"width": 390, "height": 844, "deviceScaleFactor": 1, "mobile": true})
+		defer b.Do("Emulation.clearDeviceMetricsOverride", chromium.Params{})
+		b.await(`innerWidth === 390 && [...document.querySelectorAll(".jobs")].every(s => s.scrollWidth <= s.clientWidth)`)
+		chromium.Eval[bool](b.Browser, `!byId("found").scrollIntoView()`)
+		b.Screenshot("phone")
 	})
 	step("it says when the daemon stops answering, and carries on when it is back", func(t *testing.T) {
 		c, _ := busy(t, "")

@@ -26,7 +26,7 @@ import (
 // Handler serves the page at whatever path it is mounted on. It changes nothing, and asks for no
 // credentials: it shows job IDs and paths to whoever can reach it.
 func Handler(c *admit.Controller) http.Handler {
-	return &handler{read: func() reading {
+	return &handler{find: c.FindJobs, read: func() reading {
 		r := reading{Status: c.Status()}
 		if own, err := host.Resident(); err == nil {
 			resident := own + proctree.Children()
@@ -44,6 +44,7 @@ type reading struct {
 
 type handler struct {
 	read func() reading
+	find func(id string) []admit.JobStatus
 	// reads makes requests share the reading under way, so one that hangs holds one goroutine.
 	reads singleflight.Group
 }
@@ -64,8 +65,11 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	// A query tells news from the page, since a path would depend on the prefix and on a trailing slash.
 	query := r.URL.Query()
+	search := query.Get("circuit")
+	v := newView(now, search)
+	v.Tables["found"] = found(search, h.find)
 	// Marshal escapes <, so no text in it can end the script element.
-	news, err := json.Marshal(newView(now, query.Get("circuit")))
+	news, err := json.Marshal(v)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return

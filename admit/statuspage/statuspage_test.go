@@ -121,8 +121,8 @@ func TestTheViewSaysWhatRunsWhatWaitsAndWhy(t *testing.T) {
 		wantParts(t, v.Verdict, "1 partition runs. Next is second, which has waited 1m 30s: the holders must release memory.")
 		wantParts(t, fmt.Sprint(v.Figures), "{Budget 10 GiB }", "{Charged 7.5 GiB peak 7.5 GiB}", "{Waiting jobs 3 }", "{Loads 2 0 evicted}")
 		for id, want := range map[string]string{
-			"running":  "[[first a 4 GiB]] }",
-			"waiting":  "[[second a normal 4 GiB 1m 30s the holders must release memory] [humble a low 4 GiB 1m 30s more urgent work goes first]] The first of each priority is shown, with 1 more behind.",
+			"running":  "[[first a normal 0 of 1 done, 1 running 4 GiB 0 ms]] }",
+			"waiting":  "[[second a normal 0 of 1 done 4 GiB 1m 30s the holders must release memory] [third a normal 0 of 1 done  1m 30s earlier or more urgent work goes first] [humble a low ",
 			"keys":     "[[a SRS 2 GiB in use] [a PCE 1 GiB in use]]",
 			"holders":  "[[cache 512 MiB]]",
 			"gpus":     "[[0 1 0 1m 30s]]",
@@ -132,6 +132,29 @@ func TestTheViewSaysWhatRunsWhatWaitsAndWhy(t *testing.T) {
 			wantParts(t, fmt.Sprint(v.Tables[id]), want)
 		}
 	})
+}
+
+func TestTheSearchFindsAJobThatIsNotListed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, _ := busy(t, "")
+		for i := range 200 {
+			submit(t, c, admit.Job{ID: fmt.Sprint("Job ", i), Circuit: "a", Tenant: "acme", Deadline: time.Now().Add(time.Hour)})
+		}
+		time.Sleep(time.Minute)
+		v, _ := poll(t, c, "&circuit=+Job+199+")
+		wantParts(t, fmt.Sprint(v.Tables["found"].Rows), "[[Job 199 waiting acme a normal 0 of 1 done 1m 0s 59m 0s left earlier or")
+		wantParts(t, v.Tables["waiting"].Note, "178 more")
+		v, _ = poll(t, c, "&circuit=Job+200")
+		wantParts(t, v.Tables["found"].Note, "No unfinished job")
+	})
+}
+
+func TestAJobThatBothRunsAndWaitsIsListedOnceWithItsPartitions(t *testing.T) {
+	c := crowded(t, 1)
+	start(t, c, admit.Job{ID: "wide", Circuit: "c-0000", Partitions: 20}).Release()
+	v, _ := poll(t, c, "")
+	wantParts(t, fmt.Sprint(v.Tables["running"].Rows), "[[wide c-0000 normal 1 of 20 done, 10 running 10 GiB ", "the holders must release memory]]")
+	wantParts(t, fmt.Sprint(v.Tables["waiting"]), "[] Only the further partitions of running jobs wait.")
 }
 
 func TestEstimatesStandBesideMeasuredUse(t *testing.T) {

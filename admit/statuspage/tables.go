@@ -52,26 +52,6 @@ func when(applies bool, cell string) string {
 	return cell
 }
 
-func running(r reading) table {
-	var jobs []admit.Holder
-	unlisted := r.Memory.WorkingSetBytes
-	for _, h := range r.Holders {
-		if h.Circuit != "" && len(jobs) < maxRows {
-			jobs, unlisted = append(jobs, h), unlisted-h.Bytes
-		}
-	}
-	t := tabulate(jobs, "Nothing runs.", []column[admit.Holder]{
-		{"Job", func(h admit.Holder) string { return name(h.Label) }},
-		{"Circuit", func(h admit.Holder) string { return name(h.Circuit) }},
-		{"Holds", func(h admit.Holder) string { return size.Format(h.Bytes) }},
-	})
-	// Status names only the largest holders, and keys may be all of those.
-	if unlisted > 0 {
-		t.Note = "Smaller jobs, which are not listed, hold " + size.Format(unlisted) + "."
-	}
-	return t
-}
-
 // otherHolders lists what is neither a job nor a key: pooled buffers, extractions and the daemon's own reservations.
 func otherHolders(r reading) table {
 	others := slices.DeleteFunc(slices.Clone(r.Holders), func(h admit.Holder) bool { return h.Circuit != "" })
@@ -83,21 +63,6 @@ func otherHolders(r reading) table {
 		{"Label", func(h admit.Holder) string { return name(h.Label) }},
 		{"Holds", func(h admit.Holder) string { return size.Format(h.Bytes) }},
 	})
-}
-
-func waiting(r reading) table {
-	t := tabulate(r.Heads, "Nothing waits.", []column[admit.Head]{
-		{"Job or label", func(h admit.Head) string { return name(h.Label) }},
-		{"Circuit", func(h admit.Head) string { return show(h.Circuit, longestName) }},
-		{"Priority", func(h admit.Head) string { return h.Priority.String() }},
-		{"Needs", func(h admit.Head) string { return size.Format(h.Bytes) }},
-		{"Waited", func(h admit.Head) string { return duration(h.WaitedSecs) }},
-		{"Why", func(h admit.Head) string { return show(cmp.Or(h.Why, h.Reason), longestSentence) }},
-	})
-	if behind := r.Queue.Jobs + r.Queue.Requests - len(r.Heads); behind > 0 {
-		t.Note = "The first of each priority is shown, with " + count(behind) + " more behind."
-	}
-	return t
 }
 
 type key struct {
@@ -135,6 +100,8 @@ func keys(r reading, wanted func(circuit string) bool) table {
 				return "loading"
 			case k.Evictable:
 				return "idle for " + duration(k.LastUsedSecsAgo)
+			case k.Kept:
+				return "kept loaded"
 			}
 			return "in use"
 		}},
@@ -198,6 +165,9 @@ func mostNotable(list []circuit, r reading) []circuit {
 	for _, h := range r.Holders {
 		active[h.Circuit] = true
 	}
+	for _, j := range r.Jobs {
+		active[j.Circuit] = true
+	}
 	for _, h := range r.Heads {
 		active[h.Circuit] = true
 	}
@@ -239,6 +209,7 @@ var circuitColumns = []column[circuit]{
 	{"Failed", func(c circuit) string { return ifAny(c.Jobs.Failed) }},
 	{"Cancelled", func(c circuit) string { return ifAny(c.Jobs.Cancelled) }},
 	{"Refused", func(c circuit) string { return ifAny(c.Jobs.TooLarge + c.Jobs.QueueFull) }},
+	{"Too late", func(c circuit) string { return ifAny(c.Jobs.TooLate) }},
 	{"Preemptions", func(c circuit) string { return ifAny(c.Preemptions.Count) }},
 	{"Time lost", func(c circuit) string { return when(c.Preemptions.Count > 0, duration(c.Preemptions.SumSecs)) }},
 	{"Mean wait", func(c circuit) string { return mean(c.Waits) }},

@@ -91,7 +91,11 @@ func verdict(q admit.QueueStatus) string {
 	if q.Head == nil {
 		return runs + ", and nothing waits to start."
 	}
-	return fmt.Sprintf("%s. Next is %s, which has waited %s: %s.", runs, name(q.Head.Label), duration(q.Head.WaitedSecs), show(q.Head.Why, longestSentence))
+	place := "Next"
+	if q.Head.Reason == "passed" {
+		place = "First in the queue"
+	}
+	return fmt.Sprintf("%s. %s is %s, which has waited %s: %s.", runs, place, name(q.Head.Label), duration(q.Head.WaitedSecs), show(q.Head.Why, longestSentence))
 }
 
 func warnings(r reading) (list []string) {
@@ -112,7 +116,7 @@ func figures(r reading, usesGPU bool) []figure {
 	var done, failed, refused, loads, evictions int64
 	for i := range r.Circuits {
 		c := &r.Circuits[i]
-		done, failed, refused = done+c.Jobs.Done, failed+c.Jobs.Failed, refused+c.Jobs.TooLarge+c.Jobs.QueueFull
+		done, failed, refused = done+c.Jobs.Done, failed+c.Jobs.Failed, refused+c.Jobs.TooLarge+c.Jobs.QueueFull+c.Jobs.TooLate
 		loads, evictions = loads+c.SRS.Loads.Count+c.PCE.Loads.Count, evictions+c.SRS.Evictions+c.PCE.Evictions
 	}
 	resident := figure{"Resident", "unknown", "it cannot be read"}

@@ -78,6 +78,7 @@ type simulationJSON struct {
 	Jobs        int         `json:"jobs"`
 	Completed   int         `json:"completed"`
 	Rejected    int         `json:"rejected"`
+	TooLate     int         `json:"too_late,omitempty"` // among the rejected
 	Abandoned   int         `json:"abandoned"`
 	Partitions  int         `json:"partitions"`
 	Makespan    float64     `json:"makespan_s"`
@@ -136,7 +137,7 @@ func preemptionsOf(d sim.Durations) preemptionsJSON {
 func (s simulation) json() simulationJSON {
 	stops, lost := s.in.trace.Preemptions()
 	return simulationJSON{
-		Jobs: len(s.in.Jobs), Completed: s.Completed, Rejected: s.Rejected, Abandoned: s.Abandoned, Partitions: s.Partitions,
+		Jobs: len(s.in.Jobs), Completed: s.Completed, Rejected: s.Rejected, TooLate: s.TooLate, Abandoned: s.Abandoned, Partitions: s.Partitions,
 		Makespan: seconds(s.Makespan), Recorded: seconds(s.in.trace.Duration), PerProof: seconds(s.PerProof()),
 		Budget: s.Budget, Reserve: s.Reserve, Peak: s.Peak, RealPeak: s.RealPeak, Overrun: s.Overrun,
 		Adaptive: s.in.Adaptive, Missed: s.Missed, Disagrees: s.in.disagreement != "",
@@ -259,7 +260,11 @@ func (s simulation) refusals() (lines []string) {
 // misses names the circuits whose jobs were late.
 func (s simulation) misses() (lines []string) {
 	for i, c := range s.Circuits {
-		if circuit := s.in.Circuits[i]; c.Missed > c.Rejected {
+		switch circuit := s.in.Circuits[i]; {
+		case c.Missed <= c.Rejected:
+		case circuit.Deadline == 0:
+			lines = append(lines, fmt.Sprintf("%d of %s of %s missed their own deadlines.", c.Missed, plural(c.Jobs, "job"), text.Show(circuit.ID)))
+		default:
 			lines = append(lines, fmt.Sprintf("%d of %s of %s missed the deadline of %s; the slowest took %s.",
 				c.Missed, plural(c.Jobs, "job"), text.Show(circuit.ID), duration(circuit.Deadline), duration(c.Latency.Max)))
 		}

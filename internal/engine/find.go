@@ -15,6 +15,7 @@ type Progress struct {
 	Priority         ledger.Priority
 	Partitions, Done int
 	Running          int           // those that are granted and have not ended
+	Held             int64         // by those
 	Waited           time.Duration // until its first partition started, or so far
 	HasDeadline      bool
 	TimeLeft         time.Duration // negative once the deadline has passed
@@ -26,6 +27,7 @@ type Progress struct {
 type progress struct {
 	done    int
 	untaken int
+	held    int64
 	waited  time.Duration // once it has run
 	inIndex link
 }
@@ -92,7 +94,7 @@ func (e *Engine) progressOf(j *Job) Progress {
 	now := e.tx.Now()
 	p := Progress{
 		ID: j.ID, Tenant: j.Tenant, Circuit: j.Circuit, Priority: j.Priority,
-		Partitions: j.Partitions, Done: j.done, Running: j.running + j.untaken, Waited: j.waited,
+		Partitions: j.Partitions, Done: j.done, Running: j.running + j.untaken, Held: j.held, Waited: j.waited,
 	}
 	if !j.ran {
 		p.Waited = now - j.Since

@@ -191,6 +191,7 @@ func (p *Partition) note(bytes, excess int64) {
 	p.bytes += bytes
 	p.excess += excess
 	e.running.bytes += change
+	p.job.held += change
 	if !p.critical() {
 		e.running.ordinaryBytes += change
 	}

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"errors"
+	"time"
 
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
@@ -31,7 +32,13 @@ func (m *machine) submit(index int) {
 		return
 	}
 	j.collect = j.take
-	j.queued = engine.Job{ID: j.ID, Circuit: c.served, Partitions: j.Partitions, WorkingSet: j.WorkingSet, Priority: j.Priority, Preemptible: j.Preemptible, Waker: j}
+	j.queued = engine.Job{
+		ID: j.ID, Circuit: c.served, Partitions: j.Partitions, WorkingSet: j.WorkingSet,
+		Priority: j.Priority, Preemptible: j.Preemptible, Tenant: j.Tenant, Waker: j,
+	}
+	if j.Deadline > 0 {
+		j.queued.Deadline = j.Deadline + m.late
+	}
 	if err := m.engine.Submit(&j.queued); err != nil {
 		j.end(err)
 	}
@@ -64,18 +71,32 @@ func (j *job) endIf(ended bool) {
 	}
 }
 
+// allowed is how long j may take, by its own deadline or else its circuit's.
+func (j *job) allowed() (d time.Duration, hasDeadline bool) {
+	if j.Deadline > 0 {
+		return j.Deadline - j.At, true
+	}
+	d = j.m.s.Circuits[j.Circuit].Deadline
+	return d, d > 0
+}
+
 func (j *job) end(refusal error) {
 	m, c := j.m, &j.m.Circuits[j.Circuit]
 	var note string
-	deadline, late := m.s.Circuits[j.Circuit].Deadline, false
+	allowed, hasDeadline := j.allowed()
+	late := false
 	switch {
 	case refusal != nil:
 		m.Rejected++
-		if c.Rejected++; c.Refusal == nil {
+		c.Rejected++
+		if c.Refusal == nil {
 			c.Refusal = refusal
 		}
 		if errors.Is(refusal, ledger.ErrTooLarge) {
 			m.TooLarge++
+		}
+		if errors.Is(refusal, engine.ErrTooLate) {
+			m.TooLate++
 		}
 		late = true
 		if m.Page != nil {
@@ -91,10 +112,12 @@ func (j *job) end(refusal error) {
 		latency := m.clock.Now() - j.At - m.late
 		c.Latency.Add(latency)
 		m.Latency.Add(latency)
-		m.latencies[j.Circuit], late = append(m.latencies[j.Circuit], latency), latency > deadline
+		m.latencies[j.Circuit] = append(m.latencies[j.Circuit], latency)
+		late = latency > allowed
 	}
-	if late && deadline > 0 {
-		c.Missed, m.Missed = c.Missed+1, m.Missed+1
+	if late && hasDeadline {
+		c.Missed++
+		m.Missed++
 	}
 	m.active--
 	if m.Page != nil {

@@ -150,7 +150,7 @@ func (m *machine) boot() (err error) {
 	m.startMonitor()
 	m.engine, err = engine.New(engine.Settings{
 		Total: s.Budget, Reserve: s.Reserve, Mode: s.Mode, Slots: s.Slots, Loads: s.Loads, MaxJobs: s.MaxJobs,
-		MinIdle: s.MinIdle, MaxBypass: s.MaxBypass, PreemptAfter: s.PreemptAfter, Runtime: &m.clock,
+		MinIdle: s.MinIdle, MaxBypass: s.MaxBypass, PreemptAfter: s.PreemptAfter, UnloadAfter: s.UnloadAfter, Runtime: &m.clock,
 		GPUs: engine.GPUSettings{Devices: s.GPUs, Memory: s.GPUMemory, Workers: s.GPUWorkers, QueueDepth: s.GPUQueueDepth},
 	})
 	if err != nil {

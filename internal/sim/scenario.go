@@ -39,6 +39,7 @@ type Scenario struct {
 	Adaptive           bool
 	MinIdle, MaxBypass time.Duration
 	PreemptAfter       time.Duration
+	UnloadAfter        time.Duration
 	Contention         float64 // as engine.Contention, for this machine
 
 	Circuits []Circuit // those with jobs come first, in order of first use
@@ -137,6 +138,8 @@ type Job struct {
 	// Abandoned says that it failed or was cancelled when recorded. Partitions is then how many it ran.
 	Abandoned   bool
 	Preemptible bool
+	Tenant      string
+	Deadline    time.Duration // an instant, as At is; 0 for none. Unlike its circuit's, it can refuse the job.
 }
 
 // Untrusted reports whether so many slots are outside the range in which the model was checked.
@@ -163,6 +166,7 @@ type Result struct {
 	// Every job is one of these three.
 	Completed, Rejected, Abandoned int
 	TooLarge                       int           // among Rejected, those that can never fit
+	TooLate                        int           // and those that would have missed their own deadlines
 	Partitions                     int           // that ran
 	Makespan                       time.Duration // from the first arrival to the last end
 	GPUBusy                        float64       // from 0 to 1

@@ -71,6 +71,8 @@ type Header struct {
 	MinIdle             time.Duration
 	MaxBypass           time.Duration
 	PreemptAfter        time.Duration
+	UnloadAfter         time.Duration
+	MaxQueuedJobs       int // 0 for the default
 	Adaptive            bool
 	GPUs, GPUQueueDepth int
 	GPUMemory           int64
@@ -100,6 +102,8 @@ func (h *Header) Fields(c Codec) {
 	}
 	c.Flag("adaptive", &h.Adaptive, adaptive)
 	c.Millis("preempt_after_ms", &h.PreemptAfter, Optional)
+	c.Millis("unload_after_ms", &h.UnloadAfter, Optional)
+	c.Count("max_queued_jobs", &h.MaxQueuedJobs, Optional)
 	c.Count("gpus", &h.GPUs, Optional)
 	c.Number("gpu_memory_bytes", &h.GPUMemory, Optional)
 	c.Count("gpu_queue_depth", &h.GPUQueueDepth, Optional)
@@ -117,6 +121,7 @@ type Circuit struct {
 	Partitions    int
 	Priority      budget.Priority
 	PCEFile       bool // the PCE's file exists
+	KeepLoaded    bool
 	Extractor     bool // the daemon can extract the PCE
 	Auto          bool // WorkingSet is a measurement, or 1 until there has been one
 	GPUMemory     int64
@@ -139,6 +144,7 @@ func (k *Circuit) Fields(c Codec) {
 	c.Priority("priority", &k.Priority)
 	c.Flag("pce_file", &k.PCEFile, Usual)
 	c.Flag("extractor", &k.Extractor, Usual)
+	c.Flag("keep_loaded", &k.KeepLoaded, Optional)
 	c.Flag("auto", &k.Auto, Optional)
 	c.Number("gpu_memory_bytes", &k.GPUMemory, Optional)
 	c.Number("measured_bytes", &k.Measured, Optional)

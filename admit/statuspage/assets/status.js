@@ -94,7 +94,11 @@ function draw() {
 }
 
 function showTable(section, {head, rows, note} = {rows: []}) {
-  const row = (tag, cells) => element("tr", ...cells.map(cell => element(tag, cell)));
+  const row = (tag, cells) => element("tr", ...cells.map((text, column) => {
+    const cell = element(tag, ...text ? [text] : []);
+    cell.dataset.head = head[column];
+    return cell;
+  }));
   section.hidden = !rows.length && !note;
   patch(section.lastElementChild, [
     ...rows.length ? [element("table", element("thead", row("th", head)), element("tbody", ...rows.map(cells => row("td", cells))))] : [],

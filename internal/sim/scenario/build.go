@@ -128,6 +128,8 @@ func (b *builder) addJobs() error {
 		}
 		c := &b.Circuits[index]
 		j := sim.Job{ID: a.ID, Circuit: index, At: a.At, Partitions: cmp.Or(a.Partitions, c.Partitions), WorkingSet: a.WorkingSet, Priority: c.Priority, Preemptible: a.Preemptible}
+		j.Tenant = a.Tenant
+		j.Deadline = a.Deadline
 		if a.HasPriority {
 			j.Priority = ledger.Priority(a.Priority)
 		}

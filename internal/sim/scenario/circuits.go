@@ -106,7 +106,7 @@ func (b *builder) configuredCircuit(id string) sim.Circuit {
 	c := sim.Circuit{
 		Spec: engine.Spec{
 			ID: id, WorkingSet: spec.WorkingSet, EarlyRelease: spec.EarlyRelease, ExtractionSet: spec.ExtractionSet,
-			Priority: ledger.Priority(spec.Priority), GPUMemory: spec.GPUMemory, Keyless: spec.SRSFile == "",
+			Priority: ledger.Priority(spec.Priority), GPUMemory: spec.GPUMemory, Keyless: spec.SRSFile == "", KeepLoaded: spec.KeepLoaded,
 		},
 		Files:      engine.Files{SRSBytes: known.SRS, PCEBytes: known.PCE, Scratch: [2]int64{engine.SRS: known.SRSPeak - known.SRS}},
 		Partitions: spec.Partitions, Auto: spec.WorkingSet == admit.Auto, Known: known.Use,
@@ -167,6 +167,7 @@ func (b *builder) reconfigured(rec trace.Circuit, id string) trace.Circuit {
 	override(&rec.ExtractionSet, key(b.cfg, spec.ExtractionSet, "circuits", id, "extraction_set"))
 	override(&rec.Partitions, key(b.cfg, spec.Partitions, "circuits", id, "partitions"))
 	override(&rec.Priority, key(b.cfg, spec.Priority, "circuits", id, "priority"))
+	override(&rec.KeepLoaded, key(b.cfg, spec.KeepLoaded, "circuits", id, "keep_loaded"))
 	return rec
 }
 
@@ -174,7 +175,7 @@ func (b *builder) recordedCircuit(rec trace.Circuit) sim.Circuit {
 	c := sim.Circuit{
 		Spec: engine.Spec{
 			ID: rec.ID, WorkingSet: rec.WorkingSet, EarlyRelease: rec.EarlyRelease,
-			ExtractionSet: rec.ExtractionSet, Priority: ledger.Priority(rec.Priority), GPUMemory: rec.GPUMemory,
+			ExtractionSet: rec.ExtractionSet, Priority: ledger.Priority(rec.Priority), GPUMemory: rec.GPUMemory, KeepLoaded: rec.KeepLoaded,
 			Keyless: rec.SRSBytes == 0 && !b.loaded[text.Fold(rec.ID)],
 		},
 		Files:      engine.Files{SRSBytes: rec.SRSBytes, PCEBytes: rec.PCEBytes},

@@ -85,7 +85,8 @@ func (b *builder) chooseSettings(recordedGPUs int) error {
 		// With nothing to measure it, an operator would state what was measured.
 		b.Circuits[i].Auto = b.Circuits[i].Auto && b.Adaptive
 	}
-	b.MaxJobs = cfg.MaxQueuedJobs
+	b.MaxJobs = noFlag(key(cfg, cfg.MaxQueuedJobs, "scheduler", "max_queued_jobs"), ifSet(rec.MaxQueuedJobs))
+	b.UnloadAfter = noFlag(key(cfg, cfg.UnloadAfter, "memory", "unload_after"), ifSet(rec.UnloadAfter))
 	b.Restarts = b.trace.Restarts
 	if b.flags.Sweep {
 		return nil

@@ -208,6 +208,10 @@ func (r *jsonlReader) readJob(n int) (err error) {
 	a := Arrival{
 		ID: j.ID, Circuit: j.Circuit, At: j.At, Line: n, Partitions: max(j.Partitions, 0), WorkingSet: j.WorkingSet,
 		Priority: j.Priority, HasPriority: r.dec.has("priority"), Preemptible: j.Preemptible, Ended: Unknown,
+		Tenant: j.Tenant, Deadline: j.Deadline,
+	}
+	if r.Source == JobLines && 0 < j.Deadline && j.Deadline <= j.At {
+		r.warn(`line %d: "deadline_ms" is not after "at_ms", so the job is too late; both count from the start of the trace`, n)
 	}
 	if j.Seq != Unknown {
 		if i, taken := r.jobs[j.Seq]; taken {

@@ -27,7 +27,7 @@ const (
 
 	maxCircuits     = 10_000
 	maxOtherRecords = 1_000_000 // loads, evictions and resizes
-	maxTextBytes    = 128 << 20 // IDs and errors that are kept
+	maxTextBytes    = 128 << 20 // IDs, tenants and errors that are kept
 )
 
 // Source is the kind of input that a trace was read from.
@@ -88,6 +88,8 @@ type Arrival struct {
 	Priority    budget.Priority
 	HasPriority bool // if not, the circuit's own applies
 	Preemptible bool
+	Tenant      string
+	Deadline    time.Duration // an instant, as At is; 0 for none
 	Outcome     trace.Outcome // "" if the input does not say
 	Ended       time.Duration // Unknown if Outcome is ""
 	Timings     []Timing      // by index; partitions with no record are absent
@@ -201,8 +203,11 @@ func (b *builder) addJob(j Arrival) {
 		}
 	}
 	j.At = b.instant(j.At)
+	if j.Deadline > 0 {
+		j.Deadline += b.origin // The run need not last until then.
+	}
 	b.partitions += j.Partitions
-	b.textBytes += len(j.ID)
+	b.textBytes += len(j.ID) + len(j.Tenant)
 	b.Jobs = append(b.Jobs, j)
 }
 
@@ -258,7 +263,7 @@ func (b *builder) checkLimits() error {
 		{b.partitions, MaxPartitions, "partitions"},
 		{b.timings, MaxTimings, "measured partitions"},
 		{len(b.Loads) + len(b.Evictions) + len(b.Resizes), maxOtherRecords, "loads, evictions and resizes"},
-		{b.textBytes, maxTextBytes, "bytes of IDs and errors"},
+		{b.textBytes, maxTextBytes, "bytes of IDs, tenants and errors"},
 	} {
 		if l.n > l.limit {
 			return fmt.Errorf("more than %d %s, the limit for a trace: take a shorter stretch of it", l.limit, l.what)
