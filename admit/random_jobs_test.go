@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/headroom-go/headroom/admit"
+	"github.com/headroom-go/headroom/budget"
 	lt "github.com/headroom-go/headroom/internal/testkit/ledgertest"
 )
 
@@ -70,7 +71,7 @@ type randomJob struct {
 }
 
 // jobsSeen counts a circuit's jobs by what their callers were told. The daemon's lock guards it.
-type jobsSeen struct{ done, queueFull, other int64 }
+type jobsSeen struct{ done, queueFull, tooLate, other int64 }
 
 func (d *randomDaemon) drawJob(t *rapid.T, endings ...ending) *randomJob {
 	j := &randomJob{d: d, oddEnding: endsWell}
@@ -83,6 +84,10 @@ func (d *randomDaemon) drawJob(t *rapid.T, endings ...ending) *randomJob {
 	}
 	if oneIn(t, 4, "it has a size") {
 		j.WorkingSet = drawMiB(t, "its working set", 1, 50)
+	}
+	j.Tenant = pick(t, "tenant", "", "", "x", "y")
+	if oneIn(t, 3, "it has a Deadline") {
+		j.Deadline = time.Now().Add(drawDuration(t, "due in"))
 	}
 	for range pick(t, "steps", 0, 1, 2, 4) {
 		j.steps = append(j.steps, pick(t, "step", partitionSteps...))
@@ -120,7 +125,7 @@ func (d *randomDaemon) runJob(t *rapid.T) {
 	}
 	d.call(t, func(ctx context.Context) {
 		err := d.Run(ctx, j.Job, prove)
-		causes := []error{admit.ErrQueueFull}
+		causes := []error{admit.ErrQueueFull, admit.ErrTooLate}
 		if j.Preemptible {
 			causes = append(causes, admit.ErrPreempted)
 		}
@@ -144,7 +149,7 @@ func (d *randomDaemon) submitJob(t *rapid.T) {
 		if err == nil {
 			err = j.collect(ctx, h, poll)
 		}
-		d.explain(ctx, "Submit or Next", err, admit.ErrQueueFull)
+		d.explain(ctx, "Submit or Next", err, admit.ErrQueueFull, admit.ErrTooLate)
 		d.locked(func() { j.count(err) })
 	})
 }
@@ -196,6 +201,9 @@ func pollNext(ctx context.Context, h *admit.Handle, interval time.Duration) (*ad
 func (j *randomJob) allSucceeded() bool { return !slices.Contains(j.successes, 0) }
 
 func (j *randomJob) count(err error) {
+	after, ok := admit.RetryAfter(err)
+	mendable := errors.Is(err, admit.ErrQueueFull) || errors.Is(err, admit.ErrTooLate)
+	j.d.require(ok == mendable && ok == (after > 0), "RetryAfter is %v, %v for %v", after, ok, err)
 	switch {
 	case j.seen == nil:
 		j.d.require(errors.Is(err, admit.ErrUnknownCircuit), "a job of a removed circuit ended with %v", err)
@@ -203,16 +211,36 @@ func (j *randomJob) count(err error) {
 		j.seen.done++
 	case errors.Is(err, admit.ErrQueueFull):
 		j.seen.queueFull++
+	case errors.Is(err, admit.ErrTooLate):
+		j.d.require(j.refusable() && slices.Max(j.calls) == 0, "%s was too late, with partitions called %v times: %v", j.ID, j.calls, err)
+		j.seen.tooLate++
 	default:
 		j.seen.other++
 	}
 }
 
+// refusable reports whether j may be refused for its deadline.
+func (j *randomJob) refusable() bool {
+	spec := j.d.specs[j.Circuit]
+	return !j.Deadline.IsZero() && *cmp.Or(j.Priority, &spec.Priority) != budget.Critical
+}
+
+// checkListedJobs requires that the status accounts for its jobs. The account must be locked.
+func (d *randomDaemon) checkListedJobs(s admit.Status) {
+	var held int64
+	for _, j := range s.Jobs {
+		held += j.HeldBytes
+		d.require(j.ID == "preload" || len(d.FindJobs(j.ID)) > 0, "%s is listed, and not found", j.ID)
+		d.require(j.State == "running" || j.Why != "", "%s waits, and the status does not say why", j.ID)
+	}
+	d.require(held == s.Memory.WorkingSetBytes, "the listed jobs hold %d bytes of %d", held, s.Memory.WorkingSetBytes)
+}
+
 func (d *randomDaemon) checkJobCounts(t *rapid.T, s admit.Status) {
 	lt.Equal(t, "the circuits in the status", len(s.Circuits), len(d.seen))
 	for _, c := range s.Circuits {
-		counted := jobsSeen{done: c.Jobs.Done, queueFull: c.Jobs.QueueFull, other: c.Jobs.Failed + c.Jobs.Cancelled + c.Jobs.TooLarge}
-		lt.Equal(t, "the status's jobs of "+c.Circuit+" (done, queue full, other)", counted, *d.seen[c.Circuit])
+		counted := jobsSeen{done: c.Jobs.Done, queueFull: c.Jobs.QueueFull, tooLate: c.Jobs.TooLate, other: c.Jobs.Failed + c.Jobs.Cancelled + c.Jobs.TooLarge}
+		lt.Equal(t, "the status's jobs of "+c.Circuit+" (done, queue full, too late, other)", counted, *d.seen[c.Circuit])
 	}
 }
 
@@ -234,6 +262,7 @@ func (j *randomJob) prove(ctx context.Context, g *admit.Grant) error {
 		d.require(!j.running[i], "partition %d of %s runs twice at once", i, j.ID)
 		d.require(j.successes[i] == 0, "partition %d of %s runs again after it succeeded", i, j.ID)
 		d.require(j.calls[i] == 0 || j.Preemptible, "partition %d of %s runs again, and is not preemptible", i, j.ID)
+		d.require(!j.refusable() || slices.Max(j.calls) > 0 || !time.Now().After(j.Deadline), "%s starts after its deadline", j.ID)
 		j.running[i] = true
 		j.calls[i]++
 	})

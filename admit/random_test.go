@@ -154,6 +154,7 @@ func drawConfig(t *rapid.T, dir string) admit.Config {
 	cfg.Adaptive = rapid.Bool().Draw(t, "adaptive")
 	cfg.PCE = pick(t, "PCE", admit.PCEAlways, admit.PCEAuto, admit.PCENever)
 	cfg.EvictionMinIdle = pick(t, "eviction_min_idle", 0, 5*time.Minute)
+	cfg.UnloadAfter = pick(t, "unload_after", 0, 0, 20*time.Second)
 	cfg.MaxBypass = pick(t, "max_bypass", 0, 10*time.Minute)
 	cfg.PreemptAfter = pick(t, "preempt_after", 0, 5*time.Second)
 	cfg.SynthesisSlots = pick(t, "slots", 18, 1, 3)
@@ -184,6 +185,7 @@ func drawCircuit(t *rapid.T, id string, adaptive bool) admit.Circuit {
 	// Circuits whose keys are of one size share the file.
 	c.SRSSize = pick[int64](t, "the key in MiB", 10, 25, 50) * mib
 	c.SRSFile = fmt.Sprint(c.SRSSize, ".key")
+	c.KeepLoaded = oneIn(t, 5, "its key is kept")
 	if rapid.Bool().Draw(t, "it has a PCE") {
 		c.PCESize = drawMiB(t, "the PCE", 1, 20)
 		c.PCEFile = id + ".pce"
@@ -295,6 +297,7 @@ func (d *randomDaemon) check(t *rapid.T) {
 	d.require(min(m.SRSBytes, m.PCEBytes, m.WorkingSetBytes, m.PooledBytes, m.OtherBytes) >= 0, "a charge is negative: %+v", m)
 	waiting := s.Queue.Jobs + s.Queue.Requests
 	d.require(waiting == 0 || s.Queue.Head != nil && s.Queue.Head.Why != "", "%d wait, and the status does not say why", waiting)
+	d.checkListedJobs(s)
 	if len(d.faults) > 0 {
 		t.Fatalf("at %v s:\n%s\nthe queue: %+v\nits heads: %+v\nthe holders: %+v\nthe memory: %+v",
 			s.UptimeSecs, strings.Join(d.faults, "\n"), s.Queue, s.Heads, s.Holders, m)
@@ -414,10 +417,17 @@ func (d *randomDaemon) drain(t *rapid.T) {
 	case <-time.After(24 * time.Hour):
 		d.locked(func() { d.require(false, "calls still wait after a day") })
 	}
+	// The load for a job that was too late may have outlasted every call.
+	for range 60 {
+		if d.Status().Queue.Jobs > 0 {
+			time.Sleep(time.Minute)
+		}
+	}
 	d.check(t)
 	s := d.Status()
 	lt.Equal(t, "the queue at the end", s.Queue, admit.QueueStatus{})
 	lt.Equal(t, "working sets and reservations at the end", s.Memory.WorkingSetBytes+s.Memory.OtherBytes, 0)
+	lt.Equal(t, "jobs listed at the end", len(s.Jobs), 0)
 	d.checkJobCounts(t, s)
 
 	d.stop()

@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/headroom-go/headroom/internal/ledger"
 )
@@ -66,8 +67,34 @@ func (e *Engine) Audit() error {
 			want.loadSlots++
 		}
 	}
+	err = errors.Join(err, e.auditLevels())
 	if have != want {
 		err = errors.Join(err, fmt.Errorf("the sums are %+v, but a recount gives %+v", have, want))
 	}
 	return err
+}
+
+// auditLevels recounts what each level knows of its queued jobs and their tenants.
+func (e *Engine) auditLevels() error {
+	type sums struct {
+		tally
+		work time.Duration
+	}
+	var want [len(e.levels)]sums
+	for _, ln := range e.lanes() {
+		s := &want[ln.priority-ledger.Low]
+		for j := range ln.jobs.All() {
+			s.tally = s.plus(tally{1, j.weightOf(j.counted)})
+		}
+		if e.awaited(ln) == nil {
+			s.work += ln.circuit.cost.of(ln.waiting)
+		}
+	}
+	for i := range e.levels {
+		lv := &e.levels[i]
+		if have := (sums{lv.backlog.root.total(), lv.work}); have != want[i] {
+			return fmt.Errorf("the backlog of level %d is %+v, but a recount gives %+v", i, have, want[i])
+		}
+	}
+	return nil
 }

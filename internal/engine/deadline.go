@@ -44,7 +44,7 @@ func (r *Refusal) RetryAfter() time.Duration {
 // punctuality is a job's part in this.
 type punctuality struct {
 	stopExpiry func()
-	tested     bool // it runs whatever its circuit is thought to cost, to see if that is still so
+	onTrust    bool // it runs whatever its circuit is thought to cost, to see if that is still so
 }
 
 // lateness is a circuit's part.
@@ -65,13 +65,13 @@ func (e *Engine) refuseIfLate(j *Job) (slack time.Duration, err error) {
 		return 0, &Refusal{error: fmt.Errorf("%w: its deadline had passed when it arrived", ErrTooLate)}
 	}
 	f := e.forecast(j, nil)
-	if e.doubts(c) && f.wait < usable(allowed) {
-		j.tested = true
-		c.cost.count = 0 // Its reading replaces the others.
-	}
 	switch {
-	case e.running.all == 0, j.tested:
+	case e.doubts(c) && f.wait < usable(allowed):
+		j.onTrust = true
+		c.cost.count = 0 // Its reading replaces the others.
+	case e.running.all == 0:
 		// Nothing is lost by trying, and a wrong estimate gets its chance to be corrected.
+		j.onTrust = e.jobs == 0
 	case f.total() > usable(allowed):
 		return 0, e.refuseLate(j, f, allowed)
 	default:
@@ -154,13 +154,15 @@ func (j *Job) unwatchDeadline() {
 	}
 }
 
-// dropIfLate withdraws the job whose turn it is, if the time that it has left will no longer do.
+// dropIfLate withdraws the job whose turn it is, if the time that it has left will no longer do,
+// unless no other job wants the machine.
 func (e *Engine) dropIfLate(j *Job) bool {
 	if j.stopExpiry == nil || j.admitted > 0 {
 		return false
 	}
 	left := j.Deadline - e.tx.Now()
-	if left > 0 && (e.running.all == 0 || j.tested || e.runTime(j, e.running.all) <= left) {
+	alone := e.running.all == 0 && e.jobs == 1
+	if left > 0 && (alone || j.onTrust || e.runTime(j, max(e.running.all, 1)) <= left) {
 		return false
 	}
 	e.drop(j)

@@ -36,10 +36,18 @@ type optional struct{ trace.Codec }
 
 func (r commandRecord) Fields(c trace.Codec) { r.Job.Fields(optional{c}) }
 
-func (o optional) Text(key string, v *string, _ trace.Presence) { o.Codec.Text(key, v, trace.Optional) }
+// A batch submits its lines one by one and runs them all, so it has no use for a tenant or a deadline.
+// Leaving their keys unread has them reported as ignored.
+func (o optional) Text(key string, v *string, _ trace.Presence) {
+	if key != "tenant" {
+		o.Codec.Text(key, v, trace.Optional)
+	}
+}
 
 func (o optional) Millis(key string, v *time.Duration, _ trace.Presence) {
-	o.Codec.Millis(key, v, trace.Optional)
+	if key != "deadline_ms" {
+		o.Codec.Millis(key, v, trace.Optional)
+	}
 }
 
 const (
