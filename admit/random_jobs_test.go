@@ -71,7 +71,7 @@ type randomJob struct {
 }
 
 // jobsSeen counts a circuit's jobs by what their callers were told. The daemon's lock guards it.
-type jobsSeen struct{ done, queueFull, tooLate, other int64 }
+type jobsSeen struct{ done, queueFull, other int64 }
 
 func (d *randomDaemon) drawJob(t *rapid.T, endings ...ending) *randomJob {
 	j := &randomJob{d: d, oddEnding: endsWell}
@@ -213,7 +213,7 @@ func (j *randomJob) count(err error) {
 		j.seen.queueFull++
 	case errors.Is(err, admit.ErrTooLate):
 		j.d.require(j.refusable() && slices.Max(j.calls) == 0, "%s was too late, with partitions called %v times: %v", j.ID, j.calls, err)
-		j.seen.tooLate++
+		j.seen.other++
 	default:
 		j.seen.other++
 	}
@@ -239,8 +239,8 @@ func (d *randomDaemon) checkListedJobs(s admit.Status) {
 func (d *randomDaemon) checkJobCounts(t *rapid.T, s admit.Status) {
 	lt.Equal(t, "the circuits in the status", len(s.Circuits), len(d.seen))
 	for _, c := range s.Circuits {
-		counted := jobsSeen{done: c.Jobs.Done, queueFull: c.Jobs.QueueFull, tooLate: c.Jobs.TooLate, other: c.Jobs.Failed + c.Jobs.Cancelled + c.Jobs.TooLarge}
-		lt.Equal(t, "the status's jobs of "+c.Circuit+" (done, queue full, too late, other)", counted, *d.seen[c.Circuit])
+		counted := jobsSeen{done: c.Jobs.Done, queueFull: c.Jobs.QueueFull, other: c.Jobs.Failed + c.Jobs.Cancelled + c.Jobs.TooLarge + c.Jobs.TooLate}
+		lt.Equal(t, "the status's jobs of "+c.Circuit+" (done, queue full, other)", counted, *d.seen[c.Circuit])
 	}
 }
 

@@ -35,7 +35,7 @@ import (
 
 var imports = strings.Fields(`
 	bufio bytes context database/sql encoding/json errors fmt io io/fs log log/slog net/http os os/exec os/signal path/filepath
-	runtime runtime/debug slices strconv strings sync sync/atomic syscall time
+	runtime runtime/debug slices strconv strings sync sync/atomic syscall testing testing/synctest time
 	golang.org/x/sync/errgroup golang.org/x/sync/semaphore
 	github.com/prometheus/client_golang/prometheus github.com/prometheus/client_golang/prometheus/promhttp
 	github.com/headroom-go/headroom/admit github.com/headroom-go/headroom/admit/metrics

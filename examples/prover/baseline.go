@@ -44,7 +44,7 @@ func newBaseline(ctx context.Context, s settings, run batch) *baseline {
 			}
 			return loadKeys(ctx, f)
 		})}
-		if run.admission != "none" {
+		if run.weighted() {
 			held.weight = min(run.weights[c.id], s.TotalBudget) // with more it would wait for ever
 		}
 		b.circuits[c.id] = held

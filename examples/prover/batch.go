@@ -28,6 +28,8 @@ var admissions = []string{"headroom", "none", "semaphore", "semaphore+limit"}
 // warm names compare's last row: Headroom again, with the state file that its first run left.
 const warm = "headroom+state"
 
+type proveFunc = func(context.Context, request) ([]proof, error)
+
 // A batch is a number of jobs to run and time.
 type batch struct {
 	circuits           []circuit // in turn
@@ -35,7 +37,11 @@ type batch struct {
 	warmup             bool
 	admission          string
 	weights            map[string]int64 // for the semaphore, by circuit
+	overload
 }
+
+// weighted reports whether the admission is a semaphore of bytes.
+func (b batch) weighted() bool { return b.admission == "semaphore" || b.admission == "semaphore+limit" }
 
 // A result is what one batch or worker measured. The resident sizes are 0 where the system does not give them.
 type result struct {
@@ -48,6 +54,7 @@ type result struct {
 	PeakBytes   int64            `json:"peak_rss_bytes"`
 	KeyLoads    int64            `json:"key_loads"`
 	WorkingSets map[string]int64 `json:"working_sets,omitempty"` // as Headroom measured them
+	Answers     *answers         `json:"answers,omitempty"`      // under -rate
 }
 
 // addStatus fills in what a controller knows.
@@ -60,7 +67,7 @@ func (r *result) addStatus(s admit.Status) {
 }
 
 func (b batch) run(ctx context.Context, s settings) (r result, err error) {
-	var prove func(context.Context, request) ([]proof, error)
+	var prove proveFunc
 	r = result{Admission: b.admission, Jobs: b.count, BudgetBytes: s.TotalBudget}
 	if b.admission == "headroom" {
 		p, openErr := openProver(s)
@@ -79,6 +86,9 @@ func (b batch) run(ctx context.Context, s settings) (r result, err error) {
 		base := newBaseline(ctx, s, b)
 		defer func() { r.KeyLoads = base.loads.Load() }()
 		prove = base.prove
+		if b.admission == tuned {
+			prove = b.limit(prove)
+		}
 	}
 	r.IdleBytes = peakRSS()
 
@@ -88,6 +98,11 @@ func (b batch) run(ctx context.Context, s settings) (r result, err error) {
 				return r, err
 			}
 		}
+	}
+
+	if b.rate > 0 {
+		b.offer(ctx, prove, &r)
+		return r, ctx.Err()
 	}
 
 	var verified atomic.Int64
@@ -170,6 +185,9 @@ func report(w io.Writer, asJSON bool, results ...result) error {
 			}
 		}
 		return nil
+	}
+	if results[0].Answers != nil {
+		return reportAnswers(w, results)
 	}
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "admission\tjobs\tproofs verified\twall\tper proof\tbudget\tidle RSS\tpeak RSS\t(peak-idle)/budget\tkey loads")

@@ -26,7 +26,9 @@ func (p prover) proveInChildren(ctx context.Context, c circuit, req request) ([]
 		return nil, err
 	}
 	proofs := make([]proof, c.partitions)
-	return proofs, p.Run(ctx, admit.Job{ID: req.ID, Circuit: c.id, Preemptible: true}, func(ctx context.Context, g *admit.Grant) error {
+	job := req.job(c)
+	job.Preemptible = true
+	return proofs, p.Run(ctx, job, func(ctx context.Context, g *admit.Grant) error {
 		in, err := json.Marshal(task{req, g.Partition()})
 		if err != nil {
 			return err

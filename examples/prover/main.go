@@ -16,7 +16,6 @@ import (
 	"os/signal"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -126,6 +125,9 @@ func (o *options) define(flags *flag.FlagSet) {
 	if o.is("batch", "compare") {
 		flags.IntVar(&o.batch.concurrency, "concurrency", o.batch.concurrency, "how many jobs are submitted at once")
 		flags.BoolVar(&o.batch.warmup, "warmup", false, "first run one untimed job of each circuit")
+		flags.Float64Var(&o.batch.load, "load", 0, "offer so many `times` what the machine can prove, and count the proofs that are in time")
+		flags.DurationVar(&o.batch.timeout, "timeout", 5*time.Second, "how long each client waits, under -load or -rate")
+		flags.IntVar(&o.batch.slots, "slots", 2, "how many jobs "+tuned+" runs at once")
 	}
 	if o.is("worker", "fleet") {
 		flags.StringVar(&o.fleet.url, "nats", "", "the `URL` of a NATS cluster with JetStream")
@@ -141,9 +143,11 @@ func (o *options) define(flags *flag.FlagSet) {
 		flags.IntVar(&o.fleet.port, "port", 0, "the embedded server's port on 127.0.0.1 (default: a free one)")
 	case "serve":
 		flags.StringVar(&o.listen, "listen", "127.0.0.1:9821", "the `address` to serve on")
-		flags.IntVar(&o.MaxQueuedJobs, "queue", 64, "how many jobs may wait; further ones get 429")
+		flags.IntVar(&o.MaxQueuedJobs, "queue", 64, "a job gets 429 if so many would be ahead of it")
 	case "batch":
-		flags.StringVar(&o.batch.admission, "admission", o.batch.admission, fmt.Sprint("one of ", admissions))
+		flags.StringVar(&o.batch.admission, "admission", o.batch.admission, fmt.Sprint("one of ", admissions, ", or ", tuned))
+		flags.Float64Var(&o.batch.rate, "rate", 0, "offer so many jobs a second, at random, in place of -concurrency")
+		flags.IntVar(&o.batch.queue, "queue", 8, "how many jobs "+tuned+" lets wait")
 		flags.Func("weights", "the semaphore's bytes by circuit, as a `JSON` object (default: measure them)", func(text string) error {
 			return json.Unmarshal([]byte(text), &o.batch.weights)
 		})
@@ -164,8 +168,12 @@ func (o *options) check(extra []string) (err error) {
 		return fmt.Errorf("unexpected argument %q", extra[0])
 	case err != nil:
 		return fmt.Errorf("-type: %w", err)
-	case !slices.Contains(admissions, b.admission):
-		return fmt.Errorf("-admission %q: must be one of %v", b.admission, admissions)
+	case !slices.Contains(admissions, b.admission) && b.admission != tuned:
+		return fmt.Errorf("-admission %q: must be one of %v, or %s", b.admission, admissions, tuned)
+	case o.is("batch", "compare") && !b.overload.valid():
+		return errors.New("-load, -rate and -queue must not be negative, and -timeout and -slots must be above zero")
+	case b.admission == tuned && b.rate == 0 && b.load == 0:
+		return fmt.Errorf("-admission %s needs -load or -rate", tuned)
 	case o.children && (o.keyURL != nil || b.admission != "headroom"):
 		return errors.New("-children works with neither -key-url nor another -admission")
 	case o.is("worker") && o.fleet.url == "":
@@ -214,9 +222,18 @@ func (o options) run(ctx context.Context) (err error) {
 	case "fleet":
 		return o.fleet.run(ctx, o.settings, b, o.json)
 	case "compare":
-		results, err = compare(ctx, o.flags, o.StateFile)
+		if b.load > 0 {
+			results, err = o.compareUnderLoad(ctx)
+		} else {
+			results, err = compare(ctx, o.flags, o.StateFile)
+		}
 	case "batch":
-		if b.weights == nil && strings.HasPrefix(b.admission, "semaphore") {
+		if b.load > 0 && b.rate == 0 {
+			if b.overload, err = b.measure(ctx, o.flags); err != nil {
+				return err
+			}
+		}
+		if b.weights == nil && b.weighted() {
 			if b.weights, err = measureWeights(ctx, o.flags, len(b.circuits)); err != nil {
 				return err
 			}

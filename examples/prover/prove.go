@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/headroom-go/headroom/admit"
 )
@@ -16,6 +17,14 @@ type request struct {
 	ID      string `json:"id"`
 	Circuit string `json:"circuit"`
 	Secret  string `json:"secret"`
+	Tenant  string `json:"tenant,omitempty"`
+
+	deadline time.Time // zero for none
+}
+
+// job is what Headroom is told of the request.
+func (r request) job(c circuit) admit.Job {
+	return admit.Job{ID: r.ID, Circuit: c.id, Tenant: r.Tenant, Deadline: r.deadline}
 }
 
 // settings are what the flags say of a prover.
@@ -78,7 +87,7 @@ func (p prover) prove(ctx context.Context, req request, admitted func()) ([]proo
 		return p.proveInChildren(ctx, c, req)
 	}
 	proofs := make([]proof, c.partitions)
-	return proofs, p.Run(ctx, admit.Job{ID: req.ID, Circuit: c.id}, func(_ context.Context, g *admit.Grant) (err error) {
+	return proofs, p.Run(ctx, req.job(c), func(_ context.Context, g *admit.Grant) (err error) {
 		if admitted != nil {
 			admitted()
 		}

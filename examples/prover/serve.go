@@ -9,6 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"log/slog"
+	"math"
 	"net"
 	"net/http"
 	"strconv"
@@ -68,7 +69,7 @@ func (p prover) handleProve(w http.ResponseWriter, r *http.Request) {
 	}
 	var req request
 	if err == nil {
-		req, err = parseRequest(body, req)
+		req, err = parseTimedRequest(body)
 	}
 	if err != nil {
 		refuse(w, http.StatusBadRequest, fmt.Errorf("malformed request: %w", err))
@@ -82,21 +83,52 @@ func (p prover) handleProve(w http.ResponseWriter, r *http.Request) {
 	reply(w, http.StatusOK, map[string][]proof{"proofs": proofs})
 }
 
+// parseTimedRequest reads a request that may have a timeout, which counts from now.
+func parseTimedRequest(body []byte) (request, error) {
+	var timed struct {
+		request
+		Timeout string `json:"timeout"`
+	}
+	if err := decode(body, &timed); err != nil {
+		return request{}, err
+	}
+	if timed.Timeout != "" {
+		timeout, err := time.ParseDuration(timed.Timeout)
+		if err != nil || timeout <= 0 {
+			return request{}, fmt.Errorf(`"timeout" is %.40q: it must be a duration above zero, such as "10s"`, timed.Timeout)
+		}
+		timed.deadline = time.Now().Add(timeout)
+	}
+	return timed.request, timed.check()
+}
+
 // parseRequest reads body over the defaults in req.
 func parseRequest(body []byte, req request) (request, error) {
+	if err := decode(body, &req); err != nil {
+		return req, err
+	}
+	return req, req.check()
+}
+
+func decode[T any](body []byte, into *T) error {
 	d := json.NewDecoder(bytes.NewReader(body))
 	d.DisallowUnknownFields()
-	switch err := d.Decode(&req); {
+	switch err := d.Decode(into); {
 	case errors.Is(err, io.EOF):
-		return req, errors.New("the body is empty")
+		return errors.New("the body is empty")
 	case err != nil:
-		return req, err
+		return err
 	case len(bytes.TrimSpace(body[d.InputOffset():])) > 0:
-		return req, errors.New("text follows the JSON object")
-	case req.Circuit == "" || req.Secret == "":
-		return req, errors.New(`"circuit" and "secret" are required`)
+		return errors.New("text follows the JSON object")
 	}
-	return req, nil
+	return nil
+}
+
+func (r request) check() error {
+	if r.Circuit == "" || r.Secret == "" {
+		return errors.New(`"circuit" and "secret" are required`)
+	}
+	return nil
 }
 
 // handleReady says whether a job of the circuit named in the query could start now. With none named,
@@ -131,6 +163,7 @@ func (p prover) capacity(name string) (c circuit, capacity admit.Capacity, err e
 
 // fail answers with the status that suits one of Headroom's errors.
 func (p prover) fail(w http.ResponseWriter, err error) {
+	after, mayRetry := admit.RetryAfter(err)
 	switch {
 	case errors.Is(err, admit.ErrUnknownCircuit):
 		refuse(w, http.StatusBadRequest, err)
@@ -138,13 +171,8 @@ func (p prover) fail(w http.ResponseWriter, err error) {
 		refuse(w, http.StatusNotFound, fmt.Errorf(`no key; "prover setup -type" makes one: %w`, err))
 	case errors.Is(err, budget.ErrTooLarge):
 		refuse(w, http.StatusUnprocessableEntity, err)
-	case errors.Is(err, admit.ErrQueueFull):
-		// The longer the queue's head has waited, the slower the queue moves.
-		seconds := 1
-		if head := p.Status().Queue.Head; head != nil {
-			seconds = min(1+int(head.WaitedSecs), 60)
-		}
-		w.Header().Set("Retry-After", strconv.Itoa(seconds))
+	case mayRetry: // The queue is full, or the proof would be late.
+		w.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(after.Seconds()))))
 		refuse(w, http.StatusTooManyRequests, err)
 	case errors.Is(err, context.Canceled):
 		refuse(w, http.StatusServiceUnavailable, err) // read only by a client that closed just its sending half

@@ -151,6 +151,29 @@ func TestAFullDaemonTurnsAwayAllButCriticalWork(t *testing.T) {
 	d.expect("GET /readyz?circuit=split", "", http.StatusOK, `"srs_resident":true`)
 }
 
+func TestARequestGivesItsTenantAndTimeoutAndGets429IfThatRunsOut(t *testing.T) {
+	d := startDaemon(t, testSettings(t, 64*mib))
+	d.expect("GET /readyz", "", http.StatusOK, "")
+	all, err := d.Budget().Acquire(t.Context(), 64*mib-d.Status().Memory.ReserveBytes)
+	must(t, err)
+	defer all.Release()
+	a := d.expect("POST /prove", `{"circuit":"split","secret":"s","timeout":"1ms"}`, http.StatusTooManyRequests, "too late")
+	if after := a.header.Get("Retry-After"); after != "1" {
+		t.Errorf("with nothing measured, Retry-After is %q", after)
+	}
+
+	answers := make(chan answer, 1)
+	const flood = `{"id":"f","circuit":"split","secret":"s","tenant":"flood","timeout":"1h"}`
+	go func() { answers <- d.send(t.Context(), "POST /prove", flood) }()
+	d.await(func(s admit.Status) bool { return s.Queue.Jobs == 1 })
+	d.expect("POST /prove", flood, http.StatusTooManyRequests, "queue is full")
+	if j := d.FindJobs("f")[0]; j.Tenant != "flood" || j.DeadlineSecs == nil {
+		t.Errorf("the job is %+v", j)
+	}
+	all.Release()
+	d.verify("split", <-answers)
+}
+
 func TestAClientThatLeavesCancelsItsJob(t *testing.T) {
 	d := startDaemon(t, testSettings(t, 64*mib))
 	d.expect("GET /readyz", "", http.StatusOK, "")
@@ -174,6 +197,8 @@ func TestBadRequestsGetAReason(t *testing.T) {
 		`{"circuit":"split"`:                "unexpected EOF",
 		`{"circuit":"split"}`:               "are required",
 		`{"circuit":7}`:                     "cannot unmarshal number",
+		`{"timeout":"soon"}`:                "must be a duration above zero",
+		`{"timeout":"-1s"}`:                 "must be a duration above zero",
 		`{"kind":"split"}`:                  "unknown field",
 		splitJob + splitJob:                 "text follows",
 		`{"circuit":"splitt","secret":"s"}`: "use one of [split urgent]",

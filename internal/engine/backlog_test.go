@@ -94,6 +94,6 @@ func TestALongQueueIsShallowAndItsTenantsLeaveNothingBehind(t *testing.T) {
 		}
 		e.Stop(&jobs[i], ledger.ErrClosed)
 	}
-	lt.Equal(t, "what is left", [...]int{lv.tenants, c.unfinished, e.jobs}, [...]int{})
+	lt.Equal(t, "what is left", [...]int{lv.tenants, c.unfinished, e.jobs}, [3]int{})
 	lt.Equal(t, "the maps have gone", lv.named.byName == nil && e.byID.byName == nil, true)
 }

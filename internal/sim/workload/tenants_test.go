@@ -24,5 +24,5 @@ func TestVersion1WithTenantsAndDeadlinesStaysReadable(t *testing.T) {
 func TestACommandsTenantAndDeadlineAreReportedAsIgnored(t *testing.T) {
 	_, ignored, err := ReadCommands(strings.NewReader(`{"argv":["true"],"tenant":"acme","deadline_ms":5}`))
 	lt.Is(t, err, nil)
-	lt.Equal(t, "ignored keys", strings.Join(ignored, " "), "tenant deadline_ms")
+	lt.Equal(t, "ignored keys", strings.Join(ignored, " "), "job.deadline_ms job.tenant")
 }
