@@ -3,6 +3,7 @@ package admit_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"testing"
 	"time"
 
@@ -28,10 +29,16 @@ func BenchmarkAmongTenants(b *testing.B) {
 			_, err := c.Submit(queued[i])
 			lt.Is(b, err, nil)
 		}
+		// A caller has its request at hand, so the requests are copied in the order in which they are made.
+		requests := make([]admit.Job, 100_000)
+		for i := range requests {
+			job := queued[rand.IntN(jobs)]
+			requests[i] = admit.Job{ID: strings.Clone(job.ID), Circuit: "0", Tenant: strings.Clone(job.Tenant)}
+		}
 		run := func(name string, call func(admit.Job)) {
 			b.Run(fmt.Sprintf("%s/jobs=%d", name, jobs), func(b *testing.B) {
-				for b.Loop() {
-					call(queued[rand.IntN(jobs)])
+				for i := 0; b.Loop(); i++ {
+					call(requests[i%len(requests)])
 				}
 			})
 		}
