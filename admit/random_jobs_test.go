@@ -203,7 +203,7 @@ func (j *randomJob) allSucceeded() bool { return !slices.Contains(j.successes, 0
 func (j *randomJob) count(err error) {
 	after, ok := admit.RetryAfter(err)
 	mendable := errors.Is(err, admit.ErrQueueFull) || errors.Is(err, admit.ErrTooLate)
-	j.d.require(ok == mendable && ok == (after > 0), "RetryAfter is %v, %v for %v", after, ok, err)
+	j.d.require(ok == mendable && (after > 0) == mendable, "RetryAfter is %v, %v for %v", after, ok, err)
 	switch {
 	case j.seen == nil:
 		j.d.require(errors.Is(err, admit.ErrUnknownCircuit), "a job of a removed circuit ended with %v", err)

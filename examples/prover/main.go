@@ -170,7 +170,7 @@ func (o *options) check(extra []string) (err error) {
 		return fmt.Errorf("-type: %w", err)
 	case !slices.Contains(admissions, b.admission) && b.admission != tuned:
 		return fmt.Errorf("-admission %q: must be one of %v, or %s", b.admission, admissions, tuned)
-	case o.is("batch", "compare") && !b.overload.valid():
+	case o.is("batch", "compare") && !b.valid():
 		return errors.New("-load, -rate and -queue must not be negative, and -timeout and -slots must be above zero")
 	case b.admission == tuned && b.rate == 0 && b.load == 0:
 		return fmt.Errorf("-admission %s needs -load or -rate", tuned)
