@@ -85,7 +85,7 @@ func (m *members) resident() int64 {
 	age := now.Sub(m.born)
 	search := now.Sub(m.searched) >= min(age/4, 10*searchInterval)
 	exact := m.sharing.collect() // before the quick reading, which must be the newer
-	m.update(search, min(max(age/4, searchInterval/10), searchInterval))
+	m.update(search, min(max(age/4, searchInterval/10), 2*searchInterval))
 	if search {
 		m.searched = now
 		m.waitsForTerminal = slices.ContainsFunc(m.list, func(p *member) bool {

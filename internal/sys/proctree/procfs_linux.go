@@ -44,7 +44,8 @@ func children() (sum int64) {
 	}
 	onlyTrees.Lock()
 	defer onlyTrees.Unlock()
-	if time.Since(onlyTrees.at).Abs() < searchInterval {
+	// The search costs by the number of threads, and each tree keeps one.
+	if time.Since(onlyTrees.at).Abs() < 4*searchInterval {
 		return 0
 	}
 	all := childrenOf(os.Getpid(), searchInterval)
