@@ -11,11 +11,11 @@ import (
 	"github.com/headroom-go/headroom/internal/sys/proctree"
 )
 
-// A squeeze is the time in which stopped commands clean up while memory is short.
+// A cleanup is the time in which stopped commands clean up while memory is short.
 //
 // A command is stopped for memory only milliseconds before the others would fill the budget, which is too
 // little to clean up in. So the others are paused meanwhile, and the grace ends only if memory runs out even so.
-type squeeze struct {
+type cleanup struct {
 	began time.Duration
 	// floor is the leeway below which the grace ends: a fortieth of the budget. But use may always
 	// grow by that much, since cleaning up takes memory too, and a kill would not undo an earlier peak.
@@ -29,16 +29,16 @@ func (ch *children) guardGrace(e *engine.Engine, room int64) {
 		stopping, others = ch.sortTrees()
 	}
 	if len(stopping) == 0 {
-		ch.squeeze = nil
+		ch.cleanup = nil
 		ch.resumeOne(e.Now())
 		return
 	}
 	leeway := e.Leeway()
-	if ch.squeeze == nil {
+	if ch.cleanup == nil {
 		margin := e.Stats().Total / 40
-		ch.squeeze = &squeeze{began: e.Now(), floor: min(margin, leeway-margin)}
+		ch.cleanup = &cleanup{began: e.Now(), floor: min(margin, leeway-margin)}
 	}
-	s := ch.squeeze
+	s := ch.cleanup
 	// A command with a long WaitDelay, or one that cannot die, must not hold up the others for long.
 	if now := e.Now(); now-s.began < proctree.Grace {
 		for _, t := range others {

@@ -27,7 +27,7 @@ type children struct {
 	due      time.Duration
 	youngest time.Duration // when the last was started, paused or resumed
 	sum      int64         // of the last readings
-	squeeze  *squeeze      // nil unless a tree is cleaning up while memory is short
+	cleanup  *cleanup      // nil unless a tree is cleaning up while memory is short
 }
 
 type watchedTree struct {
@@ -87,7 +87,7 @@ func (ch *children) watch(e *engine.Engine, timer *time.Timer) {
 		ch.forgetEnded()
 		if len(ch.trees) == 0 {
 			ch.timer = nil
-			ch.squeeze = nil
+			ch.cleanup = nil
 			ch.mu.Unlock()
 			return
 		}
