@@ -32,7 +32,6 @@ type Controller struct {
 	engine   *engine.Engine
 	circuits registry
 	fetches  *fetches
-	guess    guess
 	allocate Allocator // nil for anonymous mappings
 	heap     *goheap.Collector
 	reclaim  *inquiry // calls the daemon's, if it has one
@@ -209,7 +208,8 @@ func (c *Controller) resized(total int64) {
 
 // filesChanged follows the end of a load or an eviction.
 func (c *Controller) filesChanged() {
-	if c.limitHeap(); c.monitor != nil {
+	c.limitHeap()
+	if c.monitor != nil {
 		c.monitor.filesChanged.Store(true)
 	}
 }
@@ -246,8 +246,7 @@ func (c *Controller) Close() error {
 	go func() {
 		defer close(ended)
 		<-c.watcher.done
-		c.monitor.tick() // what stays resident may be worth advice; only now do the evictions not blur it
-		c.monitor.advise()
+		c.monitor.close()
 		c.sharing.leave(ctx, c.engine)
 		c.keeper.Close()
 		c.logs.Flush()

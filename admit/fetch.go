@@ -167,7 +167,7 @@ var errFetchAgain = fmt.Errorf("the file is to be fetched again: %w", ledger.Err
 
 // fetchAgain has the file of a failed load fetched, if it has gone or is damaged, and reports whether it did.
 // It does not do so twice in a row: a source that is itself damaged would be downloaded for ever.
-func (f *file) fetchAgain(loaded sighting, failure error) bool {
+func (f *file) fetchAgain(loaded fileInfo, failure error) bool {
 	if f.fetchedAgain.Swap(false) || !loaded.canFetch {
 		return false
 	}

@@ -8,9 +8,9 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/headroom-go/headroom/internal/adapt"
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
-	"github.com/headroom-go/headroom/internal/recovery"
 	"github.com/headroom-go/headroom/internal/sys/binfile"
 	"github.com/headroom-go/headroom/pce"
 	"github.com/headroom-go/headroom/srs"
@@ -18,15 +18,14 @@ import (
 
 // A file is a circuit's SRS or PCE on disk.
 type file struct {
-	cc        *served
-	kind      engine.Kind
-	path      string
-	loader    loader
-	stated    int64        // its size in memory, if the config gives one
-	diskBytes atomic.Int64 // when last looked at
-	looks     inquiry
-	current   atomic.Pointer[resident] // the copy that the next job gets
-	counts    fileCounts
+	cc      *served
+	kind    engine.Kind
+	path    string
+	loader  loader
+	stated  int64 // its size in memory, if the config gives one
+	looks   inquiry
+	current atomic.Pointer[resident] // the copy that the next job gets
+	counts  fileCounts
 
 	fetching     atomic.Bool
 	fetchedAgain atomic.Bool // its last load failed, and that had it fetched
@@ -34,8 +33,8 @@ type file struct {
 	mu       sync.Mutex
 	checked  fs.FileInfo // the file as it was when its content was last judged
 	damage   error       // what was wrong with it then
-	measured recovery.Key
-	problem  error // why it could not be loaded when last looked at
+	reported adapt.Key   // by the loader's Measure
+	problem  error       // why it could not be loaded when last looked at
 }
 
 func (f *file) init(cc *served, kind engine.Kind, name string, stated int64, l loader) {
@@ -52,8 +51,6 @@ func (f *file) init(cc *served, kind engine.Kind, name string, stated int64, l l
 
 func (f *file) isSRS() bool { return f.kind == engine.SRS }
 
-func (f *file) measuresLoads() bool { return f.isSRS() && f.cc.spec.WorkingSet == Auto }
-
 // toLookAt returns the inquiry that looks at f, or nil if a job would not load it.
 func (f *file) toLookAt() *inquiry {
 	if f.path == "" || f.fetching.Load() || f.current.Load().loaded.Load() {
@@ -62,23 +59,23 @@ func (f *file) toLookAt() *inquiry {
 	return &f.looks
 }
 
-// A sighting is one look at a file.
-type sighting struct {
+// A fileInfo is one look at a file.
+type fileInfo struct {
 	File
 	info fs.FileInfo
-	footprint
-	measure  bool // the footprint is a guess
-	canFetch bool // the loader's answer, kept so that CanFetch is never called under a lock
-	err      error
+	adapt.Footprint
+	measurable bool // nothing states its size, and its circuit is Auto
+	canFetch   bool // the loader's answer, kept so that CanFetch is never called under a lock
+	err        error
 }
 
-func (s *sighting) missing() bool { return s.info == nil && errors.Is(s.err, fs.ErrNotExist) }
+func (s *fileInfo) missing() bool { return s.info == nil && errors.Is(s.err, fs.ErrNotExist) }
 
-func (s *sighting) fetchable() bool { return s.missing() && s.canFetch }
+func (s *fileInfo) fetchable() bool { return s.missing() && s.canFetch }
 
 // look finds whether f could be loaded, and at what size, and tells the engine. It may hang.
-func (f *file) look() sighting {
-	var s sighting
+func (f *file) look() fileInfo {
+	var s fileInfo
 	ledger.Guard("the loader's Size", func() error { return f.examine(&s) }, func(err error) {
 		s.err = err
 		f.mu.Lock()
@@ -89,7 +86,7 @@ func (f *file) look() sighting {
 	return s
 }
 
-func (f *file) examine(s *sighting) (err error) {
+func (f *file) examine(s *fileInfo) (err error) {
 	named := func(err error) error { return fmt.Errorf("%s file %q: %w", f.kind, f.path, err) }
 	s.canFetch = f.loader.fetches(File{Circuit: f.cc.ID, Path: f.path})
 	s.info, err = f.cc.c.fetches.stat(f.path)
@@ -108,12 +105,9 @@ func (f *file) examine(s *sighting) (err error) {
 	if err := f.check(s.info); err != nil {
 		return err
 	}
-	if f.diskBytes.Swap(s.Size) != s.Size && f.measuresLoads() {
-		f.cc.c.monitor.keyChanged(f.cc)
-	}
-	s.footprint, s.measure = f.footprint(s.File)
-	if s.peak < 0 || s.peak > maxSize {
-		return named(fmt.Errorf("its loader gives an impossible size, %d bytes", s.peak))
+	s.Footprint, s.measurable = f.footprint(s.File)
+	if s.Peak < 0 || s.Peak > maxSize {
+		return named(fmt.Errorf("its loader gives an impossible size, %d bytes", s.Peak))
 	}
 	return nil
 }
@@ -162,7 +156,7 @@ func (f *file) failed(err error) {
 	}
 }
 
-func (f *file) publish(s sighting) {
+func (f *file) publish(s fileInfo) {
 	source := engine.Nowhere
 	if s.err == nil {
 		source = engine.File
@@ -178,11 +172,13 @@ func (f *file) publish(s sighting) {
 		}
 		// A file that has failed keeps its last size, so that its jobs are told of the failure and not of a size.
 		if s.err == nil {
-			*bytes, files.Scratch[f.kind] = s.kept, s.peak-s.kept
+			*bytes, files.Scratch[f.kind] = s.Kept, s.Peak-s.Kept
 		}
 		files.Fetch[f.kind] = s.fetchable()
-		if f.isSRS() {
-			files.MeasureSRS = s.measure
+		if f.isMeasured() && s.err == nil {
+			files.MeasureSRS = s.measurable && s.Guessed
+			files.MeasuredSRS = s.measurable
+			files.KeyFileBytes = s.Size
 		}
 	})
 }

@@ -104,8 +104,8 @@ func (g *Grant) reached(stage engine.Stage) bool {
 // approach is called, with the grant locked, just before it gives back what a stage frees.
 func (g *Grant) approach(stage engine.Stage) {
 	c := g.h.cc.c
-	if g.partition.Alone {
-		c.monitor.beforeCredit(g.h.cc, false)
+	if stage > engine.Synthesized {
+		c.monitor.seeRun(g)
 	}
 	if c.trace.Load() != nil {
 		g.times[stage] = c.engine.Now()

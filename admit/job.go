@@ -246,7 +246,7 @@ func (h *Handle) take(ctx context.Context) (*engine.Partition, error) {
 }
 
 func (h *Handle) tryTake() (*engine.Partition, error) {
-	h.cc.c.monitor.beforeStart(h.cc)
+	h.cc.c.monitor.beforeStart(h.cc, &h.job)
 	return h.cc.c.engine.Take(&h.job)
 }
 

@@ -1,109 +1,126 @@
 package admit
 
 import (
-	"sync"
-	"time"
-
 	"github.com/headroom-go/headroom/internal/adapt"
-	"github.com/headroom-go/headroom/internal/recovery"
+	"github.com/headroom-go/headroom/internal/engine"
 )
 
-// A footprint is what a file's value takes in memory, once loaded and at the most while it loads.
-type footprint struct{ kept, peak int64 }
-
-// footprint returns what is known of the file's, and whether that is only a guess that a load should replace.
-func (f *file) footprint(on File) (_ footprint, measure bool) {
-	stated, sized := f.loader.size(on)
-	if !sized && f.stated > 0 {
-		stated, sized = f.stated, true
+// footprint returns what is known of the memory that the file's value takes, and whether a load may be measured.
+func (f *file) footprint(on File) (_ adapt.Footprint, measurable bool) {
+	stated, isStated := f.loader.size(on)
+	if !isStated {
+		stated = f.stated
+		isStated = stated > 0
 	}
-	f.mu.Lock()
-	seen := f.measured
-	f.mu.Unlock()
-	switch {
-	case seen.FileBytes != on.Size || seen == recovery.Key{}:
-		return footprint{stated, stated}, !sized && f.measuresLoads()
-	case sized && f.loader.measures():
-		return footprint{seen.Bytes, max(stated, seen.Bytes)}, false
-	case sized:
-		return footprint{stated, stated}, false
+	var key adapt.Key
+	if f.isMeasured() {
+		key = f.cc.c.monitor.keyOf(f.cc, on.Size, stated)
 	}
-	return footprint{seen.Bytes, max(seen.Peak, seen.Bytes)}, false
+	return f.withReport(key, on.Size).Footprint(on.Size, stated, isStated), f.isMeasured() && !isStated
 }
 
-// remember notes what a load was measured at.
-func (f *file) remember(s *sighting, m footprint) {
-	s.footprint, s.measure = footprint{m.kept, max(m.kept, m.peak)}, false
-	key := recovery.Key{FileBytes: s.Size, Bytes: s.kept, Peak: s.peak}
+// withReport returns a measured key with what the loader's Measure has said of the same file, if anything.
+func (f *file) withReport(key adapt.Key, fileBytes int64) adapt.Key {
 	f.mu.Lock()
-	f.measured = key
+	reported := f.reported
+	f.mu.Unlock()
+	if !reported.Reported || reported.FileBytes != fileBytes {
+		return key
+	}
+	if f.isMeasured() {
+		reported.Peak = key.Peak
+	}
+	return reported
+}
+
+// noteReport keeps what the loader's Measure has said of a new value.
+func (f *file) noteReport(s *fileInfo, bytes int64) {
+	s.Footprint = adapt.Footprint{Kept: bytes, Peak: max(bytes, s.Peak)}
+	key := adapt.Key{FileBytes: s.Size, Bytes: s.Kept, Peak: s.Peak, Reported: true}
+	f.mu.Lock()
+	f.reported = key
 	f.mu.Unlock()
 	if f.isSRS() {
 		f.cc.c.keeper.RememberKey(f.cc.ID, key)
 	}
+	if f.isMeasured() {
+		f.cc.c.monitor.keyReported(f.cc)
+	}
 	f.publish(*s)
 }
 
-// measureLoad runs load, and returns how far the process grew. It returns false if other work ran meanwhile.
-func (m *monitor) measureLoad(load func()) (grown footprint, ok bool) {
-	c := m.c
-	c.reclaimAll() // or the load would reuse the garbage of a fetch or of earlier work, and seem to take nothing
-	before := c.engine.Stats()
-	base, err := m.resident()
-	peak := base
-	read := func() int64 {
-		n, _ := m.resident() // a failure reads as no growth
-		peak = max(peak, n)
-		return n
-	}
-	var sampler sync.WaitGroup
-	loaded := make(chan struct{})
-	sampler.Go(func() {
-		for start := time.Now(); ; read() {
-			select {
-			case <-loaded:
-				return
-			case <-time.After(min(max(time.Since(start)/32, adapt.Fastest), adapt.Busy)):
-			}
+// loadMeasured calls load, and has the samples that are taken meanwhile give a reading of the key.
+func (f *file) loadMeasured(s *fileInfo, load func() error) error {
+	cc, m := f.cc, f.cc.c.monitor
+	estimate := m.beginLoad(cc)
+	endedWell := false
+	defer func() {
+		if !endedWell {
+			m.endLoad(estimate, false)
 		}
-	})
-	func() {
-		defer sampler.Wait()
-		defer close(loaded)
-		load()
 	}()
-	read()
-	c.reclaimAll()
-	kept, after := read(), c.engine.Stats()
-	alone := before.Partitions+after.Partitions == 0 && before.Loading+after.Loading == 2 && after.Credits == before.Credits
-	return footprint{max(kept-base, 0), peak - base}, alone && err == nil
-}
-
-// A guess is how much to make room for before a circuit has been measured: what the one with the largest key
-// needed, in proportion. A tiny circuit's need is mostly overhead, and scaled up it would evict every other key.
-type guess struct {
-	mu         sync.Mutex
-	largestKey int64
-	perKeyByte float64
-	workingSet int64 // the largest of a circuit with no key
-}
-
-func (g *guess) note(keyFileBytes, needed int64) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if keyFileBytes == 0 {
-		g.workingSet = max(g.workingSet, needed)
-	} else if keyFileBytes >= g.largestKey {
-		g.largestKey, g.perKeyByte = keyFileBytes, float64(needed)/float64(keyFileBytes)
+	if err := load(); err != nil {
+		return err
 	}
+	endedWell = true
+	key := m.endLoad(estimate, true)
+	cc.c.keeper.RememberKey(cc.ID, key)
+	// A reading that is too large to charge may be wrong. The value then keeps the charge that it has.
+	if measured := m.keyOf(cc, s.Size, 0).Footprint(s.Size, 0, false); !measured.Guessed {
+		s.Footprint = measured
+		f.publish(*s)
+	}
+	return nil
 }
 
-// needed is for the key and one partition.
-func (g *guess) needed(keyFileBytes int64) int64 {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if keyFileBytes > 0 {
-		return int64(min(g.perKeyByte*float64(keyFileBytes), maxSize))
+// keyOf returns what has been measured of cc's SRS, whose file has the given size.
+// With a file of another size than before, the circuit is measured afresh.
+func (m *monitor) keyOf(cc *served, fileBytes, stated int64) adapt.Key {
+	e := m.c.engine
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.circuits[cc.Circuit] == nil {
+		return adapt.Key{}
 	}
-	return g.workingSet
+	if estimate := m.adapter.SetKeyFile(cc.estimate, fileBytes, stated); estimate != cc.estimate {
+		m.adopt(cc, estimate)
+	}
+	m.adapter.ApplyGuess(e)
+	s := e.Stats()
+	return cc.estimate.KeyToCharge(s.Total-s.Reserve, e.Now())
 }
+
+func (m *monitor) keyReported(cc *served) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.adapter.KeyReported(cc.estimate)
+}
+
+func (m *monitor) beginLoad(cc *served) *adapt.Estimate {
+	m.collectAtRest()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.adapter.BeginLoad(cc.estimate, m.c.engine.Now())
+	m.c.watcher.hurry()
+	return cc.estimate
+}
+
+func (m *monitor) endLoad(estimate *adapt.Estimate, endedWell bool) adapt.Key {
+	if endedWell {
+		m.sampleNow() // for the peak
+		m.collect()
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.adapter.EndLoad(estimate, endedWell, m.c.engine.Now())
+	return estimate.Key()
+}
+
+// keyCorrected is called with the monitor locked.
+func (m *monitor) keyCorrected(cc *served) {
+	m.c.keeper.RememberKey(cc.ID, cc.estimate.Key())
+	cc.recordNow()
+}
+
+// isMeasured reports whether package adapt sizes f, where nothing states its size.
+func (f *file) isMeasured() bool { return f.kind == engine.SRS && f.cc.spec.WorkingSet == Auto }

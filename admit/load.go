@@ -44,7 +44,7 @@ type attempt struct {
 	ctx        context.Context
 	extraction bool
 	start      time.Duration
-	sighting
+	fileInfo
 }
 
 func (r *resident) load(ctx context.Context, f *file) (value closer, err error) {
@@ -70,18 +70,23 @@ func (r *resident) read(ctx context.Context, a *attempt) (closer, error) {
 		}
 	}
 	// The file may have changed since the charge was made, and nothing is allocated uncharged.
-	if a.sighting = f.look(); a.err != nil {
+	if a.fileInfo = f.look(); a.err != nil {
 		return nil, a.err
 	}
-	if err := r.entry.Confirm(a.peak); err != nil {
+	if err := r.entry.Confirm(a.Peak); err != nil {
 		return nil, err
 	}
 	var value closer
+	load := func() (err error) {
+		value, err = f.loader.load(ctx, a.File)
+		return err
+	}
+	// Beside running work, a later load would only give a bound that is far above what is known.
 	var err error
-	if load := func() { value, err = f.loader.load(ctx, a.File) }; !a.measure {
-		load()
-	} else if grown, ok := f.cc.c.monitor.measureLoad(load); ok && err == nil {
-		f.remember(&a.sighting, grown)
+	if a.measurable && (a.Guessed || f.cc.c.engine.Stats().Started == 0) {
+		err = f.loadMeasured(&a.fileInfo, load)
+	} else {
+		err = load()
 	}
 	return value, err
 }
@@ -102,11 +107,11 @@ func (r *resident) measure(value closer) int64 {
 			_ = f.report(a, fmt.Errorf("its loader's Measure gives a negative size, %d bytes", n))
 			return n
 		}
-		f.remember(&a.sighting, footprint{min(n, maxSize), a.peak})
+		f.noteReport(&a.fileInfo, min(n, maxSize))
 	}
 	r.loaded.Store(true)
 	_ = f.report(a, nil)
-	return a.kept
+	return a.Kept
 }
 
 func (f *file) extract(ctx context.Context) error {
@@ -140,8 +145,8 @@ func (f *file) report(a *attempt, err error) error {
 	c.filesChanged()
 	c.monitor.afterLoad()
 	took, outgrown := c.engine.Now()-a.start, errors.Is(err, ledger.ErrOutgrown)
-	record := trace.Load{Circuit: cc.ID, Kind: traceKinds[f.kind], Extraction: a.extraction, Bytes: a.kept, Start: a.start, Duration: took}
-	details := []any{"circuit", cc.ID, "size", size.Format(a.kept), "took", took.Round(time.Millisecond)}
+	record := trace.Load{Circuit: cc.ID, Kind: traceKinds[f.kind], Extraction: a.extraction, Bytes: a.Kept, Start: a.start, Duration: took}
+	details := []any{"circuit", cc.ID, "size", size.Format(a.Kept), "took", took.Round(time.Millisecond)}
 	switch {
 	case outgrown && !a.extraction, err != nil && c.closed():
 		return err
@@ -149,12 +154,12 @@ func (f *file) report(a *attempt, err error) error {
 		c.log.Info(f.kind.String()+" load cancelled, since its memory is needed", details...)
 		return err
 	case err != nil && !outgrown:
-		if f.fetchAgain(a.sighting, err) {
+		if f.fetchAgain(a.fileInfo, err) {
 			return errFetchAgain
 		}
 		if a.err == nil && a.info != nil && damaged(err) {
 			err = f.judge(a.info, err)
-			f.publish(sighting{info: a.info, err: err})
+			f.publish(fileInfo{info: a.info, err: err})
 		}
 		if a.err == nil || !damaged(a.err) { // look has reported that
 			f.failed(err)
@@ -182,8 +187,8 @@ func (r *resident) tryClose(value closer) (closed bool) {
 		c.filesChanged()
 		if wasLoaded && closed && !c.closed() {
 			f.counts.evictions.Add(1)
-			c.trace.Load().Eviction(trace.Eviction{Circuit: f.cc.ID, Kind: traceKinds[f.kind], Bytes: r.last.kept, At: at})
-			c.log.Info(f.kind.String()+" evicted", "circuit", f.cc.ID, "size", size.Format(r.last.kept))
+			c.trace.Load().Eviction(trace.Eviction{Circuit: f.cc.ID, Kind: traceKinds[f.kind], Bytes: r.last.Kept, At: at})
+			c.log.Info(f.kind.String()+" evicted", "circuit", f.cc.ID, "size", size.Format(r.last.Kept))
 		}
 	}()
 	return value.tryClose()

@@ -112,13 +112,13 @@ func near(t *testing.T, what string, got, wantMiB int64) {
 	}
 }
 
-func TestAutoMeasuresTheKeyAndTheFirstPartitionAloneAndOnlyOnce(t *testing.T) {
+func TestAutoMeasuresTheKeyAndTheFirstPartitionAndRemembersBoth(t *testing.T) {
 	measured(t, 256, func(t *testing.T, p *process) {
 		a := admit.Circuit{SRSFile: p.file("a.key", 20), WorkingSet: admit.Auto}
 		p.keys["a"] = 54
 		p.open()
 		p.add("a", a)
-		p.add("other", admit.Circuit{WorkingSet: 10 * mib})
+		p.add("other", admit.Circuit{WorkingSet: 40 * mib})
 		other := p.grant("other")
 		job := p.run(t.Context(), admit.Job{Circuit: "a", Partitions: 20}, p.takes(30))
 		p.headWaitsFor("trial")
@@ -248,12 +248,12 @@ func TestAutoBelievesNoPartitionThatFailedOrWasRemovedHalfway(t *testing.T) {
 	})
 }
 
-func TestCriticalWorkDoesNotWaitForAMeasurementAndIsNoPartOfIt(t *testing.T) {
+func TestCriticalWorkDoesNotWaitForAMeasurementAndIsSoonNoPartOfIt(t *testing.T) {
 	measured(t, 256, func(t *testing.T, p *process) {
 		p.open()
 		p.add("a", admit.Circuit{WorkingSet: admit.Auto})
 		p.add("urgent", admit.Circuit{WorkingSet: 50 * mib, Priority: budget.Critical})
-		job := p.run(t.Context(), admit.Job{Circuit: "a", Partitions: 3}, p.takes(30))
+		job := p.run(t.Context(), admit.Job{Circuit: "a", Partitions: 12}, p.takes(30))
 		took, _ := p.work("urgent", 1, 50)
 		lt.Equal(t, "the critical job's time", took, 200*time.Millisecond)
 		p.finish(job)

@@ -49,16 +49,11 @@ func (g *Grant) end(outcome engine.Outcome, cause error) {
 	} else if w := c.trace.Load(); w != nil {
 		g.record(w, ended, cause)
 	}
-	if p.Alone {
-		c.monitor.beforeCredit(h.cc, done && g.commands == nil)
-	}
-	if g.commands != nil && outcome != engine.Preempted {
-		c.monitor.childrenEnded(h.cc, p.Peak(), h.job.WorkingSet, done)
-	}
 	if cause != nil {
 		cause = fmt.Errorf("partition %d: %w", p.Index, cause)
 	}
 	jobEnded := p.End(outcome, cause)
+	c.monitor.seeRun(g)
 	g.mu.Unlock()
 
 	if took := int64(ended - p.Started); took > c.longest.Load() {

@@ -12,8 +12,13 @@ const reclaimPatience = 10 * time.Second
 // guardReclaim keeps a reclaim that hangs or panics from stopping work.
 func (c *Controller) guardReclaim(reclaim func()) *inquiry {
 	return &inquiry{patience: reclaimPatience, ask: func() (err error) {
-		ledger.Guard("reclaim", func() error { reclaim(); return nil }, func(failure error) {
-			if err = failure; err != nil {
+		call := func() error {
+			reclaim()
+			return nil
+		}
+		ledger.Guard("reclaim", call, func(failure error) {
+			err = failure
+			if err != nil {
 				c.log.Error("cannot reclaim memory", "error", err)
 			}
 		})
@@ -31,4 +36,8 @@ func (c *Controller) reclaimIsNeedless(credited, total int64) bool {
 	return c.reclaim == nil && c.heap.Needless(credited, total)
 }
 
-func (c *Controller) reclaimAll() { c.reclaimCredited(c.total.Load(), c.total.Load()) }
+// reclaimAll returns all garbage to the system, however little there may be.
+func (c *Controller) reclaimAll() {
+	c.heap.CollectNow()
+	_ = inquire(c.engine.Context(), c.reclaim, nil)
+}

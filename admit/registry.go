@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/headroom-go/headroom/budget"
+	"github.com/headroom-go/headroom/internal/adapt"
 	"github.com/headroom-go/headroom/internal/config"
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
@@ -126,7 +127,10 @@ func (c *Controller) add(id string, spec Circuit) *served {
 	cc.ctx, cc.cancel = context.WithCancel(c.engine.Context())
 	cc.files[engine.SRS].init(cc, engine.SRS, spec.SRSFile, spec.SRSMemory, r.srs.of(id))
 	cc.files[engine.PCE].init(cc, engine.PCE, spec.PCEFile, spec.PCEMemory, r.pce.of(id))
-	cc.files[engine.SRS].measured = c.keeper.Circuit(id).Key
+	if key := c.keeper.Circuit(id).Key; key != (adapt.Key{}) && cc.files[engine.SRS].loader.measures() {
+		key.Reported = true // An earlier release did not say so.
+		cc.files[engine.SRS].reported = key
+	}
 	files := engine.Files{SRSBytes: cmp.Or(spec.SRSMemory, spec.SRSSize)}
 	if spec.PCEFile != "" {
 		files.PCEBytes = cmp.Or(spec.PCEMemory, spec.PCESize)

@@ -28,13 +28,10 @@ type served struct {
 	cancel  context.CancelFunc
 	counts  circuitCounts
 
-	// The monitor's lock guards the first two. They are zero unless adaptive.
-	estimate  *adapt.Estimate
-	advised   int64
+	// These are zero unless adaptive.
+	estimate  *adapt.Estimate              // under the monitor's lock
+	use       atomic.Pointer[adapt.Memory] // as it was last recorded
 	unsettled atomic.Bool
-
-	measuredSet atomic.Int64 // its working set, if that was Auto
-	recordedUse atomic.Int64 // the measured use beyond that, as its trace has it
 
 	recording sync.Mutex // keeps its trace records in order
 }
@@ -60,12 +57,7 @@ func (c *Controller) survey() {
 
 // refresh looks at the files of whatever is not loaded. The error says why the SRS cannot be, or is errNoAnswer.
 func (cc *served) refresh(ctx context.Context) error {
-	err := inquire(ctx, cc.files[engine.SRS].toLookAt(), cc.files[engine.PCE].toLookAt())
-	if cc.workingSet() == 0 {
-		needed := cc.c.guess.needed(cc.files[engine.SRS].diskBytes.Load())
-		cc.update(func(files *engine.Files) { files.Guess = max(needed-files.SRSBytes, 0) })
-	}
-	return err
+	return inquire(ctx, cc.files[engine.SRS].toLookAt(), cc.files[engine.PCE].toLookAt())
 }
 
 // update changes what the engine knows of the files.
@@ -82,9 +74,17 @@ func (cc *served) update(change func(*engine.Files)) {
 }
 
 func (cc *served) record(files engine.Files) {
+	var use adapt.Memory
+	if known := cc.use.Load(); known != nil {
+		use = *known
+	}
 	var measured int64
-	if excess := cc.recordedUse.Load(); excess > 0 {
-		measured = cc.workingSet() + excess
+	if use.Measured > use.WorkingSet {
+		measured = use.Measured
+	}
+	var keyFile int64
+	if files.MeasuredSRS {
+		keyFile = files.KeyFileBytes
 	}
 	cc.c.trace.Load().Circuit(trace.Circuit{
 		ID: cc.ID, SRSBytes: files.SRSBytes, PCEBytes: files.PCEBytes,
@@ -92,14 +92,8 @@ func (cc *served) record(files engine.Files) {
 		EarlyRelease: min(cc.EarlyRelease, cc.workingSet()), ExtractionSet: cmp.Or(cc.ExtractionSet, cc.workingSet()),
 		Partitions: cc.spec.Partitions, Priority: cc.spec.Priority, KeepLoaded: cc.KeepLoaded,
 		PCEFile: files.PCE == engine.File, Extractor: cc.extract != nil && cc.spec.PCEFile != "",
-		Measured: measured, Settled: cc.c.monitor != nil && !cc.unsettled.Load(),
+		SRSFileBytes: keyFile, Measured: measured, Settled: cc.c.monitor != nil && (use.Auto && use.Settled || !cc.unsettled.Load()),
 	})
-}
-
-// noteUse keeps what was measured for the trace, and reports whether it has moved enough to be worth a record.
-func (cc *served) noteUse(use adapt.Memory) bool {
-	excess, before := use.Measured-use.WorkingSet, cc.recordedUse.Load()
-	return max(excess-before, before-excess) > use.WorkingSet/50 && cc.recordedUse.CompareAndSwap(before, excess)
 }
 
 func (c *Controller) startTrace(w io.Writer) {
@@ -127,20 +121,11 @@ func (cc *served) recordNow() {
 }
 
 // workingSet is 0 if it is Auto, and has not been measured.
-func (cc *served) workingSet() int64 { return max(cc.WorkingSet, cc.measuredSet.Load()) }
-
-func (cc *served) setWorkingSet(n int64) {
-	cc.measuredSet.Store(n)
-	cc.c.engine.SetWorkingSet(cc.Circuit, n)
-	if cc.recordNow(); n == 0 {
-		return
+func (cc *served) workingSet() int64 {
+	if use := cc.use.Load(); use != nil {
+		return use.WorkingSet
 	}
-	key := &cc.files[engine.SRS]
-	key.mu.Lock()
-	measured := key.measured
-	key.mu.Unlock()
-	files := cc.c.engine.Fit(cc.Circuit).Files
-	cc.c.guess.note(cmp.Or(measured.FileBytes, key.diskBytes.Load()), max(cmp.Or(measured.Bytes, files.SRSBytes)+n, measured.Peak))
+	return cc.WorkingSet
 }
 
 // refusal returns why a job cannot run, if it cannot. Being too large goes before a missing file, as finding it would not help.

@@ -209,7 +209,7 @@ var explanations = map[ledger.Reason]string{
 	engine.Shared:     "other members of the shared budget hold the memory, or are ahead in its line",
 	engine.Slot:       "every synthesis slot is taken",
 	engine.Spared:     "running partitions will free enough, so what was used recently is not evicted",
-	engine.Trial:      "one partition or load is to run alone, so that what it really uses can be measured",
+	engine.Trial:      "a partition or a load of unknown size is being measured, or is to be, and is given most of the room for that",
 	engine.Padded:     "a circuit that has not been measured yet is given room for twice its working set",
 	engine.GPU:        "max_gpu_queue_depth partitions already wait for a GPU",
 	engine.Passed:     "its circuit does not fit well beside one that is loaded, whose jobs go first, for at most max_bypass",
@@ -247,6 +247,11 @@ func (cc *served) status(fit engine.Fit) CircuitStatus {
 	}
 	if fit.Measured > 0 {
 		s.MeasuredBytes = fit.WorkingSet + fit.Measured
+	}
+	if use := cc.use.Load(); use != nil && use.Auto && use.Readings[0] == 0 && use.WorkingSet > 0 {
+		// The state file of an earlier release has a first measurement, and what was seen beyond it.
+		s.WorkingSetBytes = use.WorkingSet
+		s.MeasuredBytes = max(use.Measured, use.Children)
 	}
 	return s
 }

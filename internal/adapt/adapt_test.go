@@ -26,7 +26,7 @@ type script struct {
 func newScript() *script { return &script{Adapter: New(idle, 50*mib), ended: map[*Estimate]int64{}} }
 
 func (s *script) watch(workingSet int64, m Memory) *Estimate {
-	return s.Watch(&engine.Circuit{Spec: engine.Spec{WorkingSet: workingSet}}, m)
+	return s.Watch(&engine.Circuit{Spec: engine.Spec{WorkingSet: workingSet}}, m, Key{})
 }
 
 // running is n partitions of a circuit that each really use so many MiB.
@@ -40,7 +40,7 @@ func (s *script) sample(all ...running) *Sample {
 	s.now += 100 * time.Millisecond
 	m := &Sample{At: s.now, Resident: idle, Reach: NoLimit}
 	for _, r := range all {
-		held := int64(r.n) * r.workingSet
+		held := int64(r.n) * r.WorkingSet()
 		m.Uses = append(m.Uses, engine.Use{Circuit: r.Circuit, Partitions: r.n, Estimate: held, Held: held, Ended: s.ended[r.Estimate]})
 		m.Resident, m.Used, m.Started = m.Resident+int64(r.n)*r.each*mib, m.Used+held, m.Started+r.n
 	}
@@ -64,8 +64,8 @@ func (s *script) rounds(n int, all ...running) {
 // wants takes the room that a partition is given, with its pad, as a multiple of the estimate.
 func wants(t *testing.T, e *Estimate, state State, room float64) {
 	t.Helper()
-	if c := e.Correction(); e.state != state || math.Abs(1+c.Charged+c.Pad-room) > 0.01 {
-		t.Fatalf("state %d with %+v, want %d with room for %v times the estimate", e.state, c, state, room)
+	if c := e.Correction(); e.stated.state != state || math.Abs(1+c.Charged+c.Pad-room) > 0.01 {
+		t.Fatalf("state %d with %+v, want %d with room for %v times the estimate", e.stated.state, c, state, room)
 	}
 }
 
@@ -93,9 +93,9 @@ func TestAnExcessIsChargedAtOnceBelievedWhenItRecursAndForgottenWhenItStops(t *t
 	wants(t, e, Suspected, 2)
 	s.rounds(2, running{e, 4, 140})
 	wants(t, e, Believed, 1.47)
-	s.rounds(Stretch/4-4, running{e, 4, 100})
+	s.rounds(memorySpan/4-4, running{e, 4, 100})
 	wants(t, e, Believed, 1.47)
-	s.rounds(Stretch/4+3, running{e, 4, 100})
+	s.rounds(memorySpan/4+3, running{e, 4, 100})
 	wants(t, e, Trusted, 1)
 }
 
@@ -111,8 +111,13 @@ func TestOneSpikeIsForgottenWithinThreeRounds(t *testing.T) {
 
 func TestASampleThatMayMisleadTeachesNothing(t *testing.T) {
 	for name, spoil := range map[string]func(*Sample){
-		"blurred": func(m *Sample) { m.Blurred = true },
-		"loading": func(m *Sample) { m.Loading = 1 },
+		"blurred":      func(m *Sample) { m.Blurred = true },
+		"a first load": func(m *Sample) { m.Firsts = 1 },
+		"a load": func(m *Sample) {
+			m.Loading = 1
+			m.LoadingBytes = 200 * mib
+			m.Used += 200 * mib
+		},
 		"garbage": func(m *Sample) { m.Garbage = 200 * mib },
 	} {
 		s := newScript()
@@ -137,7 +142,7 @@ func TestUseBeyondAllThatMayBeGarbageIsAnExcessOfAPaddedCircuit(t *testing.T) {
 		s.Step(m)
 	}
 	lt.Equal(t, "measured", padded.Memory().Measured, 140*mib)
-	lt.Equal(t, "exact", padded.Exact(), false)
+	lt.Equal(t, "exact", padded.stated.exact, false)
 	wants(t, trusted, Trusted, 1)
 }
 
@@ -153,7 +158,7 @@ func TestUseIsComparedWithTheProcessAtRest(t *testing.T) {
 		lt.Equal(t, "unexplained", step().Unexplained, c.unexplained*mib)
 		step(running{e, 1, 150})
 		lt.Equal(t, "measured", e.Memory().Measured, 150*mib)
-		lt.Equal(t, "exact", e.Exact(), true)
+		lt.Equal(t, "exact", e.stated.exact, true)
 	}
 }
 
@@ -163,7 +168,7 @@ func TestAnExcessInAMixIsEveryonesUntilEachHasRunAlone(t *testing.T) {
 	s.rounds(4, running{over, 2, 180}, running{right, 2, 100})
 	wants(t, over, Believed, 2)
 	wants(t, right, Believed, 2)
-	lt.Equal(t, "exact or settled", over.Exact() || over.Memory().Settled, false)
+	lt.Equal(t, "exact or settled", over.stated.exact || over.Memory().Settled, false)
 	s.rounds(3, running{over, 2, 180})
 	s.rounds(3, running{right, 2, 100})
 	wants(t, over, Believed, 1.89)
@@ -179,28 +184,14 @@ func TestAMixWhoseSumLooksRightIsPaddedAgainAfterAPause(t *testing.T) {
 	wants(t, over, Unmeasured, 2)
 }
 
-func TestAnUnsizedCircuitTakesItsFirstPartitionsPeak(t *testing.T) {
-	for _, beside := range []int{0, 1} {
-		s := newScript()
-		e, critical := s.watch(engine.Unsized, Memory{}), s.watch(20*mib, Memory{})
-		lt.Equal(t, "the size before any sample", e.Size(), 0)
-		s.Step(s.sample(running{e, 1, 0}))
-		for _, use := range []int64{100, 40} {
-			s.Step(s.sample(running{e, 1, use}, running{critical, beside, 20}))
-		}
-		lt.Equal(t, "the size", e.Size(), 105*mib)
-		lt.Equal(t, "settled", e.Settled(), beside == 0)
-	}
-}
-
 func TestWhatWasRememberedHoldsOnlyForTheSameEstimate(t *testing.T) {
 	s, m := newScript(), Memory{WorkingSet: 100 * mib, Measured: 140 * mib, Settled: true}
 	wants(t, s.watch(100*mib, m), Believed, 1.47)
 	lt.Equal(t, "the memory", s.watch(100*mib, m).Memory(), m)
 	wants(t, s.watch(120*mib, m), Unmeasured, 2)
 	lt.Equal(t, "an unsized one's size", s.watch(engine.Unsized, m).WorkingSet(), 0)
-	m.Auto, m.Settled = true, false
-	wants(t, s.watch(engine.Unsized, m), Suspected, 2)
+	m.Auto = true
+	lt.Equal(t, "its size, from the one figure of an earlier release", s.watch(engine.Unsized, m).WorkingSet(), 140*mib)
 }
 
 func TestTheCeilingFollowsTheHostButNotTheProcesssOwnGrowth(t *testing.T) {

@@ -1,65 +1,75 @@
 package adapt
 
 import (
+	"cmp"
 	"slices"
-	"time"
 
 	"github.com/headroom-go/headroom/internal/engine"
-	"github.com/headroom-go/headroom/internal/size"
 )
 
-// mostPeaks is how many partitions' child processes a circuit is judged by.
-const mostPeaks = 32
+// children is the last few peaks of the child processes of partitions whose working set was stated.
+type children [window]childPeak
 
-// leaveOutWatched makes the partitions whose child processes are measured look like any other
-// charge that is resident, so that what they use is blamed on no circuit but their own.
-// It returns when the next sample is due: with no other work, only the host is left to follow.
-func (s *Sample) leaveOutWatched() (next time.Duration) {
-	w := s.Watched
-	s.Resident, s.PartitionBytes, s.Started = s.Resident+w.Charged, s.PartitionBytes-w.Charged, s.Started-w.Partitions
-	if s.Watched = (engine.Watched{}); w.Partitions > 0 && w.Partitions == s.Partitions {
-		return Idle / 2
-	}
-	return Busy
-}
+type childPeak struct{ stated, used int64 }
 
-// ChildrenUsed learns from the peak of one partition's child processes. Its job had the given working
-// set of its own, or 0. That is exact, so it is believed at once, and sizes an unsized circuit with
-// no need to run alone. A partition that failed may have stopped short, so it can only raise the charge.
-func (e *Estimate) ChildrenUsed(peak, jobsWorkingSet int64, endedWell bool) {
-	if jobsWorkingSet > 0 {
-		peak = int64(min(float64(peak)/float64(jobsWorkingSet)*float64(e.workingSet), 1<<60))
-	}
-	if !endedWell && peak <= e.childrensPeak() || jobsWorkingSet > 0 && e.workingSet == 0 {
+// childrenEnded takes in the peak of a partition that stated a working set. That is exact, so it is believed at once.
+func (e *Estimate) childrenEnded(stated, used int64, outcome engine.Outcome) {
+	if outcome != engine.Done {
 		return
 	}
-	if e.peaks = append(e.peaks, peak); len(e.peaks) > mostPeaks {
-		e.peaks = e.peaks[1:]
-	}
-	if !endedWell {
-		return
-	}
-	if e.workingSet == 0 {
-		e.workingSet = max(e.Size(), peak, size.MiB)
-	}
-	if e.state == Unmeasured {
-		e.state = Trusted
+	copy(e.children[1:], e.children[:])
+	e.children[0] = childPeak{stated, used}
+	e.advised.see(used, stated)
+	if e.stated.state == Unmeasured {
+		e.stated.state = Trusted
 	}
 }
 
-func (e *Estimate) childrensPeak() int64 {
-	if len(e.peaks) == 0 {
+func (c *children) recall(r Readings, workingSet int64) {
+	for i, used := range r {
+		if used > 0 {
+			c[i] = childPeak{workingSet, used}
+		}
+	}
+}
+
+// over is how far p went beyond what it stated, as a partition of the circuit's own size would.
+func (p childPeak) over(spec *engine.Spec) int64 {
+	if p.stated == 0 {
 		return 0
 	}
-	return slices.Max(e.peaks)
+	seen := spec.Excess(p.stated, p.used)
+	return seen.Of(max(spec.WorkingSet, seen.UpTo), seen.Measured)
 }
 
-// withChildren raises c to the largest recent peak.
-func (e *Estimate) withChildren(c engine.Correction) engine.Correction {
-	if peak := e.childrensPeak(); e.workingSet > 0 && peak > e.workingSet {
-		excess := float64(peak-e.workingSet) / float64(e.workingSet)
-		c.Pad = max(c.Pad-max(excess-c.Charged, 0), 0)
-		c.Measured, c.Charged = max(c.Measured, excess), max(c.Charged, excess)
+// readings returns the peaks as those of partitions of the circuit's own size.
+func (c *children) readings(spec *engine.Spec) (r Readings) {
+	for i, p := range c {
+		switch {
+		case p.stated == spec.WorkingSet:
+			r[i] = p.used
+		case p.stated > 0:
+			r[i] = spec.WorkingSet + p.over(spec)
+		}
 	}
-	return c
+	return r
+}
+
+// excess is the correction for the largest peak. It has no pad.
+func (c children) excess(spec *engine.Spec) engine.Correction {
+	if c[0].stated == 0 {
+		return engine.Correction{}
+	}
+	several := c[1].stated > 0
+	slices.SortFunc(c[:], func(a, b childPeak) int { return cmp.Compare(b.over(spec), a.over(spec)) })
+	largest, next := c[0].over(spec), c[1].over(spec)
+	if largest == 0 {
+		return engine.Correction{}
+	}
+	seen := spec.Excess(c[0].stated, c[0].used)
+	seen.Charged = seen.Measured
+	if several {
+		seen.Outlier = seen.Charged * float64(largest-next) / float64(largest)
+	}
+	return seen
 }

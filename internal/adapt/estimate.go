@@ -1,81 +1,37 @@
 package adapt
 
 import (
-	"math"
-	"time"
+	"slices"
 
 	"github.com/headroom-go/headroom/internal/engine"
-	"github.com/headroom-go/headroom/internal/size"
 )
 
-// State is what is known of a circuit's use. It is judged once a round: when as many of its
-// partitions have ended as ran at once.
-//
-//	Unmeasured → Trusted     a round shows no excess
-//	Unmeasured → Suspected   a sample shows an excess; from Trusted too
-//	Suspected  → Believed    a later round shows one too, recurrence or more after the first
-//	Suspected  → Unmeasured  a round shows none
-//	Believed   → Unmeasured  a stretch of partitions shows less than half of it
-//
-// The first two are padded to twice their estimate. The excess is charged in the last two.
-type State uint8
-
-// The states.
-const (
-	Unmeasured State = iota
-	Suspected
-	Trusted
-	Believed
-)
-
-const (
-	// leastSamples is how many samples a round needs, which for brief partitions makes it longer.
-	leastSamples = 3
-	// recurrence tells an excess from one spike elsewhere in the process.
-	recurrence = time.Second
-	// Stretch is how many partitions an excess is remembered for.
-	Stretch = 100
-	// shortfall is charged on top of a measurement, since samples fall a little short of the peak.
-	shortfall = 0.05
-)
-
-// An Estimate is what is known of one circuit.
+// An Estimate is all that is known of one circuit.
 type Estimate struct {
-	Circuit    *engine.Circuit
-	KeyBytes   int64 // as in a Memory; the caller sets it
-	workingSet int64 // 0 until an unsized one has been measured
-	state      State
-	excess     float64 // as a fraction of the working set
-	mixed      bool    // that was found beside other circuits, so it may be theirs, or be hidden by them
-	exact      bool    // it was seen in one partition by itself, and not in a sum, whose peaks may not coincide
+	Circuit *engine.Circuit
 
-	firstSeen      time.Duration // the first excess of the stretch; negative if there has been none
-	round, stretch window
-	peak           int64   // of a partition whose size is not known
-	peaks          []int64 // of the child processes of its last partitions
+	stated   stated   // how far partitions go beyond a working set that the circuit or a job states
+	children children // the same, for child processes
+	measured measured // the working set of an unsized circuit
+	key      key      // and its SRS
+	advised  advised
+	// floor is the adapter's when the circuit was first measured. What an allocator has kept
+	// of its runs since then is in the adapter's, and later runs would seem to take nothing.
+	floor int64
+
+	applied conclusion // as Step last reported it
+	hasRun  bool
+	touched bool // this step may have changed it
 }
 
-// A window is what the samples have shown since some of a circuit's partitions had ended.
-type window struct {
-	ended   int64
-	samples int
-	crowd   int // the most that ran at once
-	mixed   bool
-	excess  float64
+// A conclusion is all that follows from an estimate for the engine and the driver.
+type conclusion struct {
+	correction engine.Correction
+	size       engine.Size
+	settled    bool
 }
 
-// A view is what one sample shows of all partitions.
-type view struct {
-	at             time.Duration
-	clear, blurred bool
-	lowerBound     bool // only garbage keeps it from being clear, and the most that there may be has been taken off
-	partitions     int
-	weight         int64   // their estimates
-	over           int64   // how far their use is above what they hold of their estimates
-	known          float64 // the part of over that was known already
-}
-
-// Memory is what is worth remembering about a circuit.
+// Memory is what is worth remembering about a circuit's partitions.
 type Memory struct {
 	WorkingSet int64 `json:"working_set_bytes"` // the estimate that it was measured against
 	Measured   int64 `json:"measured_bytes"`
@@ -83,147 +39,131 @@ type Memory struct {
 	Auto       bool  `json:"auto,omitempty"`           // the estimate is itself a measurement
 	KeyBytes   int64 `json:"key_file_bytes,omitempty"` // that was taken with a key file of this size
 	Children   int64 `json:"children_bytes,omitempty"` // the largest recent peak of child processes
+
+	// Readings is those that an Auto working set is the largest of, or else those of Children.
+	Readings Readings `json:"readings_bytes,omitzero"`
+	AtOnce   int      `json:"at_once,omitempty"` // how far its slow start has come
 }
 
-// Watch starts measuring a circuit, from what was remembered if that was for the same working set.
-func (a *Adapter) Watch(c *engine.Circuit, m Memory) *Estimate {
-	e := &Estimate{Circuit: c, workingSet: max(c.WorkingSet, 0), firstSeen: -1}
-	a.estimates[c] = e
-	if auto := c.WorkingSet == engine.Unsized; auto && m.Auto || m.WorkingSet == c.WorkingSet {
-		e.KeyBytes = m.KeyBytes
-		e.workingSet, e.excess = m.WorkingSet, float64(m.Measured-m.WorkingSet)/float64(m.WorkingSet)
-		e.peaks = []int64{m.Children}
-		switch {
-		case m.Settled && e.excess > 0:
-			e.state = Believed
-		case m.Settled:
-			e.state = Trusted
-		case e.excess > 0:
-			e.state = Suspected
-		}
+// Holds reports whether m was learnt for a circuit like this one.
+func (m Memory) Holds(spec engine.Spec) bool {
+	if spec.WorkingSet == engine.Unsized {
+		return m.Auto && (m.KeyBytes == 0 || !spec.Keyless) // A circuit that has lost its key may load it in its partitions.
 	}
+	return m.WorkingSet == spec.WorkingSet
+}
+
+// Watch starts measuring a circuit, from what was remembered if that still holds.
+func (a *Adapter) Watch(c *engine.Circuit, m Memory, k Key) *Estimate {
+	e := &Estimate{Circuit: c, stated: stated{firstSeen: -1}, floor: a.floor}
+	a.estimates[c] = e
+	e.key.fileBytes = k.FileBytes
+	if m.Holds(c.Spec) {
+		e.recall(m)
+	}
+	if k.FileBytes == e.key.fileBytes {
+		e.key.kept.base = k.Bytes
+		e.key.peak.base = k.Peak
+	}
+	e.applied = e.conclusion()
+	a.noteNeed(e)
 	return e
 }
 
-// WorkingSet is the estimate, or 0 if the circuit is unsized and has not been measured.
-func (e *Estimate) WorkingSet() int64 { return e.workingSet }
+func (e *Estimate) recall(m Memory) {
+	hasReadings := m.Readings[0] > 0 && slices.Min(m.Readings[:]) >= 0
+	if !e.unsized() {
+		e.stated.recall(m)
+		if !hasReadings {
+			m.Readings = Readings{m.Children}
+		}
+		e.children.recall(m.Readings, m.WorkingSet)
+		return
+	}
+	e.measured.recalled = m
+	if !hasReadings { // An earlier release kept one figure.
+		m.Readings = Readings{max(m.Measured, m.Children)}
+	}
+	e.key.fileBytes = m.KeyBytes
+	e.measured.readings = m.Readings
+	e.measured.base = WithoutShortfall(m.Readings[0])
+	e.measured.atOnce = m.AtOnce
+}
+
+// Charge is what a circuit's partitions are charged at the start, given what was remembered. It is 0 if that is not known.
+func Charge(spec engine.Spec, m Memory) int64 {
+	e := New(0, 0).Watch(&engine.Circuit{Spec: spec}, m, Key{})
+	by := e.Correction()
+	return e.WorkingSet() + by.Of(e.WorkingSet(), by.Charged)
+}
+
+// Forget ends the watch on a circuit that has been removed.
+func (a *Adapter) Forget(c *engine.Circuit) { delete(a.estimates, c) }
+
+// growth is all that the process has grown, as e's readings count it.
+func (e *Estimate) growth(v *view) int64 { return v.uncharged - min(e.floor, v.floor) }
+
+func (e *Estimate) unsized() bool { return e.Circuit.WorkingSet == engine.Unsized }
+
+// WorkingSet is the circuit's, or 0 if that is unsized and has not been measured.
+func (e *Estimate) WorkingSet() int64 {
+	if e.unsized() {
+		return slices.Max(e.measured.readings[:])
+	}
+	return e.Circuit.WorkingSet
+}
 
 // Settled reports whether the circuit needs no close watch.
-func (e *Estimate) Settled() bool { return e.workingSet > 0 && e.state >= Trusted }
+func (e *Estimate) Settled() bool {
+	if e.unsized() {
+		return e.measured.readings[window-1] > 0
+	}
+	return e.stated.state >= Trusted
+}
 
-// Exact reports whether the excess is more than a lower bound.
-func (e *Estimate) Exact() bool { return e.exact }
+// HasRun reports whether a sample has seen any partition of the circuit.
+func (e *Estimate) HasRun() bool { return e.hasRun }
 
 // Memory returns what to remember.
 func (e *Estimate) Memory() Memory {
-	return Memory{
-		WorkingSet: e.workingSet, Measured: e.workingSet + int64(math.Round(e.excess*float64(e.workingSet))),
-		Settled: e.Settled() && !e.mixed, Auto: e.Circuit.WorkingSet == engine.Unsized, KeyBytes: e.KeyBytes,
-		Children: e.childrensPeak(),
+	n := e.WorkingSet()
+	if e.measured.recalled.Auto {
+		return e.measured.recalled
 	}
+	if e.unsized() {
+		return Memory{
+			WorkingSet: n, Measured: n, Settled: n > 0, Auto: true, KeyBytes: e.key.fileBytes,
+			Readings: e.measured.readings, AtOnce: e.measured.atOnce,
+		}
+	}
+	seen := engine.Correction{UpTo: e.stated.upTo}
+	m := Memory{WorkingSet: n, Measured: n + seen.Of(n, e.stated.excess), Settled: e.Settled() && !e.stated.mixed}
+	m.Readings = e.children.readings(&e.Circuit.Spec)
+	m.Children = slices.Max(m.Readings[:])
+	return m
 }
 
-// Correction returns what the circuit's partitions are to be charged.
+// Correction returns what partitions are charged beyond a stated working set.
 func (e *Estimate) Correction() engine.Correction {
-	c := engine.Correction{Measured: e.excess}
-	if e.excess > 0 {
-		c.Charged = e.excess + shortfall*(1+e.excess)
+	c := e.stated.correction()
+	seen := e.children.excess(&e.Circuit.Spec)
+	if seen.Charged <= c.Charged {
+		return c
 	}
-	// An excess that was found in a mix may be all this circuit's.
-	if e.state < Trusted || e.excess > 0 && e.mixed {
-		c.Pad = max(1-c.Charged, 0)
-	}
-	return e.withChildren(c)
+	// Their peaks are exact, so they need no margin, and what they show comes out of the pad.
+	seen.Pad = max(c.Pad-(seen.Charged-c.Charged), 0)
+	seen.Outlier = min(seen.Outlier, seen.Charged-c.Charged)
+	return seen
 }
 
-// Size ends the measuring of an unsized circuit, whose partition has ended well. It returns
-// the working set, or 0 if the partition was never seen.
-func (e *Estimate) Size() int64 {
-	if e.workingSet == 0 && e.peak > 0 {
-		e.workingSet = int64(float64(e.peak) * (1 + shortfall))
-		if e.state == Unmeasured && !e.mixed {
-			e.state = Trusted
-		}
-	}
-	return e.workingSet
+func (e *Estimate) conclusion() conclusion {
+	return conclusion{e.Correction(), e.measured.size(), e.Settled()}
 }
 
-func (e *Estimate) observe(u engine.Use, v *view) {
-	switch {
-	case u.Partitions == 0:
-	case u.Estimate == 0:
-		// Critical work may run beside it, and is taken to use its estimate.
-		if e.mixed = e.mixed || v.partitions > 1; !v.blurred {
-			e.peak = max(e.peak, v.over+u.Held, size.MiB)
-		}
-	default:
-		e.compare(u, v)
+// Apply tells the engine what follows from e.
+func (e *Estimate) Apply(to *engine.Engine) {
+	to.Correct(e.Circuit, e.applied.correction)
+	if e.unsized() {
+		to.SetSize(e.Circuit, e.applied.size)
 	}
-	if r := &e.round; r.samples >= leastSamples && u.Ended-r.ended >= int64(r.crowd) {
-		e.judge(u.Ended, v.at)
-	}
-}
-
-// compare shares what is not yet explained among the running partitions, by their estimates.
-func (e *Estimate) compare(u engine.Use, v *view) {
-	r, floor := &e.round, noise(v.weight)
-	mixed := u.Estimate < v.weight-v.weight/10
-	if r.crowd = max(r.crowd, u.Partitions); v.clear {
-		r.samples++
-	} else if !v.lowerBound || e.state >= Trusted { // a settled circuit's garbage may be more than was credited
-		return
-	}
-	if r.mixed = r.mixed || mixed; v.over <= floor {
-		return
-	}
-	fresh := float64(v.over) - v.known
-	excess := e.excess + fresh/float64(v.weight)
-	if e.excess == 0 && fresh <= float64(floor) {
-		return // it is another circuit's
-	}
-	r.excess = max(r.excess, excess)
-	if !mixed && excess > e.excess || fresh > float64(floor) {
-		e.excess, e.mixed, e.exact = excess, mixed, v.partitions == 1 && v.clear
-		if e.state != Believed {
-			e.state = Suspected
-		}
-		if e.firstSeen < 0 {
-			e.firstSeen, e.stretch = v.at, window{ended: u.Ended}
-		}
-	}
-}
-
-// judge ends a round.
-func (e *Estimate) judge(ended int64, now time.Duration) {
-	r := e.round
-	e.round, e.stretch.excess = window{ended: ended}, max(e.stretch.excess, r.excess)
-	if e.mixed && !r.mixed && e.excess > 0 {
-		e.excess, e.mixed = r.excess, false // by itself, it has shown what is its own
-	}
-	switch {
-	case e.state == Unmeasured, e.state == Trusted:
-		e.state, e.mixed = Trusted, r.mixed && (e.mixed || e.state == Unmeasured)
-	case e.excess == 0, e.state == Suspected && r.excess == 0:
-		e.state, e.excess = Unmeasured, 0
-	case e.state == Suspected && now-e.firstSeen >= recurrence && ended-e.stretch.ended > int64(r.crowd):
-		e.state = Believed
-	}
-	if ended-e.stretch.ended >= Stretch {
-		if e.stretch.excess < e.excess/2 {
-			e.state, e.excess = Unmeasured, 0
-		}
-		if e.stretch.excess == 0 {
-			e.firstSeen = -1
-		}
-		e.stretch = window{ended: ended}
-	}
-}
-
-// Advice is a measured size as a value for the config: a little above it, and round.
-func Advice(measured int64) string {
-	step := int64(size.KiB)
-	for step*256 <= measured {
-		step *= 2
-	}
-	return size.Exact((measured + measured/50 + step - 1) / step * step)
 }

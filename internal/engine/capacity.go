@@ -21,12 +21,20 @@ func (e *Engine) Changed() <-chan struct{} {
 }
 
 func (e *Engine) vacancies(c *Circuit, rank ledger.Priority, most int) int {
-	if e.tx.Closed() || e.fits(c, c.workingSet, rank) != nil || e.wouldQueue(c, rank) {
+	most = min(most, c.lane(rank).slowStart(nil))
+	if most <= 0 || e.tx.Closed() || e.fits(c, 0, rank) != nil || e.awaitsFile(c, rank) {
 		return 0
 	}
 	// Any entry that is old enough may go for the later partitions, and not only what the first one needs.
 	e.tx.Age(&ledger.Need{Priority: rank, Bytes: math.MaxInt64}, e.settings.MinIdle)
-	first := e.request(c, nil, c.workingSet, rank)
+	first := e.question(c, rank)
+	if e.hasWaiterFrom(rank) {
+		each := max(ledger.Sum(first.Bytes, first.pad), 1)
+		if first.claim != noClaim || each > e.trials.passable {
+			return 0
+		}
+		most = int(min(int64(most), e.trials.passable/each))
+	}
 	s := e.gather(&first)
 	v := decide(&first, &s)
 	if !v.soon() {
@@ -35,6 +43,9 @@ func (e *Engine) vacancies(c *Circuit, rank ledger.Priority, most int) int {
 		}
 		return 0
 	}
+	if first.claim != noClaim {
+		return 1
+	}
 	// The later ones find the files loaded, and the first one running.
 	later := request{circuit: c, workingSet: first.workingSet, excess: first.excess, pad: first.pad}
 	later.Need = ledger.Need{Priority: rank, Bytes: max(ledger.Sum(first.workingSet, first.excess), 1)}
@@ -42,7 +53,6 @@ func (e *Engine) vacancies(c *Circuit, rank ledger.Priority, most int) int {
 	s.Free = e.tx.Surplus(&first.Need)
 	s.Evictable -= first.Bytes
 	s.unspared = max(e.tx.RoomAfter(&first.Need, ledger.Stale)-first.Bytes, s.Free)
-	s.measuring = first.alone()
 	most = int(min(int64(most), 1+max(s.Evictable, 0)/later.Bytes))
 	return 1 + sort.Search(most-1, func(n int) bool {
 		after := s.with(&later, n+1)
@@ -65,9 +75,13 @@ func (s sums) with(r *request, n int) sums {
 	return s
 }
 
-// wouldQueue reports whether a new job of c would wait for another waiter, or for a load that is not its own doing.
-func (e *Engine) wouldQueue(c *Circuit, rank ledger.Priority) bool {
+// hasWaiterFrom reports whether a new job of the given rank would stand behind another waiter.
+func (e *Engine) hasWaiterFrom(rank ledger.Priority) bool {
 	j, w := e.head(), e.tx.Head()
-	return j != nil && j.ticket.Priority >= rank || w != nil && w.Priority >= rank ||
-		e.awaited(c.lane(rank)) != nil || c.values[SRS].State() == ledger.Absent && !e.mayLoad(rank)
+	return j != nil && j.ticket.Priority >= rank || w != nil && w.Priority >= rank
+}
+
+// awaitsFile reports whether it would wait for a load that is not its own doing.
+func (e *Engine) awaitsFile(c *Circuit, rank ledger.Priority) bool {
+	return e.awaited(c.lane(rank)) != nil || c.values[SRS].State() == ledger.Absent && !e.mayLoad(rank)
 }

@@ -38,8 +38,9 @@ type Files struct {
 	PCE                Source
 	Scratch            [2]int64 // by Kind: what a load takes beyond the value's size
 	Fetch              [2]bool  // by Kind: the file is missing, and the driver can make it
-	MeasureSRS         bool     // its size is not known, so it is to load alone
-	Guess              int64    // what to make room for beside the SRS, while the working set is not known
+	MeasureSRS         bool     // its size is not known, so its load is a trial
+	MeasuredSRS        bool     // its size is, or is to be, a measurement
+	KeyFileBytes       int64    // the SRS on disk, if the circuit is unsized
 }
 
 // A Driver does a circuit's I/O.
@@ -77,7 +78,9 @@ type Circuit struct {
 	pce   pceState
 
 	workingSet int64 // 0 until an unsized one has been measured
-	correction Correction
+	size       Size
+	alone      aloneState
+	correction Correction // of stated working sets
 
 	partitions heap.Heap[*Partition] // youngest first
 	watched    heap.Heap[*Partition] // those that have been measured, largest peak first

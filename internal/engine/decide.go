@@ -4,7 +4,7 @@ import "github.com/headroom-go/headroom/internal/ledger"
 
 // Why a request waits, beside the ledger's reasons.
 const (
-	Trial  ledger.Reason = "trial"      // a partition or a load is measured alone
+	Trial  ledger.Reason = "trial"      // a partition or a load is being measured, or it is to be
 	Slot   ledger.Reason = "slot"       // every synthesis slot is taken
 	GPU    ledger.Reason = "gpu"        // enough partitions wait for a turn
 	Switch ledger.Reason = "switch"     // another circuit is loading for its stretch
@@ -27,7 +27,7 @@ func (v verdict) soon() bool {
 // Vacancies reports it, and passing and preemption ask it about sums with some work taken out.
 func decide(r *request, s *sums) verdict {
 	switch {
-	case s.measuring:
+	case classOf(r.Priority).mindsOthers && r.circuit != nil && waitsForTrial(r, s):
 		return verdict{reason: Trial}
 	case s.slots <= 0:
 		return verdict{reason: Slot}
@@ -43,7 +43,7 @@ func decide(r *request, s *sums) verdict {
 		v.reason = Shared
 	case v.reason == ledger.Eviction && spares(r, s):
 		v.reason = Spared
-	case v.soon() && crowdsPads(r, s, bytes):
+	case v.soon() && r.claim == noClaim && crowdsPads(r, s, bytes):
 		v.reason = Padded
 	case v.reason == ledger.None && hidesGarbage(r, s, bytes):
 		v.reason = ledger.Reclaiming
@@ -51,16 +51,19 @@ func decide(r *request, s *sums) verdict {
 	return v
 }
 
-// waiver is how much of its measured excess and of the host's margin r is let off, as far
-// as evictions cannot cover them. It applies only while nothing runs, or nothing would ever start.
+// waiver is how many bytes r is let off, as far as evictions cannot cover them. While nothing runs, that is what
+// was only measured and the host's margin, or nothing would ever start. A first run is always let off its guess.
 func waiver(r *request, s *sums) int64 {
-	if s.beside > 0 {
-		return 0
+	var waivable int64
+	switch {
+	case s.beside == 0:
+		waivable = ledger.Sum(r.excess-r.floor, r.doubt, s.margin)
+	case r.claim == mostRoom:
+		waivable = r.excess - r.floor
 	}
-	waivable, room := r.excess-r.floor, s.Free
-	if classOf(r.Priority).mindsOthers {
-		waivable = ledger.Sum(waivable, s.margin)
-		room = s.Evictable
+	room := s.Evictable
+	if !classOf(r.Priority).mindsOthers {
+		room = s.Free // It has no time for an eviction that it can do without.
 	}
 	if r.Bytes <= room {
 		return 0
@@ -91,5 +94,5 @@ func crowdsPads(r *request, s *sums, bytes int64) bool {
 
 // hidesGarbage reports whether credited bytes that are still resident lie in the pads, or would spoil a measurement.
 func hidesGarbage(r *request, s *sums, bytes int64) bool {
-	return s.Owed > 0 && r.circuit != nil && (r.alone() || s.Owed+max(s.padsWith(r), r.pad) > s.Free-bytes)
+	return s.Owed > 0 && r.circuit != nil && (r.claim != noClaim && s.beside == 0 || s.Owed+max(s.padsWith(r), r.pad) > s.Free-bytes)
 }

@@ -64,10 +64,12 @@ type Engine struct {
 	fetches fetches
 	reserve reserve
 	host    host
-	sizing  sizing
+	trials  trials
+	guess   Guess
 	gpus    gpus
 	share   *Share // nil without a shared budget
 
+	runs        set[*Partition] // that Observe lists
 	watched     Watched
 	rising      int64           // of the watched partitions
 	preemptible set[*Partition] // that are granted and not released

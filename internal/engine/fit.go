@@ -39,21 +39,29 @@ func (e *Engine) Fit(c *Circuit) Fit {
 
 func (e *Engine) fit(c *Circuit) Fit {
 	room, each := e.roomBesideSRS(c), c.each()
-	if c.workingSet == 0 {
-		each = max(room, 1) // one runs alone
+	f := Fit{
+		Files: c.files, WorkingSet: c.workingSet, UsesPCE: e.usesPCE(c),
+		Least: ledger.Sum(e.fixedBytes(c), max(c.workingSet, c.files.Scratch[SRS])),
 	}
-	return Fit{
-		Files: c.files, Least: ledger.Sum(e.fixedBytes(c), max(c.workingSet, c.files.Scratch[SRS])), WorkingSet: c.workingSet,
-		Measured: scale(c.workingSet, c.correction.Measured), Extra: scale(c.workingSet, c.correction.Charged+c.correction.Pad),
-		Without: room / each, With: max(room-c.files.PCEBytes, 0) / each, UsesPCE: e.usesPCE(c),
+	if !c.unsized() {
+		excess, pad := c.caution(c.workingSet, nil)
+		f.Measured = c.correction.Of(c.workingSet, c.correction.Measured)
+		f.Extra = excess + pad
+	} else if (c.workingSet == 0 || each > room) && e.leastWorkingSet(c) <= room {
+		each = max(room, 1) // One runs, with all the room.
 	}
+	f.Without = room / each
+	f.With = max(room-c.files.PCEBytes, 0) / each
+	return f
 }
 
 // each is what one of c's partitions is charged.
-func (c *Circuit) each() int64 { return c.charge(c.workingSet) }
-
-func (c *Circuit) charge(workingSet int64) int64 {
-	return max(ledger.Sum(workingSet, scale(workingSet, c.correction.Charged)), 1)
+func (c *Circuit) each() int64 {
+	if c.unsized() {
+		return max(c.workingSet, 1)
+	}
+	excess, _ := c.caution(c.workingSet, nil)
+	return ledger.Sum(c.workingSet, excess)
 }
 
 func (e *Engine) fixedBytes(c *Circuit) int64 {

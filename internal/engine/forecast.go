@@ -84,7 +84,9 @@ func (e *Engine) workAhead(j *Job) (work time.Duration) {
 
 // hasRoom reports whether a partition of j could start with no other having to end, if it were first.
 func (e *Engine) hasRoom(j *Job) bool {
-	r := e.request(j.Circuit, nil, j.workingSet(), j.ticket.Priority)
+	r := request{circuit: j.Circuit, measured: j.measured(), workingSet: j.workingSet()}
+	r.Priority = j.ticket.Priority
+	e.price(&r)
 	s := e.gather(&r)
 	return decide(&r, &s).soon()
 }

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -121,9 +120,6 @@ func (e *Engine) enqueue(j *Job) {
 	e.refile(j.Circuit)
 }
 
-// workingSet is 0 if it is not known yet.
-func (j *Job) workingSet() int64 { return cmp.Or(j.WorkingSet, j.Circuit.workingSet) }
-
 func (j *Job) lane() *lane { return j.Circuit.lane(j.ticket.Priority) }
 
 // recount keeps the sums of waiting partitions in step with j.
@@ -188,6 +184,9 @@ func (e *Engine) Take(j *Job) (*Partition, error) {
 		p.stage = Synthesizing
 		p.startMeter()
 		p.countStarted(1)
+		if p.Measured {
+			p.listRun()
+		}
 		p.Started = e.tx.Now()
 		return p, nil
 	case j.queued:

@@ -24,9 +24,13 @@ func (e *Engine) keepRoom(ln *lane, v *value) {
 	if v == nil || v.age >= late || !class.keepsRoom {
 		return
 	}
-	n, by := ln.jobs.Min().workingSet(), ln.circuit.correction
-	ln.kept.bytes = n + scale(n, by.Charged)
-	ln.kept.pad = scale(n, by.Pad)
+	j := ln.jobs.Min()
+	ln.kept.bytes = j.workingSet()
+	if !j.measured() {
+		excess, pad := ln.circuit.caution(j.workingSet(), j)
+		ln.kept.bytes += excess
+		ln.kept.pad = pad
+	}
 	if class.needsSlot {
 		ln.kept.slots = 1
 	}

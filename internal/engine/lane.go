@@ -15,12 +15,14 @@ type lane struct {
 	priority     ledger.Priority
 	jobs         heap.Heap[*Job] // by turn and arrival
 	inLevel      heap.Node[*lane]
+	inBySize     heap.Node[*lane]
 	largest      int64 // no job in it has a larger working set of its own
 	kept         kept  // its part of the level's
 	loading      bool  // it waits for a load
 	loadingSince time.Duration
 	running      int           // its partitions that are granted and not freed
 	pads         int64         // theirs
+	trials       int           // among those
 	waiting      int           // the partitions that its jobs have yet to be granted
 	work         time.Duration // their cost, as it stands in the level's
 }
@@ -29,7 +31,8 @@ type lane struct {
 type level struct {
 	resident heap.Heap[*lane] // their SRS is ready
 	absent   heap.Heap[*lane] // it must be loaded
-	parked   heap.Heap[*lane] // they wait for a load or an eviction, and block no one
+	parked   heap.Heap[*lane] // they wait for a load, an eviction or their own slow start, and block no one
+	bySize   heap.Heap[*lane] // those of the first two whose sizes are known, the smallest first
 	kept     kept
 	work     time.Duration // the cost of what its lanes wait for
 	passing
@@ -96,13 +99,20 @@ func (e *Engine) refileLane(ln *lane) (loading *value) {
 	c, lv, j := ln.circuit, e.level(ln.priority), ln.jobs.Min()
 	if j == nil {
 		ln.inLevel.Remove()
+		ln.inBySize.Remove()
 		ln.largest = 0
 		return nil
 	}
 	e.fetchMissing(c)
 	v := e.awaited(ln)
+	parked := v != nil || ln.slowStart(j) <= 0
+	if srs := c.values[SRS]; parked || j.workingSet() == 0 && !j.unpadded() || c.files.MeasureSRS && srs.State() == ledger.Absent {
+		ln.inBySize.Remove()
+	} else {
+		lv.bySize.Put(&ln.inBySize, ln, ledger.Sum(j.workingSet(), srs.ToLoad()))
+	}
 	switch {
-	case v != nil:
+	case parked:
 		fileAt(&lv.parked, &ln.inLevel, ln, j)
 	case c.values[SRS].State().Usable():
 		fileAt(&lv.resident, &ln.inLevel, ln, j)

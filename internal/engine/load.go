@@ -15,11 +15,12 @@ type age uint8
 const (
 	fresh   age = iota
 	slow        // critical jobs start without the PCE
-	late        // so do all others; no room is kept for its jobs, and nothing waits to measure it
+	late        // so do all others; no room is kept for its jobs, and no trial waits for it
 	overdue     // it frees its load slot, and an extraction may be cancelled for any work
+	hung        // a first load loses its pad, and samples no longer wait for its end
 )
 
-var ages = [...]time.Duration{slow: 500 * time.Millisecond, late: 50 * time.Second, overdue: 2 * time.Minute}
+var ages = [...]time.Duration{slow: 500 * time.Millisecond, late: 50 * time.Second, overdue: 2 * time.Minute, hung: TrialTime}
 
 // A work is what a value's load is doing. The ledger's state says whether it has been cancelled.
 //
@@ -40,6 +41,7 @@ type load struct {
 	age       age
 	stopAging func()
 	hasSlot   bool
+	trial     trial
 	priority  ledger.Priority // of the most urgent job that has waited for it
 	began     time.Duration
 	took      time.Duration   // the last read that succeeded
@@ -52,7 +54,8 @@ type load struct {
 type loads struct {
 	underWay heap.Heap[*value] // least urgent first
 	slots    int
-	young    int      // those that are not late
+	young    int // those that are not late
+	hung     int
 	bytes    [2]int64 // charged, by Kind
 }
 
@@ -62,15 +65,20 @@ func (e *Engine) mayLoad(p ledger.Priority) bool {
 	return !classOf(p).patient || e.settings.Loads == 0 || e.loads.slots < e.settings.Loads
 }
 
+// hasLoadSlot reports whether j's SRS needs no load, or that may start.
+func (e *Engine) hasLoadSlot(j *Job) bool {
+	return j.Circuit.values[SRS].State() != ledger.Absent || e.mayLoad(j.ticket.Priority)
+}
+
 // startLoads starts the loads that r has made room for, and reports whether its job must wait for them.
 func (e *Engine) startLoads(r *request) bool {
 	c := r.circuit
 	srs, pce := c.values[SRS], c.values[PCE]
 	if srs.State() == ledger.Absent {
-		if c.files.MeasureSRS {
-			e.sizing.load = srs
-		}
 		e.startRead(srs, r.Priority, c.files.Scratch[SRS])
+		if r.claim != noClaim {
+			e.beginTrial(&srs.trial, r, func() { e.endTrial(&srs.trial) })
+		}
 	}
 	switch {
 	case !r.pce.use || pce.State() != ledger.Absent:
@@ -108,13 +116,16 @@ func (e *Engine) beginLoad(v *value, w work, p ledger.Priority) {
 func (e *Engine) ageLoad(v *value) {
 	v.stopAging = e.tx.After(ages[v.age+1]-ages[v.age], func() {
 		v.age++
-		if v.age == late {
+		switch v.age {
+		case late:
 			e.loads.young--
-		}
-		if v.age < overdue {
-			e.ageLoad(v)
-		} else {
+		case overdue:
 			e.freeLoadSlot(v)
+		case hung:
+			e.loads.hung++
+		}
+		if v.age < hung {
+			e.ageLoad(v)
 		}
 		e.refile(v.circuit)
 	})
@@ -137,9 +148,10 @@ func (e *Engine) loadEnded(v *value, failure error) {
 	if v.age < late {
 		e.loads.young--
 	}
-	if e.sizing.load == v {
-		e.sizing.load = nil
+	if v.age == hung {
+		e.loads.hung--
 	}
+	e.endTrial(&v.trial)
 	v.work = idle
 	v.inLoads.Remove()
 	e.freeLoadSlot(v)

@@ -45,6 +45,9 @@ func (p *Partition) retire() (jobEnded bool) {
 	if p.outcome == Preempted {
 		p.requeue()
 	}
+	if !p.observed {
+		p.inRuns.Remove() // It was too brief for a sample, or no one takes any.
+	}
 	j.running--
 	p.engine.forgetIfFinished(j)
 	if j.Preemptible {

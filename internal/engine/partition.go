@@ -16,6 +16,7 @@ type running struct {
 	adopted           int64 // the buffers of those that have not
 	// What the partitions that are not critical will free: their own bytes, and those of the values they pin.
 	ordinaryBytes, valueBytes int64
+	ordinaryPads              int64
 }
 
 // A Stage says how much of its grant a partition still holds. It only moves forward, and may skip.
@@ -38,7 +39,7 @@ type Partition struct {
 	attempt
 	Admitted time.Duration // when it was granted, less the time that its job had just waited for loads
 	Started  time.Duration // when it was taken
-	Alone    bool          // its size is not known, so it is to be measured
+	Measured bool          // its working set is not stated, so its run is a reading
 	Buffers  [2]*Buffers   // pooled ones that it has taken over, by Phase
 
 	engine      *Engine
@@ -53,6 +54,10 @@ type Partition struct {
 	pad         int64     // kept free beyond that
 	firstCharge int64     // what it was granted
 	lastCharge  int64     // what it held when it was freed
+	passed      int64     // its part of trials.passers
+	trial       trial
+	observed    bool
+	inRuns      heap.Node[*Partition]
 	stage       Stage
 	outcome     Outcome
 	inCircuit   heap.Node[*Partition]
@@ -91,14 +96,18 @@ func (e *Engine) grant(r *request) {
 		j.admitted++
 	}
 	e.served(j)
+	e.followSlowStart(j.Circuit)
 	j.Waker.Wake()
 }
 
 // newPartition charges a partition and pins its values, in one step.
 func (e *Engine) newPartition(r *request) *Partition {
 	j, c, now := r.job, r.circuit, e.tx.Now()
+	if r.claim == mostRoom {
+		r.excess = r.floor // Its pad takes the place of the guess.
+	}
 	p := &Partition{
-		attempt: j.nextAttempt(), Admitted: now - j.loading, Alone: r.workingSet == 0, Buffers: r.buffers,
+		attempt: j.nextAttempt(), Admitted: now - j.loading, Measured: r.measured, Buffers: r.buffers,
 		engine: e, job: j, granted: now, workingSet: r.workingSet, firstCharge: r.workingSet + r.excess,
 	}
 	j.loading = 0
@@ -121,6 +130,13 @@ func (e *Engine) newPartition(r *request) *Partition {
 	if j.Preemptible {
 		e.preemptible.Put(&p.inPreemptible, p, 0)
 	}
+	if r.claim != noClaim {
+		p.beginTrial(r)
+	}
+	if r.passes {
+		p.passed = p.firstCharge + p.pad
+		e.trials.passers += p.passed
+	}
 	return p
 }
 
@@ -131,9 +147,6 @@ func (p *Partition) count(sign int) {
 	p.job.lane().running += sign
 	if p.hasSlot() {
 		e.running.synthesizing += sign
-	}
-	if p.Alone {
-		e.sizing.partitions += sign
 	}
 	// The PCE is unpinned first, so that it is evicted before the SRS.
 	for _, v := range [...]*value{p.values[PCE], p.values[SRS]} {
@@ -163,20 +176,19 @@ func (v *value) countUser(sign int) int64 {
 
 // countStarted adds p to the partitions that may be using memory, or with sign -1 does the reverse.
 func (p *Partition) countStarted(sign int) {
-	r, use := &p.engine.running, &p.job.Circuit.use
+	r := &p.engine.running
 	if sign > 0 {
 		r.adopted -= p.Buffers[Early].size() + p.Buffers[Late].size()
 	}
 	r.started += sign
-	use.Partitions += sign
-	use.Estimate += int64(sign) * p.workingSet
-	use.Held += int64(sign) * p.bytes
+	p.countUse(sign)
 }
 
 // adjust changes p's charge.
 func (p *Partition) adjust(bytes, excess int64) {
 	p.engine.tx.Adjust(p.hold, bytes+excess)
 	p.note(bytes, excess)
+	p.takeFromTrial(bytes + excess)
 }
 
 // credit gives back n bytes of the working set, which were used.
@@ -197,7 +209,7 @@ func (p *Partition) note(bytes, excess int64) {
 	}
 	if p.watched {
 		e.watched.Charged += change
-	} else if p.started() {
+	} else if p.started() && !p.Measured {
 		p.job.Circuit.use.Held += bytes
 	}
 }
@@ -245,7 +257,7 @@ func (p *Partition) ProveStarted(early *Buffers, staying int64) {
 	defer p.engine.Lock().Unlock()
 	p.advance(Proving)
 	part := p.job.Circuit.EarlyRelease
-	if whole := p.job.Circuit.workingSet; whole > 0 && p.workingSet != whole {
+	if whole := p.job.Circuit.workingSet; whole > 0 && !p.Measured && p.workingSet != whole {
 		part = scale(part, float64(p.workingSet)/float64(whole))
 	}
 	rest := max(part-p.pool(Early, early), 0)
@@ -260,8 +272,8 @@ func (p *Partition) Free(buffers [2]*Buffers) (jobEnded bool) {
 	p.endTurn()
 	p.pool(Early, buffers[Early])
 	p.pool(Late, buffers[Late])
-	if p.Alone {
-		e.tx.Owe(max(j.Circuit.workingSet-p.bytes-p.excess, 0)) // It was used, though never charged.
+	if p.Measured {
+		e.tx.Owe(max(j.Circuit.workingSet-p.firstCharge, p.trial.pad, 0)) // It may have used that, though it was never charged.
 	}
 	// The excess and the pad may have been used too.
 	p.lastCharge = p.bytes + p.excess
@@ -291,6 +303,9 @@ func (p *Partition) drop() {
 	p.inCircuit.Remove()
 	p.inPreemptible.Remove()
 	p.inWatched.Remove()
+	p.engine.trials.passers -= p.passed
+	p.endTrial()
+	p.engine.followSlowStart(p.job.Circuit)
 	if c := p.job.Circuit; c.removed != nil && c.partitions.Len() == 0 {
 		c.inRunning.Remove()
 	}

@@ -40,7 +40,7 @@ func (e *Engine) choosePCE(r *request, srsScratch int64) pceChoice {
 	going := state.InEviction() || state.InLoad() && state != ledger.Loading
 	var choice pceChoice
 	switch {
-	case going, !e.usesPCE(c), r.alone():
+	case going, !e.usesPCE(c), r.claim == mostRoom:
 		return pceChoice{}
 	case state != ledger.Absent:
 	case c.files.PCE == Extractor:

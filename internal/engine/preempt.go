@@ -171,6 +171,8 @@ func fewest(candidates []*Partition, f *relief, enough func() bool) (victims []*
 // A relief is what the end of some partitions would free.
 type relief struct {
 	partitions, slots int
+	trials            int
+	trialPads         int64
 	charged, resident int64
 	pads, rising      int64
 	files             int64   // the values that only they pin
@@ -186,6 +188,10 @@ func (f *relief) add(p *Partition, sign int) {
 	f.partitions += sign
 	if p.hasSlot() {
 		f.slots += sign
+	}
+	if p.trial.claim != noClaim {
+		f.trials += sign
+		f.trialPads += n * p.trial.pad
 	}
 	f.charged += n * (p.bytes + p.excess)
 	f.resident += n * p.uses()

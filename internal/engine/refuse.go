@@ -17,12 +17,12 @@ func (e *Engine) fits(c *Circuit, workingSet int64, p ledger.Priority) error {
 	if c.removed != nil {
 		return c.removed
 	}
-	return cmp.Or(e.tx.Fits(c.leastBytes(workingSet), p, &c.values[SRS].Entry), e.fitsGPU(c))
+	return cmp.Or(e.tx.Fits(e.leastBytes(c, workingSet), p, &c.values[SRS].Entry), e.fitsGPU(c))
 }
 
 // leastBytes is what one partition takes with its SRS, or else the load of that if it takes more.
-func (c *Circuit) leastBytes(workingSet int64) int64 {
-	srs, beside := c.values[SRS], cmp.Or(workingSet, c.workingSet)
+func (e *Engine) leastBytes(c *Circuit, workingSet int64) int64 {
+	srs, beside := c.values[SRS], cmp.Or(workingSet, e.leastWorkingSet(c), 1)
 	if srs.State() == ledger.Absent {
 		beside = max(beside, c.files.Scratch[SRS])
 	}
@@ -32,12 +32,12 @@ func (c *Circuit) leastBytes(workingSet int64) int64 {
 // LeastTotal is the smallest total with which [Engine.Fits] would not find such a job too large.
 func (e *Engine) LeastTotal(c *Circuit, workingSet int64, p ledger.Priority) int64 {
 	defer e.Lock().Leave()
-	return e.tx.LeastTotal(c.leastBytes(workingSet), c.rank(p), &c.values[SRS].Entry)
+	return e.tx.LeastTotal(e.leastBytes(c, workingSet), c.rank(p), &c.values[SRS].Entry)
 }
 
 // refuseTooLarge withdraws the jobs of ln that can no longer ever fit.
 func (e *Engine) refuseTooLarge(ln *lane) {
-	if ln.jobs.Len() == 0 || e.fits(ln.circuit, max(ln.largest, ln.circuit.workingSet), ln.priority) == nil {
+	if ln.jobs.Len() == 0 || e.fits(ln.circuit, max(ln.largest, e.leastWorkingSet(ln.circuit)), ln.priority) == nil {
 		return
 	}
 	for _, j := range ln.jobs.Values() {

@@ -48,32 +48,6 @@ func (e *Engine) stats() Stats {
 	return s
 }
 
-// Use is what one circuit's started partitions hold.
-type Use struct {
-	Circuit    *Circuit
-	Partitions int
-	Estimate   int64         // their whole working sets
-	Held       int64         // what they hold of those now
-	Youngest   time.Duration // when the last was granted
-	Ended      int64         // partitions that have ended well, ever
-}
-
-// Observe returns the counters, and the use of each circuit that has had a partition since the last call.
-func (e *Engine) Observe() (Stats, []Use) {
-	defer e.Lock().Leave()
-	uses := make([]Use, e.running.circuits.Len())
-	for i, c := range e.running.circuits.Values() {
-		uses[i] = c.use
-		uses[i].Circuit = c
-		if p := c.partitions.Min(); p != nil {
-			uses[i].Youngest = p.granted
-		} else {
-			c.inRunning.Remove()
-		}
-	}
-	return e.stats(), uses
-}
-
 // A Head is the first waiter of one priority.
 type Head struct {
 	Label    string
@@ -143,8 +117,10 @@ func (e *Engine) whyWaiting(j *Job) (ledger.Reason, Kind) {
 		return Fetch, SRS
 	case v != nil:
 		return Load, v.kind
-	case j.Circuit.values[SRS].State() == ledger.Absent && !e.mayLoad(j.ticket.Priority):
+	case !e.hasLoadSlot(j):
 		return Load, SRS
+	case j.lane().slowStart(j) <= 0:
+		return Trial, SRS
 	case j == e.next:
 		return e.nextWaitsFor, SRS
 	case e.next != nil && j.before(e.next):

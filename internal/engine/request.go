@@ -8,26 +8,45 @@ type request struct {
 	ledger.Need
 	circuit    *Circuit // nil for one of the ledger's own waiters
 	job        *Job     // nil for a question
+	measured   bool     // its working set is not stated
 	workingSet int64    // 0 if it is not known yet
-	excess     int64    // charged beyond that
+	doubt      int64    // the part of a measured one that may be waived
+	excess     int64    // charged beyond that; for a trial, only evicted for
 	floor      int64    // the part of the excess that this very partition was seen to need
 	pad        int64    // kept free beyond the charge
-	followers  int      // the waiting partitions that are worth a reload
+	claim      claim
+	passes     bool // it goes past a job that waits for a trial
+	followers  int  // the waiting partitions that are worth a reload
 	pce        pceChoice
 	buffers    [2]*Buffers // pooled, and paying for part of the working set
 }
 
 func (e *Engine) requestOf(j *Job) request {
-	return e.request(j.Circuit, j, j.workingSet(), j.ticket.Priority)
+	r := request{circuit: j.Circuit, job: j, measured: j.measured(), workingSet: j.workingSet()}
+	r.Priority = j.ticket.Priority
+	e.price(&r)
+	return r
 }
 
-func (e *Engine) request(c *Circuit, j *Job, workingSet int64, priority ledger.Priority) request {
-	r := request{circuit: c, job: j, workingSet: workingSet}
+// question returns the request that a new job of c would make.
+func (e *Engine) question(c *Circuit, priority ledger.Priority) request {
+	r := request{circuit: c, measured: c.unsized(), workingSet: c.workingSet}
 	r.Priority = priority
-	r.excess = scale(workingSet, c.correction.Charged)
-	r.pad = scale(workingSet, c.correction.Pad)
-	if workingSet == 0 {
-		r.excess = c.files.Guess
+	e.price(&r)
+	return r
+}
+
+// price works out what r takes beyond its working set.
+func (e *Engine) price(r *request) {
+	c, j := r.circuit, r.job
+	r.claim = e.claimOf(r)
+	switch {
+	case !r.measured:
+		r.excess, r.pad = c.caution(r.workingSet, j)
+	case r.workingSet > 0:
+		e.addDoubt(r)
+	case r.claim != noClaim:
+		r.excess = e.guess.beside(c)
 	}
 	r.expectAsMuch()
 	if j != nil {
@@ -37,9 +56,9 @@ func (e *Engine) request(c *Circuit, j *Job, workingSet int64, priority ledger.P
 			r.followers = j.lane().waiting - 1
 		}
 	}
-	r.Bytes = ledger.Sum(workingSet, r.excess, e.keptFrom(priority).bytes)
-	e.addFiles(&r)
-	return r
+	// Even work of unknown size needs a byte, and so does not start in a budget that is full.
+	r.Bytes = ledger.Sum(max(r.workingSet, 1), r.excess, e.keptFrom(r.Priority).bytes)
+	e.addFiles(r)
 }
 
 // addFiles adds what must be loaded, and keeps what is loaded from being evicted for r itself.
@@ -58,14 +77,19 @@ func (e *Engine) addFiles(r *request) {
 	}
 	if scratch > 0 {
 		// The load's scratch has gone before the partition starts, so the two share their room.
-		r.Bytes = ledger.Sum(r.Bytes, max(scratch-r.workingSet, 0))
+		r.Bytes = ledger.Sum(r.Bytes, max(scratch-max(r.workingSet, 1), 0))
 	} else {
 		r.adoptBuffers()
 	}
+	// What stands for the scratch or the buffers is sure to be used.
+	sure := max(scratch, r.buffers[Early].size()+r.buffers[Late].size())
+	r.doubt = max(min(r.doubt, r.workingSet-sure), 0)
 }
 
-// waive takes n bytes off r: first its excess, and then the host's margin, which was never a part of its charge.
+// waive takes n bytes off r: its excess, then its doubt, and then the host's margin, which was never a part of its charge.
 func (r *request) waive(n int64) {
 	r.Bytes -= n
-	r.excess = max(r.excess-n, r.floor)
+	ofExcess := min(n, r.excess-r.floor)
+	r.excess -= ofExcess
+	r.workingSet -= min(n-ofExcess, r.doubt)
 }

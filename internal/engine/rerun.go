@@ -59,11 +59,12 @@ func (p *Partition) requeue() {
 }
 
 func (e *Engine) mayRerun(j *Job, a attempt) error {
-	err := e.fits(j.Circuit, max(j.workingSet(), a.needs), j.ticket.Priority)
+	stated := cmp.Or(j.WorkingSet, e.leastWorkingSet(j.Circuit))
+	err := e.fits(j.Circuit, max(stated, a.needs), j.ticket.Priority)
 	switch {
 	case e.tx.Closed():
 		return ledger.ErrClosed
-	case errors.Is(err, ledger.ErrTooLarge) && a.needs > j.workingSet():
+	case errors.Is(err, ledger.ErrTooLarge) && a.needs > stated:
 		// It was stopped short, so no budget can be promised to do.
 		return fmt.Errorf("partition %d was stopped when it used %s, and so %w of %s",
 			a.Index, size.Format(a.needs), ledger.ErrTooLarge, size.Format(e.tx.Total()))
@@ -90,7 +91,7 @@ func (j *Job) nextAttempt() attempt {
 func (j *Job) largest() int64 {
 	n := j.WorkingSet
 	for _, a := range j.reruns {
-		if a.needs > max(n, j.workingSet()) {
+		if a.needs > max(n, j.Circuit.WorkingSet) {
 			n = a.needs
 		}
 	}
@@ -101,10 +102,8 @@ func (j *Job) largest() int64 {
 func (r *request) addAttempt(j *Job) {
 	a := j.nextAttempt()
 	r.floor = max(a.needs-r.workingSet, 0)
+	r.doubt = min(r.doubt, max(r.workingSet-a.needs, 0))
 	r.excess = max(r.excess, r.floor, a.wanted-r.workingSet)
-	if j.unpadded() {
-		r.pad = 0
-	}
 }
 
 // unpadded reports whether j's work is measured exactly and can be stopped, and so needs no pad.

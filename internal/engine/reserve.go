@@ -16,7 +16,7 @@ type reserve struct {
 func (e *Engine) planReserve() {
 	var their int64
 	for _, c := range e.reserve.circuits {
-		bare := ledger.Sum(their, max(c.workingSet, c.files.Scratch[SRS]), c.files.SRSBytes)
+		bare := ledger.Sum(their, max(e.reservedWorkingSet(c), c.files.Scratch[SRS]), c.files.SRSBytes)
 		if !c.files.HasSRS || bare > e.tx.Total() {
 			continue
 		}

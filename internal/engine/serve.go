@@ -14,6 +14,7 @@ func (e *Engine) serve(end ledger.Ticket) ledger.Blocked {
 	}
 	for {
 		e.next = nil
+		e.trials.passable = 0
 		j := e.head()
 		if j == nil || !j.ticket.Before(end) {
 			return ledger.Blocked{}
@@ -28,26 +29,37 @@ func (e *Engine) serve(end ledger.Ticket) ledger.Blocked {
 		if e.dropIfLate(j) || e.replaceOutdated(j) {
 			continue
 		}
-		if b := e.admit(j); b.Reason != ledger.None {
-			e.next = j
-			e.nextWaitsFor = b.Reason
-			return b
+		r := e.requestOf(j)
+		b := e.admit(&r)
+		switch b.Reason {
+		case ledger.None:
+			continue
+		case Trial:
+			if e.passTrial(j, end) {
+				continue
+			}
+		case ledger.Memory, Spared, Padded:
+			if e.beginMeasuringAlone(&r) {
+				continue
+			}
 		}
+		e.next = j
+		e.nextWaitsFor = b.Reason
+		return b
 	}
 }
 
-// admit starts the loads that j lacks, or else grants it a partition, or else says why it can do neither.
-func (e *Engine) admit(j *Job) ledger.Blocked {
-	r := e.requestOf(j)
-	e.noteWaitForPCE(&r)
+// admit starts the loads that r lacks, or else grants it, or else says why it can do neither.
+func (e *Engine) admit(r *request) ledger.Blocked {
+	e.noteWaitForPCE(r)
 	unwaived := r.Need
-	switch reason := e.makeRoom(&r, j.Since); reason {
+	switch reason := e.makeRoom(r, r.job.Since); reason {
 	case ledger.None:
-		loading := e.startLoads(&r)
+		loading := e.startLoads(r)
 		if !loading {
-			e.grant(&r)
+			e.grant(r)
 		}
-		e.share.keepRest(&r, !loading)
+		e.share.keepRest(r, !loading)
 		return ledger.Blocked{}
 	case Trial, Slot, GPU, Switch, Padded:
 		// Report the size before the waiver. A reservation that overtakes this job has
@@ -65,18 +77,15 @@ func (e *Engine) makeRoom(r *request, since time.Duration) ledger.Reason {
 	v := decide(r, &s)
 	if !v.soon() {
 		e.preemptFor(r, &s, since)
-	}
-	e.share.pay(r, &v)
-	r.waive(v.waived)
-	switch v.reason {
-	case Spared, Switch:
 		if s.recheck > 0 {
 			e.serveAgain(s.recheck)
 		}
-	case ledger.Memory, ledger.Ceiling:
-		return e.displaceLoads(&r.Need, v.reason)
-	default:
-		e.tx.Prepare(&r.Need, v.reason)
 	}
+	e.share.pay(r, &v)
+	r.waive(v.waived)
+	if v.reason == ledger.Memory || v.reason == ledger.Ceiling {
+		return e.displaceLoads(&r.Need, v.reason)
+	}
+	e.tx.Prepare(&r.Need, v.reason)
 	return v.reason
 }

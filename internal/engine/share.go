@@ -111,7 +111,7 @@ func (s *Share) waiter() (r request, waits bool) {
 		return request{Need: b.Need}, true
 	}
 	for _, a := range s.askers {
-		r := e.request(a.circuit, nil, a.circuit.workingSet, a.circuit.rank(a.priority))
+		r := e.question(a.circuit, a.circuit.rank(a.priority))
 		sums := e.gather(&r)
 		if v := decide(&r, &sums); v.soon() || v.reason == Shared {
 			return r, true

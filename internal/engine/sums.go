@@ -20,8 +20,12 @@ type sums struct {
 	keptPads int64 // of more urgent jobs that wait for a load
 	freeing  int64 // what running partitions that are not critical will free
 
-	slots                              int // that are free for it
-	measuring, gpuQueueFull, switching bool
+	trials    int   // under way
+	trialPads int64 // theirs
+	occupied  int64 // the charges and pads of the work that a trial would run beside
+
+	slots                   int // that are free for it
+	gpuQueueFull, switching bool
 
 	recheck time.Duration // if it is positive, time alone may change the verdict then
 }
@@ -30,15 +34,17 @@ const unlimited = 1 << 30
 
 // gather returns the sums for r. It leaves out two costly ones where decide will not look at them.
 func (e *Engine) gather(r *request) sums {
-	class, total := classOf(r.Priority), e.tx.Total()
+	class := classOf(r.Priority)
 	s := sums{
 		Room:    e.tx.RoomFor(&r.Need),
-		margin:  min(total, e.host.limit) - min(total, e.host.ceiling),
 		beside:  e.running.all,
 		freeing: e.running.ordinaryBytes,
 		slots:   unlimited,
 	}
 	s.sharedLeft = e.share.left(r)
+	if class.mindsOthers {
+		s.margin = min(e.tx.Total(), e.host.limit) - min(e.tx.Total(), e.host.ceiling)
+	}
 	if r.circuit != nil {
 		e.gatherForPartition(r, &s)
 	}
@@ -68,12 +74,23 @@ func (e *Engine) gatherForPartition(r *request, s *sums) {
 	if class.needsSlot {
 		s.slots = e.settings.Slots - e.running.synthesizing - kept.slots
 	}
-	s.measuring = e.heldForSizing(r)
+	s.trials = e.trials.count
+	s.trialPads = e.trials.pads
+	s.occupied = s.freeing + e.running.ordinaryPads + e.rising
+	if e.loads.young > 0 {
+		s.occupied += e.tx.LoadingBytes()
+	}
 	s.gpuQueueFull = class.patient && e.gpuQueueIsFull()
 	if r.job != nil {
 		until := e.switchEnds(r.job)
 		s.switching = until > 0
 		s.recheckAt(until)
+	}
+	if r.claim == allRoom {
+		s.recheckAt(r.circuit.alone.until)
+	}
+	if j := r.job; j != nil && r.measured && s.beside == 0 && r.doubt == 0 && e.tx.Now() < j.Since+TrialTime {
+		s.recheckAt(j.Since + TrialTime)
 	}
 }
 
@@ -97,7 +114,9 @@ func (s sums) without(f *relief, r *request) sums {
 		s.beside -= f.partitions
 		s.pads -= f.pads + f.rising
 	}
-	s.measuring = s.measuring && s.beside > 0
+	s.trials -= f.trials
+	s.trialPads -= f.trialPads
+	s.occupied -= f.charged + f.pads + f.rising
 	return s
 }
 

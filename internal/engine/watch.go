@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"time"
 
 	"github.com/headroom-go/headroom/internal/ledger/heap"
@@ -46,7 +45,11 @@ func (e *Engine) Measured(readings ...Reading) (room int64) {
 		e.watched.Resident += r.Resident - p.resident
 		p.resident = r.Resident
 		p.peak = max(p.peak, r.Resident)
+		first := !p.inWatched.Filed()
 		c.watched.Put(&p.inWatched, p, -p.peak)
+		if first {
+			p.beginWatch()
+		}
 		outgrown := max(r.Resident-p.bytes-p.excess, 0)
 		p.setRising(scale(outgrown, float64(reactionTime)/float64(max(now-p.readAt, time.Millisecond))))
 		p.readAt = now
@@ -60,6 +63,14 @@ func (e *Engine) Measured(readings ...Reading) (room int64) {
 func (e *Engine) Leeway() int64 {
 	defer e.Lock().Leave()
 	return e.allowed() - e.realUse()
+}
+
+func (p *Partition) beginWatch() {
+	p.listRun()
+	if p.job.unpadded() {
+		p.endTrial()
+		p.engine.followSlowStart(p.job.Circuit)
+	}
 }
 
 // Unwatch says that what p uses from now on is in the process itself again. Its charge and its peak stay.
@@ -79,17 +90,12 @@ func (p *Partition) setWatched(watched bool) {
 	if watched {
 		n = 1
 	}
-	e, use := p.engine, &p.job.Circuit.use
+	e := p.engine
 	e.watched.Partitions += n
-	use.Partitions -= n
 	e.watched.Charged += int64(n) * (p.bytes + p.excess)
 	e.watched.Resident += int64(n) * p.resident
-	use.Estimate -= int64(n) * p.workingSet
-	use.Held -= int64(n) * p.bytes
+	p.countUse(-n)
 	p.setRising(0)
-	if p.Alone {
-		e.sizing.partitions -= n
-	}
 }
 
 func (p *Partition) setRising(n int64) {
@@ -115,16 +121,16 @@ func (p *Partition) uses() int64 {
 // realUse counts watched partitions at what they use, and all else that no eviction would free at its charge.
 func (e *Engine) realUse() int64 { return e.tx.Pinned() - e.watched.Charged + e.watched.Resident }
 
-// expectAsMuch prices p like the largest of its circuit's measured partitions, without waiting for that to end.
+// expectAsMuch charges r like the largest of its circuit's watched partitions, without waiting for that to end.
 // Otherwise each that ends or is stopped would be replaced by several on the estimate that has just proved wrong.
-func (p *request) expectAsMuch() {
-	largest := p.circuit.watched.Min()
-	if largest == nil {
-		return
+func (r *request) expectAsMuch() {
+	largest := r.circuit.watched.Min()
+	switch {
+	case largest == nil || largest.Measured != r.measured:
+	case r.measured:
+		r.excess = max(r.excess, largest.peak-r.workingSet)
+	default:
+		seen := r.circuit.Excess(largest.workingSet, largest.peak)
+		r.excess = max(r.excess, seen.Of(r.workingSet, seen.Measured))
 	}
-	need := largest.peak
-	if theirs := cmp.Or(largest.workingSet, p.circuit.workingSet); theirs > 0 {
-		need = scale(need, float64(p.workingSet)/float64(theirs))
-	}
-	p.excess = max(p.excess, need-p.workingSet)
 }

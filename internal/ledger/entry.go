@@ -135,6 +135,9 @@ func (e *Entry) refit(n int64, mayGrow bool) error {
 	return nil
 }
 
+// Shrink lowers the charge of a ready entry to n, because its value never took more.
+func (tx *Tx) Shrink(e *Entry, n int64) { tx.change(e, e.state, n, e.chargedAs) }
+
 // Finish ends e's load. A failure goes to all who wait for e, wherever they stand in the queue.
 // After a load that was cancelled or outgrew its charge, they queue again in their old places.
 func (e *Entry) Finish(err error) {

@@ -163,6 +163,7 @@ type Stats struct {
 	Misses            int64  // of try-locks
 	Loading           int    // loads under way
 	LoadingBytes      int64  // their part of Used
+	Freeing           bool   // an eviction or a reclaim is under way
 	InFlux            bool   // a load, an eviction or a reclaim is under way
 }
 
@@ -180,6 +181,7 @@ func (tx *Tx) Stats() Stats {
 		Cheap: tx.idle.tiers[Cheap].all, Unreclaimed: tx.reclaim.owed, Credits: tx.reclaim.credits,
 		Waiting: tx.queue.count, Misses: tx.entries.misses,
 		Loading: tx.entries.loading, LoadingBytes: tx.entries.loadingBytes, InFlux: tx.inFlux(),
+		Freeing: tx.idle.tiers[Going].all > 0 || tx.reclaim.running,
 	}
 	if tx.cfg.Policy != nil {
 		s.Waiting += tx.cfg.Policy.Waiting()

@@ -168,6 +168,9 @@ func (tx *Tx) usedAfter(n *Need, last Tier) usage {
 	return u
 }
 
+// LoadingBytes is the charge of the entries that are in a load.
+func (tx *Tx) LoadingBytes() int64 { return tx.entries.loadingBytes }
+
 // Pinned is the bytes that no eviction would free: holds, and entries in use.
 func (tx *Tx) Pinned() int64 { return tx.usedAfter(&Need{}, Recent).all }
 

@@ -19,20 +19,13 @@ const (
 // Circuit is what is remembered of one.
 type Circuit struct {
 	adapt.Memory
-	Key
-}
-
-// Key is what a circuit's SRS was measured at.
-type Key struct {
-	FileBytes int64 `json:"srs_file_bytes,omitempty"` // it holds only for a file of this size
-	Bytes     int64 `json:"srs_bytes,omitempty"`
-	Peak      int64 `json:"srs_peak_bytes,omitempty"` // while it loads
+	adapt.Key
 }
 
 // possible reports whether the sizes can be right. Those that are not known are zero.
 func (c Circuit) possible() bool {
 	return min(c.WorkingSet, c.Bytes, c.Peak) >= 0 && c.Measured >= c.WorkingSet &&
-		max(c.Measured, c.Children, c.Bytes, c.Peak) <= largestSize
+		max(c.Measured, c.Children, c.Bytes, c.Peak, slices.Max(c.Readings[:])) <= largestSize
 }
 
 // storable reports whether the file may hold c. Earlier releases take a whole file for damaged if it has one that is not.
@@ -97,7 +90,7 @@ func (k *Keeper) RememberUse(id string, use adapt.Memory) {
 }
 
 // RememberKey saves what is known of its SRS, in the same way.
-func (k *Keeper) RememberKey(id string, key Key) {
+func (k *Keeper) RememberKey(id string, key adapt.Key) {
 	k.remember(id, func(known entry) entry {
 		return entry{Circuit: Circuit{Key: key}, KeyLearnt: timeAfter(known.KeyLearnt)}
 	})

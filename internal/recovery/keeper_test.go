@@ -82,7 +82,7 @@ func TestALiveKeeperIsNoDeathAndNeitherLosesWhatItLearnt(t *testing.T) {
 		older.Begin(true)
 		newer := open(t, path)
 		newer.Begin(true)
-		key := Key{FileBytes: 1, Bytes: 2, Peak: 3}
+		key := adapt.Key{FileBytes: 1, Bytes: 2, Peak: 3}
 		newer.RememberUse("a", use(1))
 		older.RememberKey("a", key)
 		older.RememberUse("b", use(2))
@@ -189,7 +189,7 @@ func TestAFileWithOwnersOpensWhole(t *testing.T) {
 	inBubble(t, func(t *testing.T, path string) {
 		overwrite(t, path, string(data))
 		wantDeaths(t, path, 3)
-		wantCircuits(t, path, map[string]Circuit{"c": {Memory: use(700), Key: Key{FileBytes: 4, Bytes: 20, Peak: 30}}})
+		wantCircuits(t, path, map[string]Circuit{"c": {Memory: use(700), Key: adapt.Key{FileBytes: 4, Bytes: 20, Peak: 30}}})
 	})
 }
 
@@ -222,9 +222,9 @@ func TestImpossibleSizesAreNeverWritten(t *testing.T) {
 		k := open(t, path)
 		k.RememberUse("a", use(5))
 		k.RememberUse("a", adapt.Memory{WorkingSet: 5, Measured: math.MinInt64})
-		k.RememberKey("a", Key{Bytes: -1})
+		k.RememberKey("a", adapt.Key{Bytes: -1})
 		k.RememberUse("huge", use(math.MaxInt64))
-		k.RememberKey("only a key", Key{Bytes: 1})
+		k.RememberKey("only a key", adapt.Key{Bytes: 1})
 		k.Close()
 		wantDeaths(t, path, 0)
 		wantCircuits(t, path, map[string]Circuit{"a": {Memory: use(5)}})

@@ -1,8 +1,6 @@
 package sim
 
-import (
-	"time"
-)
+import "time"
 
 // A recording has the peak of a partition's child processes, but not their way there. The
 // replay has them grow evenly, and reads them this many times meanwhile.
@@ -23,23 +21,11 @@ func (p *partition) grow(alone time.Duration) {
 		}
 		step := p.work.Peak - p.work.Peak/readings*max(readings-n, 0) - grown
 		p.use(p.uses + step)
-		if n, grown = n+1, grown+step; n <= readings+1 {
+		n++
+		grown += step
+		if n <= readings+1 {
 			m.clock.After(Clamp(float64(alone/readings)*Slowdown(m.s.Contention, m.cpu.tasks.Len())), read)
 		}
 	}
 	read()
-}
-
-// childrenEnded tells the adapter their peak, before the memory is granted again.
-func (m *machine) childrenEnded(c *circuit, peak, jobsWorkingSet int64) {
-	if m.monitor.adapter == nil {
-		return
-	}
-	unsized := c.estimate.WorkingSet() == 0
-	c.estimate.ChildrenUsed(peak, jobsWorkingSet, true)
-	if n := c.estimate.WorkingSet(); n > 0 {
-		if m.engine.Correct(c.served, c.estimate.Correction()); unsized {
-			m.engine.SetWorkingSet(c.served, n)
-		}
-	}
 }

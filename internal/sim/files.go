@@ -33,8 +33,9 @@ type file struct {
 	measured []time.Duration
 	count    *int // the result's counter of such loads
 
-	loads   int
-	evicted bool
+	resident int64 // what an SRS really takes now
+	loads    int
+	evicted  bool
 }
 
 type disk struct {
@@ -61,15 +62,44 @@ func (m *machine) addCircuit(i int) {
 		spec.WorkingSet = engine.Unsized
 	}
 	c.served = m.engine.Add(spec, files, c)
-	m.watch(c, c.Known)
+	m.watch(c)
+	c.publishKey()
 	m.circuits = append(m.circuits, c)
+}
+
+func (c *circuit) measuresKey() bool { return c.Auto && c.MeasuredSRS }
+
+// statedKey is the size of c's SRS as the daemon is told it, or 0 if it must measure that.
+func (c *circuit) statedKey() int64 {
+	if c.measuresKey() {
+		return 0
+	}
+	return c.SRSBytes
+}
+
+// publishKey tells the engine what the daemon knows of an SRS that it must measure, and returns that.
+func (c *circuit) publishKey() adapt.Footprint {
+	if !c.measuresKey() {
+		return adapt.Footprint{Kept: c.SRSBytes}
+	}
+	e := c.m.engine
+	s := e.Stats()
+	known := c.estimate.KeyToCharge(s.Total-s.Reserve, e.Now()).Footprint(c.KeyFileBytes, 0, false)
+	e.UpdateFiles(c.served, func(f *engine.Files) {
+		f.SRSBytes = known.Kept
+		f.Scratch[engine.SRS] = known.Peak - known.Kept
+		f.MeasureSRS = known.Guessed
+	})
+	return known
 }
 
 // Bind implements [engine.Driver].
 func (c *circuit) Bind(kind engine.Kind, e *ledger.Entry) {
 	f := &file{m: c.m, c: c, kind: kind, entry: e, measured: c.SRSLoads, count: &c.m.SRSLoads}
-	if e.Owner = f; kind == engine.PCE {
-		f.measured, f.count = c.PCELoads, &c.m.PCELoads
+	e.Owner = f
+	if kind == engine.PCE {
+		f.measured = c.PCELoads
+		f.count = &c.m.PCELoads
 	}
 }
 
@@ -110,7 +140,8 @@ func (nobody) Wake() {}
 func (f *file) Load(ctx context.Context) {
 	switch m := f.m; {
 	case m.disk.instant:
-		f.entry.Finish(nil)
+		f.allocate()
+		f.finish(nil)
 	case f.kind == engine.PCE && m.engine.Extracting(f.c.served):
 		f.extract(ctx)
 	default:
@@ -118,13 +149,50 @@ func (f *file) Load(ctx context.Context) {
 	}
 }
 
+func (f *file) isMeasured() bool { return f.kind == engine.SRS && f.c.measuresKey() }
+
+func (f *file) setResident(n int64) {
+	if f.kind == engine.SRS {
+		f.m.monitor.keys += n - f.resident
+		f.resident = n
+	}
+}
+
+// allocate begins a read, which takes all that it will at once.
+func (f *file) allocate() {
+	m := f.m
+	if f.isMeasured() {
+		m.monitor.adapter.BeginLoad(f.c.estimate, m.clock.Now())
+	}
+	f.setResident(f.c.SRSBytes + f.c.Scratch[engine.SRS])
+}
+
+// finish ends a load as a daemon does: it frees the scratch, and charges what the value takes.
+func (f *file) finish(err error) {
+	m, c := f.m, f.c
+	m.monitor.changed = true
+	if f.isMeasured() {
+		m.sample()
+		f.setResident(c.SRSBytes)
+		m.sample()
+		m.monitor.adapter.EndLoad(c.estimate, err == nil, m.clock.Now())
+	}
+	if err == nil && f.kind == engine.SRS {
+		f.setResident(c.SRSBytes)
+		err = f.entry.Refit(c.publishKey().Kept)
+	}
+	if err != nil {
+		f.setResident(0)
+	}
+	f.entry.Finish(err)
+}
+
 // begin notes a load, and returns the function that ends it. If ctx ends first, stop is called instead.
 func (f *file) begin(ctx context.Context, stop func()) (end func()) {
 	d, l := &f.m.disk, &load{ctx: ctx}
 	finish := func(err error) {
 		d.underWay = slices.DeleteFunc(d.underWay, func(other *load) bool { return other == l })
-		f.entry.Finish(err)
-		f.m.monitor.changed = true
+		f.finish(err)
 	}
 	l.cancel = func() {
 		stop()
@@ -162,12 +230,13 @@ func (f *file) read(ctx context.Context) {
 		reloads = 1
 	}
 	f.m.Reloads, d.reloading = f.m.Reloads+reloads, d.reloading+reloads
-	alone := Clamp(float64(f.entry.Size) / loadRate * float64(time.Second))
+	alone := Clamp(float64([...]int64{f.c.SRSBytes, f.c.PCEBytes}[f.kind]) / loadRate * float64(time.Second))
 	if n := len(f.measured); n > 0 {
 		// The last is the best guess for further ones: the first may have had a cold page cache.
 		alone = f.measured[min(f.loads, n-1)]
 	}
 	f.loads++
+	f.allocate()
 	t := new(task)
 	end := f.begin(ctx, func() {
 		d.reloading -= reloads
@@ -184,5 +253,6 @@ func (f *file) read(ctx context.Context) {
 func (f *file) Evict() bool {
 	f.m.Evictions++
 	f.evicted = true
+	f.setResident(0)
 	return true
 }

@@ -83,6 +83,7 @@ func (p *partition) use(n int64) {
 // reach frees the early part, if this is the moment for it.
 func (p *partition) reach(now Moment) {
 	if p.work.Frees == now {
+		p.job.m.seeRun(p)
 		before := p.Bytes()
 		p.ProveStarted(nil, 0)
 		p.use(max(p.uses-(before-p.Bytes()), 0))
@@ -146,18 +147,11 @@ func (p *partition) endTurn() {
 
 func (p *partition) end() {
 	j, m := p.job, p.job.m
-	switch c := m.circuits[j.Circuit]; {
-	case p.stage == over:
+	if p.stage == over {
 		return
-	case p.work.Peak > 0:
-		m.childrenEnded(c, p.work.Peak, j.WorkingSet)
-	case p.Alone:
-		m.watch(c, c.Settled())
-		m.monitor.changed = true
-		m.look()
 	}
-	p.finish()
 	p.End(engine.Done, nil)
+	p.finish()
 	ended := p.Free([2]*engine.Buffers{})
 	m.Partitions++
 	if !j.Preemptible && p.work.Peak == 0 {
@@ -190,14 +184,15 @@ func (p *partition) stop() {
 	t.Stopped, t.Synthesized, t.GPUStarted = true, min(t.Synthesized, now), min(t.GPUStarted, now)
 	m.Preempted.Add(now - t.Started)
 	m.Circuits[j.Circuit].Preempted.Add(now - t.Started)
-	p.finish()
 	p.End(engine.Preempted, nil)
+	p.finish()
 	j.endIf(p.Free([2]*engine.Buffers{}))
 }
 
 // finish does what every end of a run has in common.
 func (p *partition) finish() {
 	m := p.job.m
+	m.seeRun(p)
 	m.monitor.use(-p.uses)
 	p.stage, m.end, p.times.Ended = over, m.clock.Now(), m.clock.Now()
 	if m.Page != nil {

@@ -120,6 +120,12 @@ func (m *machine) live(begins time.Duration, resizes []trace.Resize) error {
 			}
 		})
 	}
+	for _, spike := range m.s.Spikes {
+		if at := spike.At + m.late; at >= begins {
+			m.clock.At(at, func() { m.monitor.use(spike.Bytes) })
+			m.clock.At(at+spike.Lasts, func() { m.monitor.use(-spike.Bytes) })
+		}
+	}
 	m.arrive()
 	for m.active > 0 || m.next < m.last {
 		at, ok := m.clock.Next()

@@ -9,6 +9,7 @@
 package sim
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -46,9 +47,16 @@ type Scenario struct {
 	Jobs     []Job     // in order of arrival
 	Restarts []time.Duration
 	Resizes  []trace.Resize
+	Spikes   []Spike
 
 	From     Origins
 	Warnings []string
+}
+
+// A Spike is memory that the daemon takes for a while, and charges to no one.
+type Spike struct {
+	At, Lasts time.Duration
+	Bytes     int64
 }
 
 // An Origin says where a setting came from.
@@ -75,14 +83,15 @@ type Circuit struct {
 	Warm       bool          // its SRS and PCE start loaded, as far as there is room
 	Deadline   time.Duration // for a job's latency; 0 for none
 
-	// Auto says that the daemon does not know Spec.WorkingSet until it has run a partition alone.
+	// Auto says that the daemon is not told Spec.WorkingSet, and measures it. With Files.MeasuredSRS, nor is it told SRSBytes.
 	Auto bool
-	// Uses is what a partition really takes, which is at least its working set.
+	// Uses is what a partition really takes.
 	Uses int64
 	// Measured says that Uses was measured, so a job's own working set is as far short.
 	Measured bool
 	// Known is what the daemon knows of that when it starts.
-	Known adapt.Memory
+	Known    adapt.Memory
+	KnownKey adapt.Key
 
 	Typical    Work // of a partition that was not measured
 	TimesFrom  Origin
@@ -93,9 +102,19 @@ type Circuit struct {
 	SRSLoads, PCELoads []time.Duration
 }
 
-// Settled is what a daemon knows once it has measured c.
-func (c *Circuit) Settled() adapt.Memory {
-	return adapt.Memory{WorkingSet: c.WorkingSet, Measured: c.Uses, Settled: true, Auto: c.Auto}
+// Settle has the daemon start as one that has measured c.
+func (c *Circuit) Settle() {
+	c.Known = adapt.Memory{WorkingSet: c.WorkingSet, Measured: c.Uses, Settled: true}
+	if !c.Auto {
+		return
+	}
+	c.Known.Auto = true
+	c.Known.KeyBytes = c.KeyFileBytes
+	c.Known.AtOnce = math.MaxInt32
+	for i := range c.Known.Readings {
+		c.Known.Readings[i] = max(c.WorkingSet, c.Uses)
+	}
+	c.KnownKey = adapt.Key{FileBytes: c.KeyFileBytes, Bytes: c.SRSBytes, Peak: c.SRSBytes + c.Scratch[engine.SRS]}
 }
 
 // Work is how long one partition takes.

@@ -125,6 +125,7 @@ type Circuit struct {
 	Extractor     bool // the daemon can extract the PCE
 	Auto          bool // WorkingSet is a measurement, or 1 until there has been one
 	GPUMemory     int64
+	SRSFileBytes  int64 // the SRS on disk, if SRSBytes is a measurement
 	Measured      int64 // what a partition was seen to use, if that is more than WorkingSet
 	Settled       bool  // it has been measured, and is not padded
 }
@@ -149,6 +150,7 @@ func (k *Circuit) Fields(c Codec) {
 	c.Number("gpu_memory_bytes", &k.GPUMemory, Optional)
 	c.Number("measured_bytes", &k.Measured, Optional)
 	c.Flag("settled", &k.Settled, Optional)
+	c.Number("srs_file_bytes", &k.SRSFileBytes, Optional)
 }
 
 // Job is a job's arrival.

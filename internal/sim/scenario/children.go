@@ -48,6 +48,7 @@ func (b *builder) measureChildren() {
 		}
 		if c.Warm {
 			c.Known.Children = c.Typical.Peak
+			c.Known.Readings[0] = max(c.Known.Readings[0], c.Typical.Peak)
 		}
 	}
 }

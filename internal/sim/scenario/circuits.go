@@ -8,6 +8,7 @@ import (
 
 	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/budget"
+	"github.com/headroom-go/headroom/internal/adapt"
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/sim"
@@ -66,9 +67,11 @@ func (b *builder) circuit(name string) (int, error) {
 	c.HasSRS = true
 	c.Warm = b.flags.Warm
 	c.Speedup = engine.Speedup
-	c.Uses = max(c.Uses, c.WorkingSet)
+	if !c.Auto || c.Uses == 0 {
+		c.Uses = max(c.Uses, c.WorkingSet)
+	}
 	if c.Warm || recorded && rec.Settled {
-		c.Known = c.Settled()
+		c.Settle()
 	}
 	c.Deadline = builtins[folded].deadline
 	override(&c.Deadline, key(b.cfg, b.cfg.Circuits[id].Deadline, "circuits", id, "deadline"))
@@ -108,10 +111,16 @@ func (b *builder) configuredCircuit(id string) sim.Circuit {
 			ID: id, WorkingSet: spec.WorkingSet, EarlyRelease: spec.EarlyRelease, ExtractionSet: spec.ExtractionSet,
 			Priority: ledger.Priority(spec.Priority), GPUMemory: spec.GPUMemory, Keyless: spec.SRSFile == "", KeepLoaded: spec.KeepLoaded,
 		},
-		Files:      engine.Files{SRSBytes: known.SRS, PCEBytes: known.PCE, Scratch: [2]int64{engine.SRS: known.SRSPeak - known.SRS}},
+		Files: engine.Files{
+			SRSBytes: known.SRS, PCEBytes: known.PCE, Scratch: [2]int64{engine.SRS: known.SRSPeak - known.SRS},
+			KeyFileBytes: known.SRSFile,
+		},
 		Partitions: spec.Partitions, Auto: spec.WorkingSet == admit.Auto, Known: known.Use,
 	}
 	switch {
+	case known.Use.WorkingSet > 0 && c.Auto:
+		c.WorkingSet = known.Charge
+		c.Uses = adapt.WithoutShortfall(known.Charge)
 	case known.Use.WorkingSet > 0:
 		c.WorkingSet = known.Use.WorkingSet
 		c.Uses = known.Use.Measured
@@ -120,6 +129,10 @@ func (b *builder) configuredCircuit(id string) sim.Circuit {
 		c.WorkingSet = cmp.Or(builtins[id].uses, estimates[id].WorkingSet)
 	case !b.cfg.given.Has("circuits", id, "working_set"):
 		c.Uses = builtins[id].uses
+	}
+
+	if c.Auto {
+		c.Known.KeyBytes = c.KeyFileBytes
 	}
 
 	// Where the SRS is, the daemon runs, so a PCE that is not there too is one that it lacks.
@@ -180,6 +193,11 @@ func (b *builder) recordedCircuit(rec trace.Circuit) sim.Circuit {
 		},
 		Files:      engine.Files{SRSBytes: rec.SRSBytes, PCEBytes: rec.PCEBytes},
 		Partitions: rec.Partitions, Auto: rec.Auto, Uses: rec.Measured, Measured: rec.Measured > 0,
+	}
+	if rec.Auto {
+		c.Uses = max(rec.Measured, adapt.WithoutShortfall(rec.WorkingSet))
+		c.KeyFileBytes = cmp.Or(rec.SRSFileBytes, rec.SRSBytes)
+		c.MeasuredSRS = rec.SRSFileBytes > 0
 	}
 	if rec.Auto && rec.WorkingSet == 1 {
 		b.warn("circuit %q was never measured when recorded, so its working set counts as 1 byte", rec.ID)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"math"
 	"os"
 	"path/filepath"
 	"time"
@@ -60,47 +59,49 @@ func parseConfig(source string) (*ConfigFile, error) {
 // Sizes is what a daemon on this machine would know of a circuit when it starts.
 type Sizes struct {
 	SRS, PCE       int64        // in memory
+	SRSFile        int64        // on disk
 	SRSPeak        int64        // while it loads
 	HasSRS, HasPCE bool         // it is here, or the circuit needs no key
 	Use            adapt.Memory // zero unless it has been measured
 	Charge         int64        // of a partition, which for that leaves a margin; 0 if it is not known
 }
 
-// Sizes takes a size from the config's srs_memory or the state file's measurement, whichever
-// is more; or else from the file; or else from the estimate.
+// Sizes works them out as the daemon does, by package adapt. A file that is not here has its estimate.
 func (c *ConfigFile) Sizes(id string) Sizes {
-	spec := c.Circuits[id]
-	state := c.state[id]
+	spec, state := c.Circuits[id], c.state[id]
 	var s Sizes
 	srs, pce := spec.SRSSize, spec.PCESize
 	if n, ok := c.fileSize(spec.SRSFile); ok {
 		srs = n
 		s.HasSRS = true
-		if n != state.FileBytes {
-			state.Key = recovery.Key{} // it was measured on another file
-		}
+	} else {
+		srs = cmp.Or(state.FileBytes, srs)
 	}
 	if n, ok := c.fileSize(spec.PCEFile); ok {
 		pce = n
 		s.HasPCE = true
 	}
+	auto := spec.WorkingSet == admit.Auto
 	if spec.SRSFile == "" {
 		s.HasSRS = true
 	} else {
-		s.SRS = cmp.Or(max(spec.SRSMemory, state.Bytes), srs)
-		s.SRSPeak = max(s.SRS, state.Peak)
+		if !auto && state.Key != (adapt.Key{}) && !state.Auto {
+			state.Reported = true // Only the loader can have given it, which an earlier release did not note.
+		}
+		key := state.Footprint(srs, spec.SRSMemory, spec.SRSMemory > 0)
+		s.SRS = key.Kept
+		s.SRSPeak = key.Peak
+		s.SRSFile = srs
 	}
 	if spec.PCEFile != "" {
 		s.PCE = cmp.Or(spec.PCEMemory, pce)
 	}
-	if c.Adaptive && (state.WorkingSet == spec.WorkingSet || state.Auto && spec.WorkingSet == admit.Auto) {
+	engineSpec := engine.Spec{WorkingSet: spec.WorkingSet, Keyless: spec.SRSFile == ""}
+	otherKey := auto && s.HasSRS && state.KeyBytes > 0 && s.SRSFile != state.KeyBytes
+	if c.Adaptive && state.Holds(engineSpec) && !otherKey {
 		s.Use = state.Memory
 	}
-	s.Charge = max(spec.WorkingSet, 0)
-	if s.Use.WorkingSet > 0 {
-		estimate := adapt.New(0, 0).Watch(&engine.Circuit{Spec: engine.Spec{WorkingSet: spec.WorkingSet}}, s.Use)
-		s.Charge = s.Use.WorkingSet + int64(math.Round(float64(s.Use.WorkingSet)*estimate.Correction().Charged))
-	}
+	s.Charge = adapt.Charge(engineSpec, s.Use)
 	return s
 }
 

@@ -41,7 +41,7 @@ func (w *world) addCircuit() {
 	}
 	if c.size, spec.EarlyRelease = spec.WorkingSet, w.between(0, spec.WorkingSet); w.rng.IntN(8) == 0 {
 		spec.WorkingSet, c.size, spec.EarlyRelease = engine.Unsized, 0, 0
-		c.files.Guess, c.files.MeasureSRS = pick(w, 0, w.between(1, 300)), !spec.Keyless && w.rng.IntN(2) == 0
+		c.files.MeasureSRS = !spec.Keyless && w.rng.IntN(2) == 0
 	}
 	if spec.Keyless {
 		w.note("keyless circuit")
@@ -111,7 +111,7 @@ func (w *world) measured(c *circuit) {
 	if c.size == 0 && !w.fault("spoiled measurement") {
 		w.note("measured circuit")
 		c.size = w.between(2, 20)
-		w.e.SetWorkingSet(c.Circuit, c.size)
+		w.e.SetSize(c.Circuit, engine.Size{Largest: c.size, Usual: c.size, Least: c.size, LeastUntil: math.MaxInt64, AtOnce: 1000})
 		w.check()
 	}
 }
@@ -126,9 +126,6 @@ func (j *job) size() int64 {
 
 // excess is the most that a partition of the given working set is charged beyond it.
 func (c *circuit) excess(size int64) int64 {
-	if size == 0 {
-		return c.files.Guess
-	}
 	return scale(size, c.correction.Charged)
 }
 
@@ -137,17 +134,14 @@ func (c *circuit) pad(size int64) int64 { return scale(size, c.correction.Pad) }
 
 func scale(n int64, by float64) int64 { return int64(math.Round(float64(n) * by)) }
 
-// awaitsQuiet reports whether j may be waiting so that it, or other work, is measured alone.
+// awaitsQuiet reports whether j may be waiting for a first run or a first load: its own, or another's.
 func (w *world) awaitsQuiet(j *job) bool {
-	if j.rank >= ledger.Critical {
-		return j.size() == 0 && slices.ContainsFunc(w.grants, func(g *grant) bool { return g.job.c == j.c })
+	firstLoad := func(v *value) bool { return v.c != nil && v.loadsForUnder(engine.TrialTime) && v.c.files.MeasureSRS }
+	if slices.ContainsFunc(w.grants, (*grant).unsized) || slices.ContainsFunc(w.values, firstLoad) {
+		return true
 	}
-	young := func(v *value) bool { return v.c != nil && v.loadsForUnder(time.Minute) }
-	if j.size() == 0 || j.c.files.MeasureSRS && j.key().State() == ledger.Absent {
-		return w.last.Partitions > 0 || slices.ContainsFunc(w.values, young)
-	}
-	return slices.ContainsFunc(w.grants, (*grant).unsized) ||
-		slices.ContainsFunc(w.values, func(v *value) bool { return young(v) && v.c.files.MeasureSRS })
+	first := j.size() == 0 || j.c.files.MeasureSRS && j.key().State() == ledger.Absent
+	return first && w.last.Partitions+w.last.Loading > 0
 }
 
 // quietensFor reports whether jobs of the given rank may be waiting for a measurement.
@@ -161,12 +155,6 @@ func (w *world) quietensFor(rank ledger.Priority) bool {
 func (g *grant) unsized() bool { return g.Partition != nil && g.size == 0 }
 
 func (w *world) checkCircuits() {
-	for i, a := range w.grants {
-		for _, b := range w.grants[:i] {
-			require(a.Partition == nil || b.Partition == nil || !a.unsized() && !b.unsized() || a.job.rank >= ledger.Critical,
-				"8: only critical work joins a partition of unknown size, which joins nothing")
-		}
-	}
 	for _, j := range w.waiting() {
 		require(j.c == nil || !j.c.removed, "2: a removed circuit's jobs fail at once")
 	}

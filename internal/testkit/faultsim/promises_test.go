@@ -220,7 +220,7 @@ func (w *world) checkAdmissions(older, admitted []*grant) {
 		w.checkRoom(j.rank, limit)
 		require(j.c == nil || !w.awaitsGPUQueue(j), "GPU: ordinary synthesis waits while the queue is deep")
 		for _, other := range w.waiting() {
-			if other.rank < j.rank || other.rank == j.rank && other.index >= j.index || w.awaitsLoad(other) || j.c == nil && (w.awaitsSlot(other) || w.padsFrom(other.rank) || w.switchesFor(other)) {
+			if other.rank < j.rank || other.rank == j.rank && other.index >= j.index || w.awaitsLoad(other) || w.quietensFor(j.rank) || j.c == nil && (w.awaitsSlot(other) || w.padsFrom(other.rank) || w.switchesFor(other)) {
 				continue
 			}
 			require(other.rank == j.rank, "4: a higher priority goes first")

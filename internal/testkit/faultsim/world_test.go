@@ -424,7 +424,6 @@ func (w *world) start(g *grant) {
 			g.buffers[i], uncovered = b, uncovered-b.Bytes
 		}
 	}
-	require(g.Alone == g.unsized(), "8: a partition is measured if, and only if, its size is not known")
 	w.soon(30*time.Second, func() {
 		if w.rng.IntN(2) == 0 {
 			w.takeTurn(g, func() { w.synthesized(g, lasts) })
