@@ -64,10 +64,14 @@ func (h *Handle) start(p *engine.Partition) *Grant {
 // Job returns the grant's job, with its circuit's ID and its number of partitions filled in.
 func (g *Grant) Job() Job {
 	j := &g.h.job
-	return Job{
+	job := Job{
 		ID: j.ID, Circuit: g.h.cc.ID, Partitions: j.Partitions, Priority: g.h.priority,
-		WorkingSet: j.WorkingSet, Preemptible: j.Preemptible, Tenant: j.Tenant, Deadline: g.h.deadline,
+		WorkingSet: j.WorkingSet, Preemptible: j.Preemptible, Tenant: j.Tenant,
 	}
+	if g.h.deadline != nil {
+		job.Deadline = *g.h.deadline
+	}
+	return job
 }
 
 // Waited returns the time from the job's arrival to the start of this partition, loads included.

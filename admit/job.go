@@ -61,7 +61,7 @@ type Handle struct {
 	cc       *served
 	job      engine.Job
 	priority *budget.Priority              // as it was given
-	deadline time.Time                     // likewise
+	deadline *time.Time                    // likewise; nil for none
 	seq      int64                         // in the trace
 	first    Grant                         // saves an allocation
 	signal   atomic.Pointer[chan struct{}] // made once someone must wait
@@ -88,7 +88,11 @@ func (c *Controller) submit(ctx context.Context, job Job) (*Handle, error) {
 		return nil, fmt.Errorf("job %q: %w", job.ID, err)
 	}
 	partitions, priority := cmp.Or(job.Partitions, cc.spec.Partitions), *cmp.Or(job.Priority, &cc.spec.Priority)
-	h := &Handle{cc: cc, priority: job.Priority, deadline: job.Deadline}
+	h := &Handle{cc: cc, priority: job.Priority}
+	if !job.Deadline.IsZero() {
+		deadline := job.Deadline
+		h.deadline = &deadline
+	}
 	h.job = engine.Job{
 		ID: job.ID, Circuit: cc.Circuit, Partitions: partitions, WorkingSet: job.WorkingSet, Priority: ledger.Priority(priority),
 		Waker: (*waker)(h), Preemptible: job.Preemptible, Tenant: job.Tenant, Deadline: c.onEngineClock(job.Deadline), Context: ctx,

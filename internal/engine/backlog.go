@@ -4,15 +4,19 @@ package engine
 // and how much weight, stand before any place, in a time that grows with the logarithm of its size.
 //
 // It is a treap: a search tree by place that is also a heap by a hash, which keeps it shallow.
-type backlog struct{ root *backlogNode }
+type backlog struct {
+	root   *backlogNode
+	unused *backlogNode // the last that was removed, which spares the next job an allocation
+}
 
 // A backlogNode is a job's part of that.
 type backlogNode struct {
-	job      *Job
-	parent   *backlogNode
-	children [2]*backlogNode // the earlier jobs, and the later
-	weight   int64           // of the partitions that the job still waits for
-	subtree  tally
+	job       *Job
+	turn, seq int64 // the job's, copied so that a search need not read the jobs
+	parent    *backlogNode
+	children  [2]*backlogNode // the earlier jobs, and the later
+	weight    int64           // of the partitions that the job still waits for
+	subtree   tally
 }
 
 // A tally sums up some jobs.
@@ -36,25 +40,30 @@ func (n *backlogNode) own() tally { return tally{1, n.weight} }
 // height is a hash of the job's arrival. Unlike a random number, it gives every run the same tree.
 func (n *backlogNode) height() uint64 {
 	const golden = 0x9e3779b97f4a7c15
-	h := uint64(n.job.ticket.Seq) * golden
+	h := uint64(n.seq) * golden
 	return (h ^ h>>32) * golden
 }
 
-// side is the child of n under which j belongs.
-func (n *backlogNode) side(j *Job) int {
-	if j.before(n.job) {
+// side is the child of n under which other belongs.
+func (n *backlogNode) side(other *backlogNode) int {
+	if other.turn < n.turn || other.turn == n.turn && other.seq < n.seq {
 		return 0
 	}
 	return 1
 }
 
 func (b *backlog) insert(j *Job) {
-	n := &j.inBacklog
-	*n = backlogNode{job: j}
+	n := b.unused
+	b.unused = nil
+	if n == nil {
+		n = new(backlogNode)
+	}
+	*n = backlogNode{job: j, turn: j.turn, seq: j.ticket.Seq}
+	j.inBacklog = n
 	slot := &b.root
 	for *slot != nil {
 		n.parent = *slot
-		slot = &n.parent.children[n.parent.side(j)]
+		slot = &n.parent.children[n.parent.side(n)]
 	}
 	*slot = n
 	n.grow(n.own())
@@ -64,7 +73,7 @@ func (b *backlog) insert(j *Job) {
 }
 
 func (b *backlog) remove(j *Job) {
-	n := &j.inBacklog
+	n := j.inBacklog
 	for n.children[0] != nil && n.children[1] != nil {
 		if n.children[0].height() > n.children[1].height() {
 			b.lift(n.children[0])
@@ -79,6 +88,8 @@ func (b *backlog) remove(j *Job) {
 	}
 	b.replace(n, child)
 	*n = backlogNode{}
+	b.unused = n
+	j.inBacklog = nil
 }
 
 func (n *backlogNode) setWeight(weight int64) {
@@ -111,7 +122,7 @@ func (b *backlog) replace(n, with *backlogNode) {
 // lift rotates n above its parent.
 func (b *backlog) lift(n *backlogNode) {
 	parent := n.parent
-	side := parent.side(n.job)
+	side := parent.side(n)
 	inner := n.children[1-side]
 	b.replace(parent, n)
 	parent.children[side] = inner
@@ -127,7 +138,7 @@ func (b *backlog) lift(n *backlogNode) {
 // upTo sums up the jobs whose turn is no later than the given one. It also returns the first of the others, or nil.
 func (b *backlog) upTo(turn int64) (sum tally, next *Job) {
 	for n := b.root; n != nil; {
-		if n.job.turn <= turn {
+		if n.turn <= turn {
 			sum = sum.plus(n.children[0].total()).plus(n.own())
 			n = n.children[1]
 		} else {

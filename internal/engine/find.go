@@ -26,7 +26,6 @@ type Progress struct {
 // progress is a job's part of that.
 type progress struct {
 	done    int
-	untaken int
 	held    int64
 	waited  time.Duration // once it has run
 	inIndex link
@@ -79,7 +78,7 @@ func (e *Engine) FirstJobs(n int) []Progress {
 	for p := ledger.Reserved; p >= ledger.Low; p-- {
 		waiting = e.level(p).backlog.root.appendFirst(waiting, n+len(running))
 	}
-	waiting = slices.DeleteFunc(waiting, func(j *Job) bool { return j.running+j.untaken > 0 })
+	waiting = slices.DeleteFunc(waiting, func(j *Job) bool { return j.running > 0 || j.granted != nil })
 
 	var all []Progress
 	for _, jobs := range [...][]*Job{running, waiting} {
@@ -94,7 +93,10 @@ func (e *Engine) progressOf(j *Job) Progress {
 	now := e.tx.Now()
 	p := Progress{
 		ID: j.ID, Tenant: j.Tenant, Circuit: j.Circuit, Priority: j.Priority,
-		Partitions: j.Partitions, Done: j.done, Running: j.running + j.untaken, Held: j.held, Waited: j.waited,
+		Partitions: j.Partitions, Done: j.done, Running: j.running, Held: j.held, Waited: j.waited,
+	}
+	for untaken := j.granted; untaken != nil; untaken = untaken.next {
+		p.Running++
 	}
 	if !j.ran {
 		p.Waited = now - j.Since

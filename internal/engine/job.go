@@ -141,7 +141,6 @@ func (j *Job) addGranted(p *Partition) {
 		j.newest.next = p
 	}
 	j.newest = p
-	j.untaken++
 }
 
 // served follows a grant to j.
@@ -179,7 +178,6 @@ func (e *Engine) Take(j *Job) (*Partition, error) {
 			j.waited = e.tx.Now() - j.Since
 			j.unwatchDeadline()
 		}
-		j.untaken--
 		j.running++
 		p.stage = Synthesizing
 		p.startMeter()
@@ -228,7 +226,6 @@ func (e *Engine) withdraw(j *Job, err error) {
 	for ; j.granted != nil; j.granted = j.granted.next {
 		e.revoke(j.granted)
 	}
-	j.untaken = 0
 	e.forgetIfFinished(j)
 	j.Waker.Wake()
 }

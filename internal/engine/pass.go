@@ -38,11 +38,16 @@ func (p pass) compare(j *Job) int {
 
 // patience is a job's part in passing.
 type patience struct {
-	passed    bool // while it was the head
-	passedAt  time.Duration
-	dueAt     time.Duration // when it may be passed no more
-	stopTimer func()        // of that
-	inDue     heap.Node[*Job]
+	passed   bool // while it was the head
+	passedAt time.Duration
+	due      *due // nil unless it has a deadline
+}
+
+// A due is the time from which a job may be passed no more.
+type due struct {
+	at        time.Duration
+	stopTimer func()
+	inLevel   heap.Node[*Job]
 }
 
 // passer returns the later job that goes before head, if one does, and until when it may.
@@ -177,19 +182,19 @@ func (e *Engine) SetDeadline(j *Job, after time.Duration) {
 // limitPassing has j passed for no longer than d from now. Of two limits, the earlier holds.
 func (e *Engine) limitPassing(j *Job, d time.Duration) {
 	at := e.tx.Now() + d
-	if j.stopTimer != nil && j.dueAt <= at {
+	if j.due != nil && j.due.at <= at {
 		return
 	}
 	j.clearDeadline()
-	due := &e.level(j.ticket.Priority).due
-	j.dueAt = at
-	j.stopTimer = e.tx.After(d, func() { fileAt(due, &j.inDue, j, j) })
+	lv := e.level(j.ticket.Priority)
+	j.due = &due{at: at}
+	j.due.stopTimer = e.tx.After(d, func() { fileAt(&lv.due, &j.due.inLevel, j, j) })
 }
 
 func (j *Job) clearDeadline() {
-	if j.stopTimer != nil {
-		j.stopTimer()
-		j.stopTimer = nil
-		j.inDue.Remove()
+	if j.due != nil {
+		j.due.stopTimer()
+		j.due.inLevel.Remove()
+		j.due = nil
 	}
 }

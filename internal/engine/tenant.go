@@ -45,7 +45,7 @@ type place struct {
 	weight    int64 // of each partition
 	tenant    *tenant
 	inTenant  link
-	inBacklog backlogNode
+	inBacklog *backlogNode // nil unless it is queued
 }
 
 // before orders jobs by priority, turn and arrival.
