@@ -107,10 +107,14 @@ func (s *idle) keep(e *Entry) {
 
 // oldest returns the entry that is next to go, of tier first or later, or nil.
 func (s *idle) oldest(first Tier) *Entry {
-	for tier := first; tier <= Recent; tier++ {
-		if e := s.taken[tier].Min(); e != nil {
-			return e
-		}
+	cheap, stale, recent := s.taken[Cheap].Min(), s.taken[Stale].Min(), s.taken[Recent].Min()
+	switch {
+	case first <= Cheap && cheap != nil:
+		return cheap
+	case first <= Stale && stale != nil && (recent == nil || stale.place < recent.place):
+		return stale // One that came back from a miss may be older, though Age has not looked at it.
+	case recent != nil:
+		return recent
 	}
 	for {
 		e, _, ok := s.lru.RemoveOldest()
