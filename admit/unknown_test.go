@@ -130,6 +130,23 @@ func TestOneReadingDoesNotWaitForEverForTheDaemonsOwnReservation(t *testing.T) {
 	})
 }
 
+func TestAReservationThatWasUnusedAtTheFirstRunDoesNotKeepTheSizeUp(t *testing.T) {
+	measured(t, 400, func(t *testing.T, p *process) {
+		p.open()
+		unused := p.hold(50 * mib).Value()
+		lt.Pass(time.Second)
+		p.add("a", unsized)
+		p.work("a", 1, 20+100)
+		unused.Release()
+		for range 8 {
+			lt.Pass(time.Second)
+			p.work("a", 1, 20)
+		}
+		lt.Pass(time.Second)
+		near(t, "the working set", p.circuit("a").WorkingSetBytes, 20)
+	})
+}
+
 func TestOneReadingOfACriticalCircuitDoesNotReserveTheBudget(t *testing.T) {
 	measured(t, 200, func(_ *testing.T, p *process) {
 		p.open()
@@ -284,8 +301,13 @@ func TestAKeyThatLoadsBesideSmallJobsAndTheyAreEachChargedAboutTheirOwn(t *testi
 		p.add("small", unsized)
 		p.add("new", admit.Circuit{SRSFile: p.file("new.key", 1), WorkingSet: admit.Auto})
 		p.work("small", 20, 4)
-		small := p.run(t.Context(), admit.Job{Circuit: "small", Partitions: 3000}, p.lasts(4, time.Second))
-		lt.Is(t, p.Preload(t.Context(), "new"), nil)
+		p.run(t.Context(), admit.Job{Circuit: "small", Partitions: 8}, p.lasts(4, time.Second))
+		lt.Pass(100 * time.Millisecond)
+		preload := lt.Start(t, func() (int, error) { return 0, p.Preload(t.Context(), "new") })
+		lt.Pass(100 * time.Millisecond)
+		small := p.run(t.Context(), admit.Job{Circuit: "small", Partitions: 1500}, p.lasts(4, time.Second))
+		lt.Pass(56 * time.Second)
+		preload.Value()
 		small.Waits()
 		near(t, "the small working set", p.circuit("small").WorkingSetBytes, 4)
 		lt.Equal(t, "the key is charged no less", p.Status().Memory.SRSBytes >= 40*mib, true)
@@ -366,7 +388,7 @@ func TestOneOutlierDoesNotSetTheChargeOfWorkThatCanBeStopped(t *testing.T) {
 		lt.Is(t, p.Run(t.Context(), admit.Job{Circuit: "a", Preemptible: true}, p.takes(150)), nil)
 		start := time.Now()
 		lt.Is(t, p.Run(t.Context(), admit.Job{Circuit: "a", Preemptible: true, Partitions: 44}, p.takes(5)), nil)
-		lt.Equal(t, "rounds: two alone, then 2, 4, 8, 16 and the rest", int(time.Since(start)/(200*time.Millisecond)), 7)
+		lt.Equal(t, "rounds: one alone, then 2, 4, 8, 16 and the rest", int(time.Since(start)/(200*time.Millisecond)), 6)
 	})
 }
 
@@ -376,6 +398,7 @@ func TestARunAloneThatOverrunsItsUsualTimeLetsOtherWorkStart(t *testing.T) {
 		p.add("a", unsized)
 		p.add("small", admit.Circuit{WorkingSet: mib})
 		p.work("a", 1, 60)
+		p.work("a", 1, 30) // The size may now be too large.
 		p.run(t.Context(), admit.Job{Circuit: "a", Partitions: 2}, func(ctx context.Context, g *admit.Grant) error {
 			return p.lasts(60, []time.Duration{200 * time.Millisecond, forever}[g.Partition()])(ctx, g)
 		})

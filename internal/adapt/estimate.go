@@ -55,7 +55,7 @@ func (m Memory) Holds(spec engine.Spec) bool {
 
 // Watch starts measuring a circuit, from what was remembered if that still holds.
 func (a *Adapter) Watch(c *engine.Circuit, m Memory, k Key) *Estimate {
-	e := &Estimate{Circuit: c, stated: stated{firstSeen: -1}, floor: a.floor}
+	e := &Estimate{Circuit: c, stated: stated{firstSeen: -1}, floor: a.lastingFloor()}
 	a.estimates[c] = e
 	e.key.fileBytes = k.FileBytes
 	if m.Holds(c.Spec) {
@@ -99,6 +99,10 @@ func Charge(spec engine.Spec, m Memory) int64 {
 
 // Forget ends the watch on a circuit that has been removed.
 func (a *Adapter) Forget(c *engine.Circuit) { delete(a.estimates, c) }
+
+// lastingFloor is the floor without the charges that are not resident, such as a reservation that is not used yet.
+// Those may go at any time, and every later reading would then be too high by as much.
+func (a *Adapter) lastingFloor() int64 { return max(a.floor, a.idle) }
 
 // growth is all that the process has grown, as e's readings count it.
 func (e *Estimate) growth(v *view) int64 { return v.uncharged - min(e.floor, v.floor) }

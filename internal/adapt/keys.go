@@ -88,7 +88,7 @@ func (a *Adapter) BeginLoad(e *Estimate, now time.Duration) {
 	e.key.loading = reading{}
 	a.loads[e] = now
 	if e.key.peak.largest() == 0 {
-		e.floor = a.floor
+		e.floor = a.lastingFloor()
 	}
 }
 

@@ -24,7 +24,7 @@ type run struct {
 	reading
 	estimate  *Estimate
 	filled    bool  // a sample has shown all that was expected
-	crowd     int   // the most of its circuit that ran at once
+	crowd     int   // those of its circuit that ran when it began; later ones may not have grown by its end
 	unweighed int64 // what it was taken to use when it lost its pad, if it has no size
 }
 
@@ -91,10 +91,10 @@ func (a *Adapter) learnFromRuns(s *Sample, v *view, out *Corrections) {
 func (a *Adapter) learnFromRun(e *Estimate, r *engine.Run, v *view, out *Corrections) {
 	seen, m := a.runs[r.Partition], &e.measured
 	if seen == nil {
-		seen = &run{estimate: e}
+		seen = &run{estimate: e, crowd: m.running}
 		a.runs[r.Partition] = seen
 		if r.First {
-			e.floor = v.floor
+			e.floor = a.lastingFloor()
 		}
 	}
 	// A watched partition is measured by its children. But it may also work in this process, which shows if it is alone.
@@ -103,7 +103,6 @@ func (a *Adapter) learnFromRun(e *Estimate, r *engine.Run, v *view, out *Correct
 		seen.filled = seen.filled || r.First || v.isFull()
 	}
 	seen.children = r.Children
-	seen.crowd = max(seen.crowd, m.running)
 	if r.First {
 		seen.unweighed = max(seen.bound-r.Held, 0)
 	}
