@@ -8,19 +8,19 @@ import (
 	"time"
 )
 
-// inquiryPatience is how long a file system, or a loader's Size, may take before callers go on without its answer.
-const inquiryPatience = 400 * time.Millisecond
+// callPatience is how long a file system, or a loader's Size, may take before callers go on without its answer.
+const callPatience = 400 * time.Millisecond
 
 var (
 	errNoAnswer = errors.New("no answer")
 	errExited   = errors.New("a loader's Size, or the reclaim function, ended its goroutine")
 )
 
-// An inquiry asks something that may hang, such as a file system, on a goroutine of its own.
+// A boundedCall asks something that may hang, such as a file system, on a goroutine of its own.
 // However many callers it has, it asks one question at a time, so a hang costs one goroutine.
-type inquiry struct {
+type boundedCall struct {
 	ask      func() error
-	patience time.Duration // 0 for inquiryPatience
+	patience time.Duration // 0 for callPatience
 
 	mu            sync.Mutex
 	current, next *answer   // the next serves those who came after the current was asked
@@ -33,8 +33,8 @@ type answer struct {
 }
 
 // start asks, or has the question asked again as soon as it can be. It returns until when to wait for the answer.
-// A nil inquiry has nothing to ask.
-func (q *inquiry) start() (*answer, time.Time) {
+// A nil boundedCall has nothing to ask.
+func (q *boundedCall) start() (*answer, time.Time) {
 	if q == nil {
 		return nil, time.Time{}
 	}
@@ -50,11 +50,13 @@ func (q *inquiry) start() (*answer, time.Time) {
 	return a, q.deadline
 }
 
-func (q *inquiry) advance() {
-	if q.current, q.next = q.next, nil; q.current == nil {
+func (q *boundedCall) advance() {
+	q.current = q.next
+	q.next = nil
+	if q.current == nil {
 		return
 	}
-	q.deadline = time.Now().Add(cmp.Or(q.patience, inquiryPatience))
+	q.deadline = time.Now().Add(cmp.Or(q.patience, callPatience))
 	go func(a *answer) {
 		a.err = errExited // unless ask returns
 		defer func() {
@@ -67,12 +69,16 @@ func (q *inquiry) advance() {
 	}(q.current)
 }
 
-// inquire asks two things at once, and returns the first one's answer, or
-// errNoAnswer if ctx or its patience ends before that.
-func inquire(ctx context.Context, first, second *inquiry) error {
-	a, deadline := first.start()
-	other, otherDeadline := second.start()
-	_ = other.await(ctx, otherDeadline)
+// call returns the answer, or errNoAnswer if ctx or its patience ends before that.
+func (q *boundedCall) call(ctx context.Context) error {
+	a, deadline := q.start()
+	return a.await(ctx, deadline)
+}
+
+// callBeside is call, but also waits for another, which runs at the same time.
+func (q *boundedCall) callBeside(ctx context.Context, other *boundedCall) error {
+	a, deadline := q.start()
+	_ = other.call(ctx)
 	return a.await(ctx, deadline)
 }
 

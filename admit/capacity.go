@@ -77,7 +77,7 @@ func (cc *served) awaitVacancy(ctx context.Context, answered bool) error {
 				return nil
 			}
 		} else {
-			askAgain = time.After(inquiryPatience)
+			askAgain = time.After(callPatience)
 		}
 		select {
 		case <-askAgain:

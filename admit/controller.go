@@ -34,7 +34,7 @@ type Controller struct {
 	fetches  *fetches
 	allocate Allocator // nil for anonymous mappings
 	heap     *goheap.Collector
-	reclaim  *inquiry // calls the daemon's, if it has one
+	reclaim  *boundedCall // calls the daemon's, if it has one
 
 	// Each of these is nil when its feature is off.
 	trace     atomic.Pointer[trace.Writer]

@@ -23,7 +23,7 @@ type file struct {
 	path    string
 	loader  loader
 	stated  int64 // its size in memory, if the config gives one
-	looks   inquiry
+	looks   boundedCall
 	current atomic.Pointer[resident] // the copy that the next job gets
 	counts  fileCounts
 
@@ -51,8 +51,8 @@ func (f *file) init(cc *served, kind engine.Kind, name string, stated int64, l l
 
 func (f *file) isSRS() bool { return f.kind == engine.SRS }
 
-// toLookAt returns the inquiry that looks at f, or nil if a job would not load it.
-func (f *file) toLookAt() *inquiry {
+// toLookAt returns the boundedCall that looks at f, or nil if a job would not load it.
+func (f *file) toLookAt() *boundedCall {
 	if f.path == "" || f.fetching.Load() || f.current.Load().loaded.Load() {
 		return nil
 	}

@@ -138,13 +138,13 @@ func TestOneFailedLoadFailsAllItsJobsAndALaterJobTriesAgain(t *testing.T) {
 					return fail()
 				}
 				d.boot()
-				var doomed []*proof
+				var failing []*proof
 				for i := range 100 {
-					doomed = append(doomed, d.prove(order{circuit: "a", priority: []*budget.Priority{nil, low}[i%2]}))
+					failing = append(failing, d.prove(order{circuit: "a", priority: []*budget.Priority{nil, low}[i%2]}))
 				}
 				healthy := d.prove(order{circuit: "b"})
 				lt.Pass(time.Minute)
-				for _, p := range doomed {
+				for _, p := range failing {
 					if lt.Mentions(t, p.Err(), `"a"`); how != "exits" {
 						lt.Is(t, p.Err(), errDisk)
 					}

@@ -116,7 +116,7 @@ func (c *Controller) submit(ctx context.Context, job Job) (*Handle, error) {
 		h.end(false, err)
 		return nil, h.wrap(err)
 	}
-	c.watcher.rouse()
+	c.watcher.wakeIfIdle()
 	return h, nil
 }
 

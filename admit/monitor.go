@@ -39,7 +39,7 @@ const hostInterval = 250 * time.Millisecond
 type monitor struct {
 	probes
 	c     *Controller
-	hosts inquiry      // reads the host, which may hang on an imitated /proc
+	hosts boundedCall  // reads the host, which may hang on an imitated /proc
 	reach atomic.Int64 // as in a sample
 	// filesChanged says that a load or an eviction has ended since the process was last seen at rest.
 	filesChanged atomic.Bool
@@ -104,7 +104,7 @@ func (m *monitor) tick() time.Duration {
 	}
 	if now := m.c.engine.Now(); now >= m.hostAt { // ticks never overlap
 		m.hostAt = now + hostInterval
-		_ = inquire(m.c.engine.Context(), &m.hosts, nil)
+		_ = m.hosts.call(m.c.engine.Context())
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()

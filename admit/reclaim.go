@@ -10,8 +10,8 @@ import (
 const reclaimPatience = 10 * time.Second
 
 // guardReclaim keeps a reclaim that hangs or panics from stopping work.
-func (c *Controller) guardReclaim(reclaim func()) *inquiry {
-	return &inquiry{patience: reclaimPatience, ask: func() (err error) {
+func (c *Controller) guardReclaim(reclaim func()) *boundedCall {
+	return &boundedCall{patience: reclaimPatience, ask: func() (err error) {
 		call := func() error {
 			reclaim()
 			return nil
@@ -29,7 +29,7 @@ func (c *Controller) guardReclaim(reclaim func()) *inquiry {
 // reclaimCredited returns once credited bytes are no longer resident, on the Go heap or off it.
 func (c *Controller) reclaimCredited(credited, total int64) {
 	c.heap.Collect(credited, total)
-	_ = inquire(c.engine.Context(), c.reclaim, nil)
+	_ = c.reclaim.call(c.engine.Context())
 }
 
 func (c *Controller) reclaimIsNeedless(credited, total int64) bool {
@@ -39,5 +39,5 @@ func (c *Controller) reclaimIsNeedless(credited, total int64) bool {
 // reclaimAll returns all garbage to the system, however little there may be.
 func (c *Controller) reclaimAll() {
 	c.heap.CollectNow()
-	_ = inquire(c.engine.Context(), c.reclaim, nil)
+	_ = c.reclaim.call(c.engine.Context())
 }

@@ -42,7 +42,7 @@ func (c *Controller) survey() {
 	const atOnce = 16
 	reads := semaphore.NewWeighted(atOnce)
 	for _, cc := range c.circuits.sorted() {
-		ctx, cancel := context.WithTimeout(context.Background(), inquiryPatience*3/4)
+		ctx, cancel := context.WithTimeout(context.Background(), callPatience*3/4)
 		err := reads.Acquire(ctx, 1)
 		if cancel(); err != nil {
 			break
@@ -57,7 +57,7 @@ func (c *Controller) survey() {
 
 // refresh looks at the files of whatever is not loaded. The error says why the SRS cannot be, or is errNoAnswer.
 func (cc *served) refresh(ctx context.Context) error {
-	return inquire(ctx, cc.files[engine.SRS].toLookAt(), cc.files[engine.PCE].toLookAt())
+	return cc.files[engine.SRS].toLookAt().callBeside(ctx, cc.files[engine.PCE].toLookAt())
 }
 
 // update changes what the engine knows of the files.
@@ -142,6 +142,6 @@ func (cc *served) fits(ctx context.Context, j *engine.Job) error {
 	if e.Fits(cc.Circuit, j.WorkingSet, j.Priority) == nil {
 		return nil
 	}
-	_ = inquire(ctx, cc.c.sizing.limit, nil)
+	_ = cc.c.sizing.limit.call(ctx)
 	return e.Fits(cc.Circuit, j.WorkingSet, j.Priority)
 }

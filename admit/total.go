@@ -13,7 +13,7 @@ import (
 
 // sizing is how the total follows the host's limit and the daemon's deaths, until the daemon sets one itself.
 type sizing struct {
-	limit *inquiry // reads the host's; nil unless the budget is "auto"
+	limit *boundedCall // reads the host's; nil unless the budget is "auto"
 
 	mu     sync.Mutex
 	full   int64 // the total before any is taken off for deaths
@@ -28,8 +28,8 @@ type sizing struct {
 
 // followLimit raises an "auto" total when the host allows more. A lower limit is left to the
 // monitor, which refuses no job for it.
-func (c *Controller) followLimit(read func() (host.Memory, error)) *inquiry {
-	return &inquiry{ask: func() error {
+func (c *Controller) followLimit(read func() (host.Memory, error)) *boundedCall {
+	return &boundedCall{ask: func() error {
 		mem, err := read()
 		if err != nil {
 			return err

@@ -19,7 +19,7 @@ const (
 // watcher is the state of the controller's background goroutine, which drives the monitor and warns of trouble.
 type watcher struct {
 	kick, quit, done chan struct{}
-	dozing, slow     atomic.Bool // it sleeps as if nothing ran; or longer than a new circuit allows
+	idle, slow       atomic.Bool // it sleeps as if nothing ran; or longer than a new circuit allows
 
 	stalls   [ledger.Priorities]stall
 	squeezed bool
@@ -31,9 +31,9 @@ type stall struct {
 	since, warnAfter time.Duration
 }
 
-// rouse ends a doze, because there is work to watch.
-func (w *watcher) rouse() {
-	if w.dozing.Load() && w.dozing.Swap(false) {
+// wakeIfIdle is called when there is work to watch.
+func (w *watcher) wakeIfIdle() {
+	if w.idle.Load() && w.idle.Swap(false) {
 		w.wake()
 	}
 }
@@ -68,11 +68,11 @@ func (c *Controller) startWatching() {
 			case <-timer.C:
 			}
 			// Set first, so that work that starts during the sample is not slept through.
-			w.dozing.Store(c.monitor != nil)
+			w.idle.Store(c.monitor != nil)
 			w.slow.Store(true)
 			next := c.monitor.tick()
 			if next != adapt.Idle {
-				w.dozing.Store(false)
+				w.idle.Store(false)
 			}
 			if next <= adapt.Fastest {
 				w.slow.Store(false)
