@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/headroom-go/headroom/internal/adapt"
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
 )
@@ -18,8 +19,12 @@ type circuit struct {
 	*engine.Circuit
 	w          *world
 	files      engine.Files
-	values     [2]*value // the newest, by Kind
-	size       int64     // its working set; 0 until an unsized one has been measured
+	values     [2]*value       // the newest, by Kind
+	size       int64           // its working set; 0 until an unsized one has been measured
+	uses       int64           // what a partition really takes
+	estimate   *adapt.Estimate // nil unless it is unsized
+	readings   int
+	spawns     bool // its partitions are child processes
 	correction engine.Correction
 	urgency    ledger.Priority // of the jobs that have waited during its present loads
 	fetching   [2]bool         // by Kind
@@ -29,19 +34,26 @@ type circuit struct {
 
 func (w *world) addCircuit() {
 	spec := engine.Spec{
-		ID: "c" + strconv.Itoa(len(w.circuits)), WorkingSet: w.between(2, 20), ExtractionSet: w.between(1, 20),
+		ID: "c" + strconv.Itoa(len(w.circuits)), WorkingSet: w.mib(2, 20), ExtractionSet: w.mib(1, 20),
 		Priority:  pick(w, ledger.Low, ledger.Normal, ledger.Normal, ledger.Normal, ledger.High, ledger.Critical),
 		GPUMemory: pick(w, 0, w.between(1, 5), w.between(1, 11)), Keyless: w.rng.IntN(8) == 0,
 	}
 	c := &circuit{w: w, files: engine.Files{
-		HasSRS: true, SRSBytes: w.between(1, 60), PCEBytes: w.between(1, 30), PCE: pick(w, engine.Nowhere, engine.File, engine.Extractor),
+		HasSRS: true, SRSBytes: w.mib(1, 60), PCEBytes: w.mib(1, 30), PCE: pick(w, engine.Nowhere, engine.File, engine.Extractor),
 	}}
 	if spec.Priority == ledger.Critical {
-		spec.WorkingSet, c.files.SRSBytes, c.files.PCEBytes = w.between(2, 4), w.between(1, 4), w.between(1, 4)
+		spec.WorkingSet, c.files.SRSBytes, c.files.PCEBytes = w.mib(2, 4), w.mib(1, 4), w.mib(1, 4)
 	}
-	if c.size, spec.EarlyRelease = spec.WorkingSet, w.between(0, spec.WorkingSet); w.rng.IntN(8) == 0 {
-		spec.WorkingSet, c.size, spec.EarlyRelease = engine.Unsized, 0, 0
+	c.uses = spec.WorkingSet
+	c.spawns = w.hasChildren && w.rng.IntN(4) > 0
+	if w.rng.IntN(8) == 0 {
+		spec.WorkingSet = engine.Unsized
 		c.files.MeasureSRS = !spec.Keyless && w.rng.IntN(2) == 0
+	} else {
+		c.size = c.uses
+	}
+	if !c.spawns {
+		spec.EarlyRelease = w.mib(0, c.size>>20)
 	}
 	if spec.Keyless {
 		w.note("keyless circuit")
@@ -53,7 +65,13 @@ func (w *world) addCircuit() {
 	c.Circuit = w.e.Add(spec, c.files, c)
 	c.values[engine.SRS].ready = spec.Keyless
 	w.circuits = append(w.circuits, c)
+	if spec.WorkingSet == engine.Unsized {
+		w.watch(c)
+	}
 }
+
+// steady reports whether c's partitions use what they are charged.
+func (c *circuit) steady() bool { return c.estimate == nil && !c.spawns }
 
 func (w *world) removeCircuit(c *circuit) {
 	if !c.removed {
@@ -76,11 +94,11 @@ func (c *circuit) Fetch(kind engine.Kind) {
 	}
 	_ = w.sleep(d) // nothing cancels it
 	var err error
-	var doomed []*job
+	var failing []*job
 	switch {
 	case w.fault("failed fetch"):
 		if err = errFetch; kind == engine.SRS {
-			doomed = slices.DeleteFunc(w.waiting(), func(j *job) bool { return j.c != c })
+			failing = slices.DeleteFunc(w.waiting(), func(j *job) bool { return j.c != c })
 		}
 	case kind == engine.SRS:
 		c.files.HasSRS, c.files.Fetch[kind] = true, false
@@ -89,31 +107,21 @@ func (c *circuit) Fetch(kind engine.Kind) {
 	}
 	w.look(c)
 	w.check()
-	for _, j := range doomed {
+	for _, j := range failing {
 		j.mayFail = true
 	}
 	c.fetching[kind] = false
 	w.e.Fetched(c.Circuit, kind, err)
 	w.check()
-	require(!slices.ContainsFunc(doomed, func(j *job) bool { return !j.ended }), "6: one failed fetch fails all who wait for it")
+	require(!slices.ContainsFunc(failing, func(j *job) bool { return !j.ended }), "6: one failed fetch fails all who wait for it")
 }
 
 // look tells the engine of c's files, which may just have changed.
 func (w *world) look(c *circuit) {
 	if size := pick(w, &c.files.SRSBytes, &c.files.PCEBytes); *size > 0 && w.fault("changed file") {
-		*size = max(*size+w.between(-5, 20), 1)
+		*size = max(*size+w.mib(-5, 20), 1)
 	}
 	w.e.UpdateFiles(c.Circuit, func(f *engine.Files) { *f = c.files })
-}
-
-// measured gives an unsized circuit its working set, as the monitor does when a partition ends.
-func (w *world) measured(c *circuit) {
-	if c.size == 0 && !w.fault("spoiled measurement") {
-		w.note("measured circuit")
-		c.size = w.between(2, 20)
-		w.e.SetSize(c.Circuit, engine.Size{Largest: c.size, Usual: c.size, Least: c.size, LeastUntil: math.MaxInt64, AtOnce: 1000})
-		w.check()
-	}
 }
 
 // size is the working set of j's next partition, or 0 if that is to be measured.
@@ -126,7 +134,18 @@ func (j *job) size() int64 {
 
 // excess is the most that a partition of the given working set is charged beyond it.
 func (c *circuit) excess(size int64) int64 {
+	if c.spawns {
+		return anySize
+	}
 	return scale(size, c.correction.Charged)
+}
+
+// excess is the same for a partition that runs. One that was stopped before keeps what it was granted.
+func (g *grant) excess() int64 {
+	if g.Stops > 0 {
+		return max(g.job.c.excess(g.size), g.size)
+	}
+	return g.job.c.excess(g.size)
 }
 
 // pad is what it must leave free beyond that.
@@ -134,13 +153,13 @@ func (c *circuit) pad(size int64) int64 { return scale(size, c.correction.Pad) }
 
 func scale(n int64, by float64) int64 { return int64(math.Round(float64(n) * by)) }
 
-// awaitsQuiet reports whether j may be waiting for a first run or a first load: its own, or another's.
+// awaitsQuiet reports whether j may be waiting for a measurement, its own or another's, or for its slow start.
 func (w *world) awaitsQuiet(j *job) bool {
-	firstLoad := func(v *value) bool { return v.c != nil && v.loadsForUnder(engine.TrialTime) && v.c.files.MeasureSRS }
+	firstLoad := func(v *value) bool { return v.c != nil && v.loadsForUnder(engine.TrialTime+time.Second) && v.c.files.MeasureSRS }
 	if slices.ContainsFunc(w.grants, (*grant).unsized) || slices.ContainsFunc(w.values, firstLoad) {
 		return true
 	}
-	first := j.size() == 0 || j.c.files.MeasureSRS && j.key().State() == ledger.Absent
+	first := j.measured() || j.c.files.MeasureSRS && j.key().State() == ledger.Absent
 	return first && w.last.Partitions+w.last.Loading > 0
 }
 

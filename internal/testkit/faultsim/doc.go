@@ -3,6 +3,6 @@
 //
 // world_test.go plays the daemon, its files and its host, and keeps its own account of what is in
 // memory. promises_test.go compares that account with the engine after every step; circuits_test.go,
-// gpu_test.go and preempt_test.go do both for their subjects. When the faults stop,
+// gpu_test.go, children_test.go and sizes_test.go do both for their subjects. When the faults stop,
 // everything must finish. A failure prints the command that replays it.
 package faultsim

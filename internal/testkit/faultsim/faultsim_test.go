@@ -95,6 +95,8 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 		"job's own size", "added circuit", "removed circuit", "keyless circuit", "fetch", "failed fetch", "hung fetch",
 		"measured circuit", "measured load", "spoiled measurement", "eviction beside a pad",
 		"turn", "shared GPU", "cancelled turn", "turn ended by a release",
+		"child", "kill", "stop for memory", "stop for urgent", "stop for killed", "hung stop", "done all the same", "rerun", "outgrown child",
+		"unused first run", "failed first run", "hung first run", "spike during a first run", "replaced readings",
 	} {
 		if seen[what] == 0 && *seeds >= 500 {
 			t.Errorf("no seed had a %s", what)

@@ -42,11 +42,11 @@ func (v *value) Load(ctx context.Context) {
 	if v.loading, v.extracting, v.ready = false, false, err == nil; err != nil {
 		v.bytes, v.outdatedFor = 0, 0
 	}
-	var doomed []*job
+	var failing []*job
 	if errors.Is(err, errLoad) && v.kind == engine.SRS && v.State() == ledger.Loading {
-		doomed = slices.DeleteFunc(w.waiting(), func(j *job) bool { return j.key() != v })
+		failing = slices.DeleteFunc(w.waiting(), func(j *job) bool { return j.key() != v })
 	}
-	for _, j := range doomed {
+	for _, j := range failing {
 		j.mayFail = true
 	}
 	v.Finish(err)
@@ -56,7 +56,7 @@ func (v *value) Load(ctx context.Context) {
 		w.e.UpdateFiles(v.c.Circuit, func(f *engine.Files) { f.MeasureSRS = false })
 		w.check()
 	}
-	require(!slices.ContainsFunc(doomed, func(j *job) bool { return !j.ended }), "6: one failed load fails all who wait for it")
+	require(!slices.ContainsFunc(failing, func(j *job) bool { return !j.ended }), "6: one failed load fails all who wait for it")
 }
 
 // read does as package admit does: extract if asked, look at the file again, confirm the charge, read.
@@ -74,7 +74,7 @@ func (v *value) read() error {
 		w.check()
 		size, refit = [...]int64{v.c.files.SRSBytes, v.c.files.PCEBytes}[v.kind], v.Confirm
 	} else if w.fault("changed file") {
-		size = w.between(1, 40)
+		size = w.mib(1, 40)
 	}
 	charged := v.Charged()
 	if err := refit(size); err != nil {

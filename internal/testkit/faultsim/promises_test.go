@@ -33,10 +33,11 @@ func (w *world) check() {
 		w.observe()
 	}
 	older := len(w.grants)
-	for _, j := range w.woken {
+	for len(w.woken) > 0 {
+		j := w.woken[0]
+		w.woken = w.woken[1:]
 		w.collect(j)
 	}
-	w.woken = w.woken[:0]
 	s := w.e.Stats()
 	if w.logf != nil {
 		w.logf("%v %+v", w.Now(), w.e.Report(20))
@@ -45,6 +46,7 @@ func (w *world) check() {
 	w.last = s
 	w.checkCircuits()
 	w.checkTurns()
+	w.checkPreemption()
 	if oneChange {
 		w.checkAdmissions(w.grants[:older], w.grants[older:])
 		w.checkEvictions()
@@ -90,21 +92,30 @@ func (w *world) refused(j *job, err error) {
 		return
 	}
 	w.note("refusal")
-	j.ended = true
+	j.fail()
 	_, most := w.smallestTotal(j)
+	if errors.Is(err, ledger.ErrTooLarge) && j.stops > 0 {
+		w.note("outgrown child")
+	}
+	if j.kills > 3 || j.stops >= 32 {
+		return // Nothing is tried for ever.
+	}
 	require(errors.Is(err, ledger.ErrTooLarge) && most > w.total || (errors.Is(err, errLoad) || errors.Is(err, errFetch)) && j.mayFail ||
 		errors.Is(err, errRemoved) && j.c.removed || errors.Is(err, ledger.ErrTooLarge) && j.c != nil && w.needsOfGPU(j.c) > w.gpuSize() ||
 		errors.Is(err, ledger.ErrClosed) && w.shut || errors.Is(err, ledger.ErrStuck) && j.leased != nil && j.leased.State() == ledger.Stuck,
-		"2, 7: a job is refused only if it can never fit, its SRS failed, its circuit has gone, or the budget is shut")
+		"2, 7, 11: a job is refused only if it can never fit, its SRS failed, its circuit has gone, or the budget is shut")
 }
 
 // smallestTotal bounds the total that j could run in.
 func (w *world) smallestTotal(j *job) (least, most int64) {
 	least, most = j.request.Bytes, j.request.Bytes
 	if v := j.key(); j.c != nil {
-		least, most = j.size()+j.c.files.SRSBytes, j.size()+max(j.c.files.SRSBytes, v.bytes)
+		least, most = j.refusedBy()
+		most += max(j.c.files.SRSBytes, v.bytes)
 		if v.ready {
-			least = j.size() + min(j.c.files.SRSBytes, v.bytes)
+			least += min(j.c.files.SRSBytes, v.bytes)
+		} else {
+			least += j.c.files.SRSBytes
 		}
 	} else if v != nil {
 		most = max(v.Size, v.bytes)
@@ -126,7 +137,7 @@ func (w *world) checkCharges(s *engine.Stats) {
 		require(!slices.ContainsFunc(g.values, func(v *value) bool { return !v.ready }), "6: a grant's values are loaded")
 		if want.Used += g.bytes; g.Partition != nil {
 			want.Partitions, want.PartitionBytes = want.Partitions+1, want.PartitionBytes+g.bytes
-			mostExcess += g.job.c.excess(g.size)
+			mostExcess += g.excess()
 		}
 		if g.slot {
 			want.Synthesizing++
@@ -151,7 +162,8 @@ func (w *world) checkCharges(s *engine.Stats) {
 		}
 	}
 	require(s.Used == want.Used, "1: usage is the sum of the live charges")
-	require(s.Used <= max(w.last.Used, w.total), "1: usage never rises past the total")
+	require(s.Used <= max(w.last.Used, w.total)+w.grown, "1: usage rises past the total only by what a child has taken")
+	w.grown = 0
 	require(want.Synthesizing <= w.settings.Slots, "1: no more partitions synthesize than there are slots")
 	// A lease that has had its turn is out of the queue.
 	all, queued := len(w.waiting()), len(slices.DeleteFunc(w.waiting(), func(j *job) bool { return j.leased != nil && w.awaitsLoad(j) }))
@@ -162,7 +174,7 @@ func (w *world) checkCharges(s *engine.Stats) {
 		require(false, err.Error())
 	}
 	for _, c := range w.circuits {
-		if least := c.size + c.files.SRSBytes; c.Priority == ledger.Critical && c.files.HasSRS && !c.removed && w.settings.Reserve == engine.AutoReserve {
+		if least := c.size + c.files.SRSBytes; c.estimate == nil && c.Priority == ledger.Critical && c.files.HasSRS && !c.removed && w.settings.Reserve == engine.AutoReserve {
 			require(s.Reserve >= least || s.Reserve+least > w.total, "4: the reserve covers a critical circuit")
 		}
 	}
@@ -178,10 +190,10 @@ func (w *world) unusedReserve(rank ledger.Priority) (least, most int64) {
 	}
 	for _, g := range w.grants {
 		if j := g.job; j.rank == ledger.Reserved {
-			least, most = least-g.bytes-j.c.excess(g.size), most-g.bytes
+			least, most = least-g.bytes-g.excess(), most-g.bytes
 		} else if j.rank == ledger.Critical && !auto {
 			if least -= g.bytes; j.c != nil {
-				least -= j.c.excess(g.size)
+				least -= g.excess()
 			}
 		}
 	}
@@ -284,7 +296,7 @@ func (w *world) pads(j *job) (n int64) {
 	}
 	for _, g := range w.grants {
 		if g.Partition != nil {
-			n += g.job.c.excess(g.size) + g.job.c.pad(g.size) // a higher charge is a pad to what runs already
+			n += g.excess() + g.job.c.pad(g.size) // a higher charge is a pad to what runs already
 		}
 	}
 	beside := w.last.Partitions > 0
@@ -314,7 +326,7 @@ func (w *world) need(j *job, gone func(*value) bool) int64 {
 		return j.request.Bytes
 	}
 	n, _ := w.kept(j)
-	if n += j.size() + c.excess(j.size()); gone(j.key()) {
+	if n += max(j.size(), 1) + c.excess(j.size()); gone(j.key()) {
 		n += max(c.files.SRSBytes, j.key().bytes)
 	}
 	if pce := c.values[engine.PCE]; gone(pce) && c.files.PCE != engine.Nowhere {

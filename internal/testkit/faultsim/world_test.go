@@ -11,15 +11,19 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/headroom-go/headroom/internal/adapt"
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/sim/vtime"
+	"github.com/headroom-go/headroom/internal/size"
 	"github.com/headroom-go/headroom/internal/sys/logqueue"
 )
 
 const (
 	faultsEnd = 10 * time.Minute
 	mostSteps = 50_000 // far beyond any seed's; more means spinning
+	// anySize bounds a charge that the world cannot work out from its own account.
+	anySize = 1 << 50
 )
 
 var errCancelled, errLoad = errors.New("cancelled"), errors.New("the load failed")
@@ -43,6 +47,11 @@ type world struct {
 	task                      *task   // the one that is running
 	sleepers                  []*task // in a load or an evictor
 	failure                   string  // from within an evictor, whose panics the ledger swallows
+
+	hasChildren, reading bool           // a reading of them is due
+	grown                int64          // what they have taken since the last check
+	adapter              *adapt.Adapter // nil until a circuit is unsized
+	spiked               int64          // what the rest of the process takes
 
 	circuits []*circuit
 	values   []*value // the first two are a cache's
@@ -69,7 +78,14 @@ type job struct {
 	leased            *value
 	rank              ledger.Priority
 	index, taken      int
-	ended, mayFail    bool
+	accepted          bool
+	ended             bool // it waits for nothing, though a stopped partition may send it back
+	failed, mayFail   bool
+	succeeded         []bool  // by partition
+	needs             []int64 // likewise, of child processes
+	mostSeen          int64
+	reruns            int // that wait
+	stops, kills      int
 	foundBusy         bool          // other work was waiting or running when it came
 	passedAt, halfway time.Duration // when it was first passed, and halfway to its deadline; or 0
 }
@@ -91,17 +107,23 @@ type grant struct {
 	slot              bool
 	values            []*value
 	buffers           [2]*buffers
+	child             *child
+	uses              int64 // in the process, if its size is measured
+	released          bool
+	interrupted       bool // it has stopped as it was asked to
 }
 
 func newWorld(seed uint64, seen map[string]int, logf func(string, ...any)) *world {
 	w := &world{rng: rand.New(rand.NewPCG(seed, 0)), seen: seen, logf: logf, ceiling: math.MaxInt64, hostLimit: math.MaxInt64, lastMiss: -time.Hour}
-	w.faultRate, w.total = pick(w, 3, 10, 50), w.between(40, 250)
+	w.faultRate = pick(w, 3, 10, 50)
+	w.total = w.mib(40, 250)
+	w.hasChildren = w.rng.IntN(4) == 0
 	w.settings = engine.Settings{
-		Total: w.total, Reserve: pick(w, engine.AutoReserve, engine.AutoReserve, 0, w.between(1, 20)),
+		Total: w.total, Reserve: pick(w, engine.AutoReserve, engine.AutoReserve, 0, w.mib(1, 20)),
 		Mode: pick(w, engine.Auto, engine.Always, engine.Never), Slots: 1 + w.rng.IntN(8), Loads: w.rng.IntN(3),
 		MinIdle: pick(w, 0, 20*time.Second, 5*time.Minute), MaxBypass: pick(w, 0, 30*time.Second, 10*time.Minute),
-		GPUs:    engine.GPUSettings{Devices: w.rng.IntN(4), Memory: pick[int64](w, 0, 10), QueueDepth: pick(w, 0, 0, 1, 3)},
-		Runtime: w, Reclaim: pick(w, nil, func(int64, int64) { w.note("collection") }),
+		GPUs:         engine.GPUSettings{Devices: w.rng.IntN(4), Memory: pick[int64](w, 0, 10), QueueDepth: pick(w, 0, 0, 1, 3)},
+		PreemptAfter: pick(w, time.Second, time.Minute), Runtime: w, Reclaim: pick(w, nil, func(int64, int64) { w.note("collection") }),
 	}
 	return w
 }
@@ -115,6 +137,9 @@ func remove[T comparable](list *[]T, x T) bool {
 }
 
 func (w *world) between(least, most int64) int64 { return least + w.rng.Int64N(most-least+1) }
+
+// mib draws a size. Whole MiB often fit exactly, which is where a comparison goes wrong.
+func (w *world) mib(least, most int64) int64 { return w.between(least, most) * size.MiB }
 
 func (w *world) upTo(d time.Duration) time.Duration { return time.Duration(w.between(0, int64(d))) }
 
@@ -195,7 +220,7 @@ func (w *world) live() {
 	w.e, err = engine.New(w.settings)
 	require(err == nil, "an engine is made")
 	for range 2 {
-		w.own(nil, engine.SRS, &ledger.Entry{Ledger: w.e.Ledger, Label: "cached", Size: w.between(1, 40)})
+		w.own(nil, engine.SRS, &ledger.Entry{Ledger: w.e.Ledger, Label: "cached", Size: w.mib(1, 40)})
 	}
 	for range 1 + w.rng.IntN(4) {
 		w.addCircuit()
@@ -216,15 +241,18 @@ func (w *world) live() {
 	})
 	w.drain()
 	require(len(w.waiting()) == 0, "2: every request ends once the faults do")
+	w.measureAgain()
+	w.checkOutcomes()
 	w.At(w.Now(), w.close)
 	w.drain()
-	require(w.last.Used == 0 && !w.last.InFlux && len(w.pooled) == 0 && len(w.turns) == 0, "everything drains to zero")
+	require(w.last.Used == 0 && !w.last.InFlux && len(w.pooled) == 0 && len(w.turns) == 0 && w.last.Watched == engine.Watched{}, "everything drains to zero")
 }
 
 func (w *world) drain() {
 	for steps := 0; w.Step(); steps++ {
 		require(steps < mostSteps, "3: nothing spins")
 		w.check()
+		w.sample()
 		for _, t := range w.sleepers {
 			if t.ctx.Err() != nil && t.stop != nil {
 				t.stop()
@@ -264,17 +292,22 @@ func (w *world) squeeze(ceiling, hostLimit int64) {
 
 // disturb is the operator, the host or the monitor.
 func (w *world) disturb() {
-	switch c := pick(w, w.circuits...); w.rng.IntN(10) {
+	switch c := pick(w, w.circuits...); w.rng.IntN(12) {
 	case 0:
-		if total := w.between(20, 250); w.e.Resize(total) == nil {
+		if total := w.mib(20, 250); w.e.Resize(total) == nil {
 			w.note("resize")
 			w.total = total
 		}
 	case 1:
 		w.note("squeeze")
 		ceiling := pick(w, w.between(0, w.total), w.total)
-		w.squeeze(ceiling, ceiling+pick(w, 0, 20, w.total))
+		w.squeeze(ceiling, ceiling+pick(w, 0, 20*size.MiB, w.total))
+	case 7, 8:
+		w.spike()
 	case 2, 4:
+		if c.estimate != nil {
+			return // The adapter corrects it.
+		}
 		w.note("pad")
 		charged := pick(w, 0, w.rng.Float64())
 		c.correction = engine.Correction{Measured: charged * 0.9, Charged: charged, Pad: pick(w, 0, 1, w.rng.Float64())}
@@ -305,9 +338,34 @@ func (w *world) disturb() {
 	}
 }
 
-func (w *world) submit() {
+func (w *world) newJob() *job {
 	j := &job{w: w, index: len(w.jobs), foundBusy: w.last.Jobs+w.last.Partitions > 0}
-	j.ID, j.Waker, j.Priority, j.Partitions = strconv.Itoa(j.index), j, ledger.Priority(w.between(-1, 2)), 1
+	j.Job = engine.Job{ID: strconv.Itoa(j.index), Waker: j, Partitions: 1}
+	return j
+}
+
+// submitPlain submits one partition of c at normal priority.
+func (w *world) submitPlain(c *circuit) {
+	j := w.newJob()
+	j.c = c
+	j.Circuit = c.Circuit
+	w.jobs = append(w.jobs, j)
+	err := w.enqueue(j)
+	if err != nil {
+		w.refused(j, err)
+	}
+}
+
+func (w *world) enqueue(j *job) error {
+	j.succeeded = make([]bool, j.Partitions)
+	err := w.e.Submit(&j.Job)
+	j.accepted = err == nil
+	return err
+}
+
+func (w *world) submit() {
+	j := w.newJob()
+	j.Priority = ledger.Priority(w.between(-1, 2))
 	c := pick(w, w.circuits...)
 	if c.files.Fetch != [2]bool{} {
 		w.look(c) // which is what has a failed fetch tried again
@@ -321,7 +379,7 @@ func (w *world) submit() {
 			w.note("lease")
 			j.leased, j.Priority, r.Entry = v, ledger.Normal, v.Entry
 		} else {
-			r.Bytes = w.between(0, w.total+5)
+			r.Bytes = w.mib(0, w.total/size.MiB+5)
 		}
 		j.rank, r.Priority, r.Label, r.Notify = j.Priority, j.Priority, j.ID, j.Wake
 		tx := w.e.Lock()
@@ -330,7 +388,7 @@ func (w *world) submit() {
 	} else {
 		if j.c = c; w.rng.IntN(5) == 0 {
 			w.note("job's own size")
-			j.WorkingSet = w.between(1, pick[int64](w, 30, 200))
+			j.WorkingSet = w.mib(1, pick[int64](w, 30, 200))
 		}
 		j.Circuit, j.Partitions, j.Priority = j.c.Circuit, w.rng.IntN(6), pick(w, j.Priority, j.c.Priority, j.c.Priority)
 		if j.rank = j.Priority; min(j.Priority, j.c.Priority) == ledger.Critical {
@@ -339,7 +397,12 @@ func (w *world) submit() {
 		if j.Partitions == 0 && w.e.Fit(j.Circuit).PCE == engine.Extractor && w.e.Fits(j.Circuit, j.WorkingSet, ledger.Normal) == nil {
 			j.rank = min(j.rank, ledger.Normal) // a preload waits for room to extract in
 		}
-		err = w.e.Submit(&j.Job)
+		j.Preemptible = w.rng.IntN(8) == 0
+		if c.spawns {
+			j.Preemptible = w.rng.IntN(5) > 0
+			w.drawChildren(j)
+		}
+		err = w.enqueue(j)
 	}
 	switch d := w.upTo(3 * time.Minute); {
 	case err != nil:
@@ -354,8 +417,14 @@ func (w *world) submit() {
 	}
 }
 
+func (j *job) fail() {
+	j.ended = true
+	j.failed = true
+}
+
 func (w *world) cancel(j *job) {
-	if j.ended = true; j.c != nil {
+	j.fail()
+	if j.c != nil {
 		w.e.Stop(&j.Job, errCancelled)
 		return
 	}
@@ -383,17 +452,32 @@ func (w *world) collect(j *job) {
 			}
 			return
 		}
-		require(!j.ended && p.Index == j.taken, "4: partitions start in order, and none after their job has ended")
-		j.taken++
-		w.start(&grant{Partition: p, job: j, size: j.size(), bytes: j.size(), slot: j.rank < ledger.Critical})
+		w.take(j, p)
 	}
+}
+
+func (w *world) take(j *job, p *engine.Partition) {
+	require(!j.ended, "4: no partition starts after its job has ended")
+	if p.Stops > 0 {
+		w.note("rerun")
+		runs := slices.ContainsFunc(w.grants, func(g *grant) bool { return g.job == j && g.Index == p.Index })
+		require(j.reruns > 0 && !runs && !j.succeeded[p.Index], "9: no partition runs twice at once, or after it has succeeded")
+		j.reruns--
+	} else {
+		require(p.Index == j.taken, "4: partitions start in order")
+		j.taken++
+	}
+	j.ended = j.taken == j.Partitions && j.reruns == 0
+	g := &grant{Partition: p, job: j, size: p.Bytes(), bytes: p.Bytes(), slot: j.rank < ledger.Critical}
+	require(p.Measured || g.size == j.size(), "1: a partition is charged the size that was stated")
+	w.start(g)
 }
 
 func (w *world) start(g *grant) {
 	j, c, lasts := g.job, g.job.c, 40*time.Second
 	w.grants = append(w.grants, g)
 	w.noteOf("grant", j.ID)
-	if w.fault("leak") {
+	if w.fault("leak") || g.unsized() && w.fault("hung first run") {
 		lasts = time.Hour
 	}
 	if c == nil {
@@ -409,6 +493,13 @@ func (w *world) start(g *grant) {
 			g.values = append(g.values, v)
 		}
 	}
+	if j.Preemptible {
+		g.OnStop(func() { w.stop(g) })
+	}
+	if c.spawns {
+		w.spawn(g)
+	}
+	g.uses = w.uses(g)
 	uncovered := g.bytes
 	for i, b := range g.Buffers {
 		if b != nil {
@@ -418,13 +509,16 @@ func (w *world) start(g *grant) {
 		}
 	}
 	for i := range g.buffers {
-		if g.buffers[i] == nil && uncovered > 0 && w.rng.IntN(3) == 0 {
+		if g.buffers[i] == nil && uncovered > 0 && c.steady() && w.rng.IntN(3) == 0 {
 			b := &buffers{w: w, c: c}
 			b.Owner, b.Bytes = b, w.between(1, uncovered)
 			g.buffers[i], uncovered = b, uncovered-b.Bytes
 		}
 	}
 	w.soon(30*time.Second, func() {
+		if g.released {
+			return
+		}
 		if w.rng.IntN(2) == 0 {
 			w.takeTurn(g, func() { w.synthesized(g, lasts) })
 		} else {
@@ -434,13 +528,16 @@ func (w *world) start(g *grant) {
 }
 
 func (w *world) synthesized(g *grant, lasts time.Duration) {
-	if w.fault("failed partition") {
-		g.job.ended = true
+	if g.released {
+		return
+	}
+	if w.fault("failed partition") || g.unsized() && w.fault("failed first run") {
+		g.job.fail()
 		g.End(engine.Failed, errCancelled)
 		w.soon(0, func() { w.release(g) })
 		return
 	}
-	if n, used := w.between(1, 5), w.last.Used; w.fault("growth") && g.TryGrow(n) {
+	if n, used := w.mib(1, 5), w.last.Used; g.job.c.steady() && w.fault("growth") && g.TryGrow(n) {
 		g.bytes += n
 		if w.check(); w.last.Used > used { // else its excess paid
 			w.checkRoom(g.job.rank, w.ceiling)
@@ -458,9 +555,10 @@ func (w *world) synthesized(g *grant, lasts time.Duration) {
 }
 
 func (w *world) release(g *grant) {
-	if g.unsized() {
-		w.measured(g.job.c)
+	if g.released {
+		return
 	}
+	g.released = true
 	remove(&w.grants, g)
 	w.turns = slices.DeleteFunc(w.turns, func(t *turn) bool { return t.g == g })
 	for _, v := range g.values {
@@ -469,10 +567,28 @@ func (w *world) release(g *grant) {
 	if g.Partition != nil {
 		g.job.c.timed = true
 		if g.Outcome() == engine.Pending {
-			g.End(engine.Done, nil)
+			w.end(g)
 		}
 		g.Free([2]*engine.Buffers{w.pool(g, engine.Early), w.pool(g, engine.Late)})
 	} else if g.job.request.Hold.Release(); w.fault("second release") {
 		w.soon(time.Minute, g.job.request.Hold.Release)
+	}
+}
+
+// end gives a partition that has not failed its outcome.
+func (w *world) end(g *grant) {
+	switch j := g.job; {
+	case !g.interrupted:
+		j.succeeded[g.Index] = true
+		if g.Measured {
+			j.c.readings++
+		}
+		g.End(engine.Done, nil)
+	case j.failed:
+		g.End(engine.Abandoned, errCancelled)
+	default:
+		j.reruns++
+		j.ended = false
+		g.End(engine.Preempted, nil)
 	}
 }
