@@ -119,7 +119,10 @@ func (ch *children) forgetEnded() {
 	for g, trees := range ch.trees {
 		if trees == nil {
 			delete(ch.trees, g)
-			g.partition.Unwatch()
+			goesOn := g.partition.Unwatch()
+			if goesOn {
+				g.h.cc.c.watcher.hurry() // it samples seldom while all work is in commands
+			}
 		}
 	}
 }

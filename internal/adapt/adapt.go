@@ -136,6 +136,7 @@ type view struct {
 	weight int64   // their working sets
 	over   int64   // how far their use is above what they hold of those
 	doubt  int64   // how much less they may use, going by their circuits' bases
+	bare   int     // how many are bare
 	known  float64 // the part of over that was known already
 }
 

@@ -14,9 +14,10 @@ type measured struct {
 	recalled Memory // as it was, until there is a new reading
 	atOnce   int    // twice the most that have run at once
 
-	// These two are of the runs in the last sample.
+	// These are of the runs in the last sample.
 	running  int
 	shareNow int64 // the largest, which counts at once, though its run has not ended
+	bareNow  int64 // what each of the bare ones is taken to use
 }
 
 // A run is a partition of such a circuit that a sample has seen.
@@ -31,9 +32,9 @@ type run struct {
 func (m *measured) size() engine.Size {
 	largest, second := m.readings.top()
 	if largest == 0 {
-		return engine.Size{}
+		return engine.Size{InProcess: m.bareNow}
 	}
-	s := engine.Size{Largest: max(largest, m.shareNow), AtOnce: max(m.atOnce, leastAtOnce), Loose: m.loose}
+	s := engine.Size{Largest: max(largest, m.shareNow), AtOnce: max(m.atOnce, leastAtOnce), Loose: m.loose, InProcess: m.bareNow}
 	if second > 0 {
 		s.Usual = max(second, m.shareNow)
 	}
@@ -48,6 +49,7 @@ func (a *Adapter) weighRuns(s *Sample, v *view) {
 		if e := a.estimates[r.Circuit]; e != nil {
 			e.measured.running = 0
 			e.measured.shareNow = 0
+			e.measured.bareNow = 0
 		}
 	}
 	for _, r := range s.Runs {
@@ -60,6 +62,9 @@ func (a *Adapter) weighRuns(s *Sample, v *view) {
 		}
 		if r.Watched {
 			continue
+		}
+		if r.Bare {
+			v.bare++
 		}
 		v.weight += r.WorkingSet
 		v.over -= expected(&r)
@@ -105,6 +110,9 @@ func (a *Adapter) learnFromRun(e *Estimate, r *engine.Run, v *view, out *Correct
 	seen.children = r.Children
 	if r.First {
 		seen.unweighed = max(seen.bound-r.Held, 0)
+	}
+	if r.Bare && !v.ambiguous && v.over > noise(v.weight) {
+		m.bareNow = withShortfall(v.over / int64(v.bare))
 	}
 	if r.Running && (r.InTrial || !e.Settled()) && !r.Watched {
 		out.watchClosely(v, r.Started)

@@ -24,6 +24,7 @@ type Run struct {
 	InTrial    bool
 	First      bool // its trial is a first run
 	Watched    bool
+	Bare       bool    // it works in this process with neither a size nor a pad
 	Children   int64   // the peak of its child processes
 	Outcome    Outcome // once it has one, it is not listed again
 }
@@ -60,7 +61,7 @@ func (e *Engine) Observe(o *Observation) {
 		o.Runs = append(o.Runs, Run{
 			Partition: p, Circuit: p.job.Circuit, Measured: p.Measured, WorkingSet: p.workingSet, Held: p.bytes,
 			Started: p.Started, Running: p.started(), InTrial: p.trial.claim != noClaim, First: p.trial.claim == mostRoom,
-			Watched: p.watched, Children: p.peak, Outcome: p.outcome,
+			Watched: p.watched, Bare: p.bare(), Children: p.peak, Outcome: p.outcome,
 		})
 		p.observed = true
 		if p.outcome != Pending {

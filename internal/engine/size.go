@@ -16,8 +16,9 @@ type Size struct {
 	// Jobs are refused if Least does not fit, but only until LeastUntil. One then runs, to see if that is still so.
 	Least      int64
 	LeastUntil time.Duration
-	AtOnce     int  // how many partitions may run at once
-	Loose      bool // the process has used less than was charged, so a run alone might lower it
+	InProcess  int64 // what each bare partition is taken to use now
+	AtOnce     int   // how many partitions may run at once
+	Loose      bool  // the process has used less than was charged, so a run alone might lower it
 }
 
 // SetSize changes what c's later partitions are charged.
@@ -25,6 +26,9 @@ func (e *Engine) SetSize(c *Circuit, to Size) {
 	defer e.Lock().Unlock()
 	c.size = to
 	c.workingSet = to.Largest
+	if to.InProcess > 0 {
+		c.chargeBare()
+	}
 	e.replan(c)
 	e.refile(c)
 }

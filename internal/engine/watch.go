@@ -74,10 +74,11 @@ func (p *Partition) beginWatch() {
 }
 
 // Unwatch says that what p uses from now on is in the process itself again. Its charge and its peak stay.
-// It is not needed before Free, and is harmless after it.
-func (p *Partition) Unwatch() {
+// It is not needed before Free, and is harmless after it. It reports whether p still runs.
+func (p *Partition) Unwatch() (running bool) {
 	defer p.engine.Lock().Unlock()
 	p.setWatched(false)
+	return p.started()
 }
 
 // setWatched moves a started partition between the sums of [Use] and those of [Watched].
@@ -121,6 +122,21 @@ func (p *Partition) uses() int64 {
 // realUse counts watched partitions at what they use, and all else that no eviction would free at its charge.
 func (e *Engine) realUse() int64 { return e.tx.Pinned() - e.watched.Charged + e.watched.Resident }
 
+// bare reports whether p works in this process with neither a size nor a pad. It was let start like that
+// because its circuit runs commands, which are measured exactly. But those may only be helpers.
+func (p *Partition) bare() bool {
+	return p.Measured && p.workingSet == 0 && p.job.Preemptible && p.trial.claim == noClaim && p.started() && !p.watched
+}
+
+// chargeBare makes the growth of c's bare partitions count. Charged nothing, none would be stopped for room.
+func (c *Circuit) chargeBare() {
+	for _, p := range c.partitions.Values() {
+		if p.bare() {
+			p.adjust(0, max(c.size.InProcess-p.bytes-p.excess, 0))
+		}
+	}
+}
+
 // expectAsMuch charges r like the largest of its circuit's watched partitions, without waiting for that to end.
 // Otherwise each that ends or is stopped would be replaced by several on the estimate that has just proved wrong.
 func (r *request) expectAsMuch() {
@@ -128,7 +144,7 @@ func (r *request) expectAsMuch() {
 	switch {
 	case largest == nil || largest.Measured != r.measured:
 	case r.measured:
-		r.excess = max(r.excess, largest.peak-r.workingSet)
+		r.excess = max(r.excess, largest.peak-r.workingSet, r.circuit.size.InProcess-r.workingSet)
 	default:
 		seen := r.circuit.Excess(largest.workingSet, largest.peak)
 		r.excess = max(r.excess, seen.Of(r.workingSet, seen.Measured))
