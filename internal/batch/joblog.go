@@ -82,20 +82,29 @@ func (l *jobLog) prepare(resume bool) error {
 	case !tryLock(l.file):
 		return errors.New("another headroom run is using it")
 	}
-	done, lastList, err := l.read()
+	past, err := l.read()
 	if err != nil || !resume {
 		return err
 	}
-	if lastList != "" && lastList != l.list {
+	if past.lastList != "" && past.lastList != l.list {
 		return errors.New("it is the log of another list, or a command has been changed, added or moved; resume with the list as it was, or name a new log")
 	}
-	l.done = done
+	if len(past.damaged) > 0 {
+		l.out.note("warning: ignoring what is damaged or cut short in the job log, so a command may run again: line %s", ranges(past.damaged))
+	}
+	l.done = past.done
 	return nil
 }
 
-// read returns the lines of this list whose last record says that they ended well, and the list of the last record of all.
-func (l *jobLog) read() (done map[int]bool, lastList string, err error) {
-	done = map[int]bool{}
+// A history is what a log says of earlier runs.
+type history struct {
+	done     map[int]bool // the lines of this list whose last record says that they ended well
+	lastList string       // that of the last record of all
+	damaged  []int        // the log's lines that begin like a record, but cannot be read
+}
+
+func (l *jobLog) read() (history, error) {
+	past := history{done: map[int]bool{}}
 	lines := bufio.NewScanner(l.file)
 	lines.Buffer(nil, workload.MaxLineBytes)
 	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
@@ -105,25 +114,29 @@ func (l *jobLog) read() (done map[int]bool, lastList string, err error) {
 		return bufio.ScanLines(data, atEOF)
 	})
 	for n := 1; lines.Scan(); n++ {
-		line := bytes.Trim(lines.Bytes(), "\x00") // which a power cut leaves
+		line := bytes.Trim(lines.Bytes(), "\x00 \t") // a power cut leaves NULs
+		if len(line) == 0 {
+			continue
+		}
 		var r record
 		err := json.Unmarshal(line, &r)
 		switch {
 		case err != nil && bytes.HasPrefix([]byte(recordStart), line[:min(len(line), len(recordStart))]):
-			continue // it was cut short, so its command runs again
+			past.damaged = append(past.damaged, n)
+			continue
 		case err != nil || r.List == "":
-			return nil, "", fmt.Errorf("line %d: this is not a job log", n)
+			return history{}, fmt.Errorf("line %d: this is not a job log", n)
 		case r.Version != jobLogVersion:
-			return nil, "", fmt.Errorf("line %d: it has version %d, and this program reads version %d", n, r.Version, jobLogVersion)
+			return history{}, fmt.Errorf("line %d: it has version %d, and this program reads version %d", n, r.Version, jobLogVersion)
 		case r.List == l.list:
-			done[r.Line] = r.Status == 0
+			past.done[r.Line] = r.Status == 0
 		}
-		lastList = r.List
+		past.lastList = r.List
 	}
 	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		return nil, "", errors.New("this is not a job log")
+		return history{}, errors.New("this is not a job log")
 	}
-	return done, lastList, lines.Err()
+	return past, lines.Err()
 }
 
 // record adds a line in one write. The commands go on if that fails, since their work is worth more than its log.

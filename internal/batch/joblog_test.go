@@ -48,8 +48,8 @@ func logOf(t *testing.T, content string) (path string) {
 
 func TestTheJobLogHasALineForEachCommand(t *testing.T) {
 	log := filepath.Join(t.TempDir(), "log")
-	_, err := runLogged(t, "dd if=/dev/zero of=/dev/null bs=16M count=200\nexit 3\nkill -9 $$\n"+`{"argv":["absent"]}`, log, false)
-	lt.Mentions(t, err, "3 of 4 commands failed")
+	_, err := runLogged(t, "dd if=/dev/zero of=/dev/null bs=16M count=200\nexit 3\nkill -9 $$\n"+`{"argv":["absent"]}`+"\n"+`{"argv":["/dev/null"]}`, log, false)
+	lt.Mentions(t, err, "4 of 5 commands failed")
 	content, err := os.ReadFile(log)
 	lt.Is(t, err, nil)
 	records := map[int]record{}
@@ -59,7 +59,8 @@ func TestTheJobLogHasALineForEachCommand(t *testing.T) {
 		lt.Equal(t, "attempts", r.Attempts, 1)
 		records[r.Line] = r
 	}
-	lt.Equal(t, "statuses", [...]int{records[1].Status, records[2].Status, records[3].Status, records[4].Status}, [...]int{0, 3, 137, 127})
+	lt.Equal(t, "statuses", [...]int{records[1].Status, records[2].Status, records[3].Status, records[4].Status, records[5].Status},
+		[...]int{0, 3, 137, 127, 126})
 	lt.Equal(t, "the peak in MiB", records[1].PeakBytes/size.MiB, 16)
 	lt.Equal(t, "it took time", records[1].Seconds > 0, true)
 }
@@ -74,6 +75,16 @@ func TestResumeRunsWhatHasNotEndedWell(t *testing.T) {
 			lt.Equal(t, "output", out, want)
 		}
 	}
+}
+
+func TestResumeWarnsOfARecordThatItCannotRead(t *testing.T) {
+	commands, _, err := workload.ReadCommands(strings.NewReader("true"))
+	lt.Is(t, err, nil)
+	var notes strings.Builder
+	log := logOf(t, " \n"+`{"line":1,"status":"0"}`+"\n"+`{"li`)
+	o := Options{Config: admit.EmptyConfig(), WorkingSet: size.MiB, Jobs: 1, JobLog: log, Resume: true, Stdout: io.Discard, Stderr: &notes}
+	lt.Is(t, Run(t.Context(), commands, o), nil)
+	lt.Equal(t, "warned, in: "+notes.String(), strings.Contains(notes.String(), "may run again: line 2-3\n"), true)
 }
 
 func TestALinesLastRecordCounts(t *testing.T) {

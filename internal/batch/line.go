@@ -207,6 +207,8 @@ func ExitStatus(err error) int {
 		return 124 // as timeout(1) has it
 	case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist):
 		return 127
+	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.ENOEXEC):
+		return 126
 	case !errors.As(err, &exit):
 		return 1
 	}

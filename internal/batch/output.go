@@ -38,7 +38,7 @@ func (s *spool) Write(p []byte) (n int, err error) {
 		n, err = s.rest.Write(p)
 	}
 	if err != nil {
-		s.err = fmt.Errorf("cannot keep its output: %w", err)
+		s.err = fmt.Errorf("cannot keep its output: %v", err) //nolint:errorlint // a missing folder must not give the status of a missing program
 	}
 	return n, err
 }

@@ -64,7 +64,7 @@ func judgeLeftovers(before, after map[int]leftover, args []string) (names []stri
 	default:
 		return names, nil
 	}
-	return names, fmt.Errorf("the command ended before %s, which was stopped: %w", strings.Join(names, ", "), err)
+	return names, fmt.Errorf("what the command left running (%s) was stopped: %w", strings.Join(names, ", "), err)
 }
 
 // endsInBackground matches a script whose last command is not waited for.
