@@ -1,8 +1,6 @@
 package main
 
 import (
-	"bufio"
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -14,9 +12,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/consensys/gnark-crypto/utils/unsafe"
 	"github.com/consensys/gnark/backend/groth16"
-	"github.com/consensys/gnark/constraint"
 
 	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/pce"
@@ -25,42 +21,6 @@ import (
 
 // fetchTimeout keeps a stalled download from holding its circuit's jobs for ever.
 const fetchTimeout = 10 * time.Minute
-
-// keys is all that a circuit's proofs share. Its file holds the verifying key, a dump of the proving key, and
-// the constraint system. An older file holds the verifying key and the proving key in gnark's raw encoding.
-type keys struct {
-	verifying groth16.VerifyingKey
-	proving   groth16.ProvingKey
-	system    constraint.ConstraintSystem
-}
-
-func (k keys) write(w io.Writer) error {
-	if _, err := k.verifying.WriteRawTo(w); err != nil {
-		return err
-	}
-	if err := k.proving.WriteDump(w); err != nil {
-		return err
-	}
-	_, err := k.system.WriteTo(w)
-	return err
-}
-
-func (k *keys) read(r *bufio.Reader, c circuit) (err error) {
-	*k = keys{groth16.NewVerifyingKey(curve), groth16.NewProvingKey(curve), groth16.NewCS(curve)}
-	if _, err := k.verifying.ReadFrom(r); err != nil {
-		return err
-	}
-	if start, _ := r.Peek(8); unsafe.ReadMarker(bytes.NewReader(start)) != nil {
-		if _, err = k.proving.UnsafeReadFrom(r); err == nil {
-			k.system, err = c.compile()
-		}
-		return err
-	}
-	if err = k.proving.ReadDump(r); err == nil {
-		_, err = k.system.ReadFrom(r)
-	}
-	return err
-}
 
 func loadKeys(_ context.Context, f admit.File) (k keys, err error) {
 	c, err := findCircuit(f.Circuit)
@@ -72,7 +32,11 @@ func loadKeys(_ context.Context, f admit.File) (k keys, err error) {
 		return k, err
 	}
 	defer file.Close()
-	err = k.read(bufio.NewReader(file), c)
+	info, err := file.Stat()
+	if err != nil {
+		return k, err
+	}
+	k, err = readKeys(io.NewSectionReader(file, 0, info.Size()), c)
 	diskFault := errors.As(err, new(*fs.PathError))
 	if err != nil && !diskFault {
 		err = fmt.Errorf("%q: %w: %w", f.Path, srs.ErrCorrupt, err) // so that no good key is evicted for it again
@@ -86,9 +50,7 @@ func readVerifyingKey(dir string, c circuit) (groth16.VerifyingKey, error) {
 		return nil, err
 	}
 	defer file.Close()
-	key := groth16.NewVerifyingKey(curve)
-	_, err = key.ReadFrom(file)
-	return key, err
+	return readVerifying(file)
 }
 
 // fetchKeys downloads a key file. It appears whole or not at all.
@@ -110,7 +72,7 @@ func (s settings) fetchKeys(ctx context.Context, f admit.File) error {
 	}
 	return pce.WriteFile(f.Path, func(w io.Writer) error {
 		// A proxy's error page, once kept, would never be downloaded again.
-		if _, err := groth16.NewVerifyingKey(curve).ReadFrom(io.TeeReader(resp.Body, w)); err != nil {
+		if _, err := readVerifying(io.TeeReader(resp.Body, w)); err != nil {
 			return fmt.Errorf("the download is not a key: %w", err)
 		}
 		_, err := io.Copy(w, resp.Body)

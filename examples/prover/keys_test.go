@@ -4,14 +4,13 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"sync/atomic"
 	"testing"
-
-	"github.com/consensys/gnark-crypto/utils/unsafe"
 
 	"github.com/headroom-go/headroom/admit"
 )
@@ -26,18 +25,74 @@ func tinyKey(t *testing.T) []byte {
 
 const chainJob = `{"circuit":"chain-1","secret":"s"}`
 
-// The file is the first release's urgent-3.key.
-func TestKeysAreWrittenAsDumpsAndRawOnesStillOpen(t *testing.T) {
-	raw, err := os.ReadFile("testdata/raw-format-3.key")
+// keyFormats returns a key of a circuit with no links in each format.
+func keyFormats(t *testing.T) map[string][]byte {
+	t.Helper()
+	summed, err := os.ReadFile("testdata/summed-format-0.key")
 	must(t, err)
-	var marker bytes.Buffer
-	must(t, unsafe.WriteMarker(&marker))
-	if bytes.Contains(raw, marker.Bytes()) || !bytes.Contains(tinyKey(t), marker.Bytes()) {
-		t.Error("want a dump's marker in the new key only")
-	}
+	k, err := keysFrom(summed)
+	must(t, err)
+	var raw bytes.Buffer
+	_, err = k.verifying.WriteRawTo(&raw)
+	must(t, err)
+	_, err = k.proving.WriteRawTo(&raw)
+	must(t, err)
+	return map[string][]byte{"summed": summed, "dump": summed[:bytes.LastIndex(summed, []byte(checksumMark))], "raw": raw.Bytes()}
+}
+
+func keysFrom(file []byte) (keys, error) {
+	return readKeys(io.NewSectionReader(bytes.NewReader(file), 0, int64(len(file))), circuit{})
+}
+
+// The files are the first release's urgent-3.key, and the second's chain-1-1.key.
+func TestKeysOfEarlierReleasesStillOpen(t *testing.T) {
 	d := startDaemon(t, testSettings(t, 64*mib))
-	must(t, os.WriteFile(filepath.Join(d.dir, "chain-3-3.key"), raw, 0o600))
-	d.verify("chain-3", d.expect("POST /prove", `{"circuit":"chain-3","secret":"s"}`, http.StatusOK, ""))
+	for links, name := range map[int]string{3: "raw-format-3.key", 1: "dump-format-1.key"} {
+		key, err := os.ReadFile(filepath.Join("testdata", name))
+		must(t, err)
+		c := chainOf(links)
+		must(t, os.WriteFile(filepath.Join(d.dir, c.keyFile()), key, 0o600))
+		d.verify(c.id, d.expect("POST /prove", fmt.Sprintf(`{"circuit":%q,"secret":"s"}`, c.id), http.StatusOK, ""))
+	}
+}
+
+// The high bytes of every length are zeros. Had gnark believed one of them, this process would have died.
+func TestAFlippedBitInALengthFailsOnlyItsKey(t *testing.T) {
+	for format, file := range keyFormats(t) {
+		k, err := keysFrom(file)
+		must(t, err)
+		_, err = k.prove(circuit{}.assign("s", 0))
+		must(t, err)
+
+		refused := 0
+		for i := range file {
+			if file[i] != 0 && format != "summed" {
+				continue
+			}
+			file[i] ^= 0x40
+			_, err := keysFrom(file)
+			file[i] ^= 0x40
+			if err != nil {
+				refused++
+			} else if format == "summed" {
+				t.Errorf("a flip in byte %d went unnoticed", i)
+			}
+		}
+		if refused < 50 {
+			t.Errorf("%s: only %d flips were refused", format, refused)
+		}
+	}
+}
+
+func TestADamagedKeyFailsItsCircuitAndNoOther(t *testing.T) {
+	d, key := startDaemon(t, testSettings(t, 64*mib)), tinyKey(t)
+	key[3*g1+3*g2] ^= 0x40 // in the verifying key's first length
+	must(t, os.WriteFile(filepath.Join(d.dir, "chain-1-1.key"), key, 0o600))
+	d.expect("POST /prove", chainJob, http.StatusInternalServerError, "checksum")
+	d.verify("split", d.expect("POST /prove", splitJob, http.StatusOK, ""))
+	if _, err := readVerifyingKey(d.dir, chainOf(1)); err == nil {
+		t.Error("a client read its verifying key")
+	}
 }
 
 func TestAMissingOrCutKeyFailsItsJobsUntilItIsPutRight(t *testing.T) {
