@@ -142,12 +142,13 @@ func start(t *testing.T, args ...string) (cmd *exec.Cmd, logged func(text string
 	}
 }
 
-func TestSIGTERMFinishesAcceptedRequests(t *testing.T) {
+func TestSIGTERMFinishesAcceptedRequestsAndCanBeWatchedMeanwhile(t *testing.T) {
 	if runtime.GOOS == "windows" {
 		t.Skip("no signals")
 	}
 	cmd, logged := start(t, "serve", "-keys", keyDir, "-listen", "127.0.0.1:0")
-	conn, err := net.Dial("tcp", logged("listening address="))
+	address := logged("listening address=")
+	conn, err := net.Dial("tcp", address)
 	must(t, err)
 	defer conn.Close()
 	answers := bufio.NewReader(conn)
@@ -166,6 +167,12 @@ func TestSIGTERMFinishesAcceptedRequests(t *testing.T) {
 	expect(http.StatusContinue)
 	must(t, cmd.Process.Signal(syscall.SIGTERM))
 	logged("draining")
+	d := daemon{t: t, url: "http://" + address}
+	for _, route := range []string{"GET /headroom/", "GET /status", "GET /metrics"} {
+		d.expect(route, "", http.StatusOK, "")
+	}
+	d.expect("GET /readyz", "", http.StatusServiceUnavailable, "shutting down")
+	d.expect("POST /prove", body, http.StatusServiceUnavailable, "shutting down")
 	fmt.Fprint(conn, body)
 	expect(http.StatusOK)
 	must(t, cmd.Wait())

@@ -39,9 +39,10 @@ func (p prover) serve(ctx context.Context, l net.Listener) error {
 	}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(metrics.NewCollector(p.Controller), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	var jobs door
 	mux := http.NewServeMux()
-	mux.HandleFunc("POST /prove", p.handleProve)
-	mux.HandleFunc("GET /readyz", p.handleReady)
+	mux.HandleFunc("POST /prove", jobs.guard(p.handleProve))
+	mux.HandleFunc("GET /readyz", jobs.guard(p.handleReady))
 	mux.Handle("GET /status", p.StatusHandler())
 	mux.Handle("GET /headroom/", statuspage.Handler(p.Controller))
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
@@ -55,7 +56,9 @@ func (p prover) serve(ctx context.Context, l net.Listener) error {
 	case err := <-failed:
 		return err
 	case <-ctx.Done():
+		jobs.shut()
 		slog.Info("draining; a second signal ends the process at once")
+		jobs.inside.Wait()
 		return server.Shutdown(context.WithoutCancel(ctx))
 	}
 }
