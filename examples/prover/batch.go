@@ -186,7 +186,7 @@ func report(w io.Writer, asJSON bool, results ...result) error {
 		}
 		return nil
 	}
-	if results[0].Answers != nil {
+	if len(results) > 0 && results[0].Answers != nil {
 		return reportAnswers(w, results)
 	}
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)

@@ -25,9 +25,24 @@ import (
 // fleet is the flags of "prover worker" and "prover fleet".
 type fleet struct {
 	url, store      string
+	creds           string // a file
 	port, workers   int
 	claim, patience time.Duration
 	attached        bool
+}
+
+// Workers get their URLs in these variables. A URL may hold a secret, and any user can read a command line.
+const (
+	natsVariable   = "PROVER_NATS"
+	keyURLVariable = "PROVER_KEY_URL"
+)
+
+func (f fleet) open(ctx context.Context) (queue, error) {
+	options, err := login(f.creds)
+	if err != nil {
+		return queue{}, err
+	}
+	return openQueue(ctx, f.url, options...)
 }
 
 // run has workers prove a batch, and prints what each measured. With no jobs of its own, it serves until ctx ends.
@@ -47,7 +62,7 @@ func (f fleet) run(ctx context.Context, s settings, b batch, asJSON bool) (err e
 		f.url = embedded.ClientURL()
 		slog.Info("listening", "nats", f.url)
 	}
-	q, err := openQueue(ctx, f.url)
+	q, err := f.open(ctx)
 	if err != nil {
 		return err
 	}
@@ -67,14 +82,20 @@ func (f fleet) run(ctx context.Context, s settings, b batch, asJSON bool) (err e
 	var results []result
 	var workers sync.WaitGroup
 	workers.Go(func() {
-		if results = f.runWorkers(working, s); f.workers > 0 {
+		results = f.runWorkers(working, s)
+		if f.workers > 0 {
 			stop(errors.New("every worker has ended"))
 		}
 	})
+	context.AfterFunc(q.connected, func() { stop(context.Cause(q.connected)) })
 	if b.count > 0 {
 		err = q.collect(working, s, jobs)
-	} else if <-working.Done(); ctx.Err() == nil {
-		err = context.Cause(working)
+	} else {
+		slog.Info("serving until a signal")
+		<-working.Done()
+		if ctx.Err() == nil {
+			err = context.Cause(working)
+		}
 	}
 	stop(nil)
 	workers.Wait()
@@ -83,10 +104,14 @@ func (f fleet) run(ctx context.Context, s settings, b batch, asJSON bool) (err e
 
 // startServer runs NATS on loopback. It syncs each write, since an acknowledged job must outlive a crash.
 func startServer(store string, port int) (*server.Server, error) {
-	s, err := server.NewServer(&server.Options{
+	return runServer(&server.Options{
 		Host: "127.0.0.1", Port: cmp.Or(port, server.RANDOM_PORT), NoSigs: true,
 		JetStream: true, StoreDir: store, SyncAlways: true,
 	})
+}
+
+func runServer(options *server.Options) (*server.Server, error) {
+	s, err := server.NewServer(options)
 	if err != nil {
 		return nil, err
 	}
@@ -124,17 +149,18 @@ func (l serverLog) Fatalf(format string, v ...any) {
 // runWorkers runs the worker processes until ctx ends, and returns the results of those that ended well.
 func (f fleet) runWorkers(ctx context.Context, s settings) []result {
 	args := []string{
-		"worker", "-attached", "-nats", f.url, "-keys", s.ParamCache, "-budget", fmt.Sprint(s.TotalBudget, "B"),
+		"worker", "-attached", "-creds", f.creds, "-keys", s.ParamCache, "-budget", fmt.Sprint(s.TotalBudget, "B"),
 		"-claim", f.claim.String(), "-patience", f.patience.String(),
 	}
+	env := append(os.Environ(), natsVariable+"="+f.url)
 	if s.keyURL != nil {
-		args = append(args, "-key-url", s.keyURL.String())
+		env = append(env, keyURLVariable+"="+s.keyURL.String())
 	}
 	results := make([]result, f.workers)
 	var all sync.WaitGroup
 	for i := range results {
 		all.Go(func() {
-			if err := runWorker(ctx, args, &results[i]); err != nil {
+			if err := runWorker(ctx, args, env, &results[i]); err != nil {
 				slog.Error("a worker died; its jobs go to the others", "error", err)
 			}
 		})
@@ -144,9 +170,10 @@ func (f fleet) runWorkers(ctx context.Context, s settings) []result {
 }
 
 // runWorker stops its worker by closing a pipe, which also happens if this process is killed.
-func runWorker(ctx context.Context, args []string, r *result) error {
+func runWorker(ctx context.Context, args, env []string, r *result) error {
 	var out bytes.Buffer
 	cmd := child(context.WithoutCancel(ctx), args...)
+	cmd.Env = env
 	cmd.Stdout = &out
 	stdin, err := cmd.StdinPipe()
 	if err != nil {

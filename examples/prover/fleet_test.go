@@ -8,11 +8,14 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/headroom-go/headroom/admit"
@@ -27,9 +30,12 @@ type testQueue struct {
 	url string
 }
 
-func connect(t *testing.T, url string) testQueue {
+// testClaim is the claim of workers in this process.
+const testClaim = time.Second
+
+func connect(t *testing.T, url string, options ...nats.Option) testQueue {
 	t.Helper()
-	q, err := openQueue(t.Context(), url)
+	q, err := openQueue(t.Context(), url, options...)
 	must(t, err)
 	t.Cleanup(q.Close)
 	return testQueue{q, t, url}
@@ -92,7 +98,7 @@ func (q testQueue) worker(s settings, patience time.Duration, keyBytes int64) pr
 	if keyBytes > 0 {
 		p.keys.Size = func(admit.File) int64 { return keyBytes }
 	}
-	w := worker{fleet: fleet{claim: time.Second, patience: patience}, prover: p, queue: connect(q.t, q.url).queue}
+	w := worker{fleet: fleet{claim: testClaim, patience: patience}, prover: p, queue: connect(q.t, q.url).queue}
 	done := make(chan error, 1)
 	go func() {
 		w.run(q.t.Context())
@@ -107,6 +113,16 @@ func TestFleetCommandProvesABatchOnThreeWorkers(t *testing.T) {
 	if text := string(out); err != nil || strings.Count(text, `"key_loads"`) != 3 || !strings.Contains(text, "verified result jobs=6") {
 		t.Fatalf("%v\n%s", err, out)
 	}
+}
+
+func TestAFleetWithNoWorkersEndsWellOnASignal(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("no signals")
+	}
+	fleet, logged := start(t, "fleet", "-keys", keyDir, "-workers", "0", "-count", "0")
+	logged("serving")
+	must(t, fleet.Process.Signal(os.Interrupt))
+	must(t, fleet.Wait())
 }
 
 func TestFleetLosesNothingWhenAWorkerAndTheServerAreKilled(t *testing.T) {
@@ -197,20 +213,85 @@ func TestFleetEndsHopelessJobsWithAStoredError(t *testing.T) {
 	}
 }
 
+// deliver pulls the circuit's next job, has a worker do something with it, and gives it back.
+func (q testQueue) deliver(id string, do func(delivery)) {
+	q.t.Helper()
+	q.eventually(func() error {
+		if _, err := q.backlogs(q.t.Context(), testClaim); err != nil {
+			return err
+		}
+		job, ok, _ := q.pull(q.t.Context(), circuit{id: id})
+		if !ok {
+			return jetstream.ErrNoMessages
+		}
+		meta, err := job.Metadata()
+		must(q.t, err)
+		do(deliveryOf(meta))
+		return job.Nak()
+	})
+}
+
+func TestADeliveryIsNotAnAttempt(t *testing.T) {
+	t.Parallel()
+	q, s := newQueue(t), testSettings(t, 64*mib)
+	jobs := q.add(1, "split")
+	for range 2 * maxAttempts {
+		q.deliver("split", func(delivery) {})
+	}
+	q.worker(s, time.Minute, 0)
+	q.proved(s, jobs...)
+}
+
+func TestAJobWhoseClaimLapsesIsLeftToTheWorkerThatStillHasIt(t *testing.T) {
+	t.Parallel()
+	q, s := newQueue(t), testSettings(t, 64*mib)
+	jobs := q.add(1, "split")
+	var die func()
+	q.deliver("split", func(d delivery) {
+		var err error
+		die, err = q.answerFor(d)
+		must(t, err)
+	})
+	q.worker(s, time.Minute, 0)
+	q.eventually(func() error {
+		consumer, err := q.jobs.Consumer(t.Context(), "split")
+		if err == nil && consumer.CachedInfo().Delivered.Consumer < 4 {
+			err = errors.New("it has not come round twice")
+		}
+		return err
+	})
+	if ended, _ := q.hasOutcome(t.Context(), jobs[0].ID); ended {
+		t.Error("a second worker took it over")
+	}
+	die()
+	q.proved(s, jobs...)
+}
+
+func TestMoreThanAThousandJobsOfACircuitMayBeInFlight(t *testing.T) {
+	t.Parallel()
+	const jobs = 1001
+	s := guarded(t, &server.Options{Port: server.RANDOM_PORT, StoreDir: t.TempDir()})
+	q := connect(t, s.ClientURL())
+	q.add(jobs, "split")
+	_, err := q.backlogs(t.Context(), time.Hour)
+	must(t, err)
+	for i := range jobs {
+		if _, ok, err := q.pull(t.Context(), circuit{id: "split"}); !ok {
+			t.Fatalf("job %d was not delivered: %v", i+1, err)
+		}
+	}
+}
+
 func TestFleetEndsAJobThatKillsItsWorkersAndProvesNoJobTwice(t *testing.T) {
 	t.Parallel()
 	q := newQueue(t)
 	jobs := q.add(2, "split", "urgent")
 	must(t, q.store(t.Context(), jobs[1].ID, outcome{Error: "the first"}))
 	must(t, q.store(t.Context(), jobs[1].ID, outcome{Error: "the second"}))
-	_, err := q.backlogs(t.Context(), time.Second)
-	must(t, err)
 	for range maxAttempts {
-		q.eventually(func() error {
-			if job, ok, _ := q.pull(t.Context(), circuit{id: "split"}); ok {
-				return job.Nak()
-			}
-			return jetstream.ErrNoMessages
+		q.deliver("split", func(d delivery) {
+			_, err := q.countAttempt(t.Context(), d, true)
+			must(t, err)
 		})
 	}
 	p := q.worker(testSettings(t, 64*mib), time.Minute, 0)

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -95,10 +96,27 @@ func parseFlags(args []string, stderr io.Writer) (o options, err error) {
 	if err := flags.Parse(o.flags); err != nil {
 		return o, err
 	}
-	if err = o.check(flags.Args()); err != nil {
+	if o.is("worker") {
+		err = o.readEnvironment()
+	}
+	err = cmp.Or(err, o.check(flags.Args()))
+	if err != nil {
 		fmt.Fprintln(stderr, "prover:", err)
 	}
 	return o, err
+}
+
+// readEnvironment fills in the URLs that no flag gave.
+func (o *options) readEnvironment() error {
+	o.fleet.url = cmp.Or(o.fleet.url, os.Getenv(natsVariable))
+	text := os.Getenv(keyURLVariable)
+	if o.keyURL != nil || text == "" {
+		return nil
+	}
+	if err := o.setKeyURL(text); err != nil {
+		return fmt.Errorf("%s: %w", keyURLVariable, err)
+	}
+	return nil
 }
 
 func (o *options) define(flags *flag.FlagSet) {
@@ -131,6 +149,7 @@ func (o *options) define(flags *flag.FlagSet) {
 	}
 	if o.is("worker", "fleet") {
 		flags.StringVar(&o.fleet.url, "nats", "", "the `URL` of a NATS cluster with JetStream")
+		flags.StringVar(&o.fleet.creds, "creds", "", "log in to NATS with this `file`: its own credentials file, or a line of USER:PASSWORD or :TOKEN")
 		flags.DurationVar(&o.fleet.claim, "claim", o.fleet.claim, "how long a dead worker's job waits for another; fixed by a circuit's first job")
 		flags.DurationVar(&o.fleet.patience, "patience", o.fleet.patience, "how long a circuit may go unserved for the sake of loaded keys; 0 takes any job")
 	}

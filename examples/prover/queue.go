@@ -37,16 +37,19 @@ type outcome struct {
 
 // A queue is the fleet's state in JetStream. A call whose context has no deadline gives up after five seconds.
 type queue struct {
-	js               jetstream.JetStream
-	jobs             jetstream.Stream
-	results, budgets jetstream.KeyValue
+	js                         jetstream.JetStream
+	jobs                       jetstream.Stream
+	results, budgets, attempts jetstream.KeyValue
+	connected                  context.Context // ends, with the cause, if the connection is closed for good
 }
 
 // openQueue makes the stream and the buckets, unless they exist: an operator may have given them replicas and limits.
-func openQueue(ctx context.Context, url string) (q queue, err error) {
-	conn, err := nats.Connect(url, nats.Name("prover"), nats.MaxReconnects(-1), nats.ReconnectWait(pollInterval))
+func openQueue(ctx context.Context, url string, options ...nats.Option) (q queue, err error) {
+	connected, closed := context.WithCancelCause(context.Background())
+	q.connected = connected
+	conn, err := dial(url, closed, options...)
 	if err != nil {
-		return q, fmt.Errorf("connecting to NATS: %w", err)
+		return q, err
 	}
 	defer func() {
 		if err != nil {
@@ -57,22 +60,29 @@ func openQueue(ctx context.Context, url string) (q queue, err error) {
 	if q.js, err = jetstream.New(conn); err != nil {
 		return q, err
 	}
-	if q.jobs, err = q.js.Stream(ctx, jobStream); errors.Is(err, jetstream.ErrStreamNotFound) {
+	q.jobs, err = q.js.Stream(ctx, jobStream)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		q.jobs, err = q.js.CreateStream(ctx, jetstream.StreamConfig{Name: jobStream, Subjects: []string{jobPrefix + ">"}, Retention: jetstream.WorkQueuePolicy})
 	}
 	if err != nil {
 		return q, err
 	}
-	if q.results, err = q.bucket(ctx, resultBucket, 0); err == nil {
-		q.budgets, err = q.bucket(ctx, budgetBucket, budgetLife)
+	if q.results, err = q.bucket(ctx, resultBucket, 0); err != nil {
+		return q, err
 	}
+	if q.budgets, err = q.bucket(ctx, budgetBucket, budgetLife); err != nil {
+		return q, err
+	}
+	q.attempts, err = q.bucket(ctx, attemptBucket, attemptLife)
 	return q, err
 }
 
+// bucket gives a new bucket as many replicas as the stream has, so that it is not the first to be away.
 func (q queue) bucket(ctx context.Context, name string, life time.Duration) (jetstream.KeyValue, error) {
 	bucket, err := q.js.KeyValue(ctx, name)
 	if errors.Is(err, jetstream.ErrBucketNotFound) {
-		return q.js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: name, TTL: life})
+		replicas := q.jobs.CachedInfo().Config.Replicas
+		return q.js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: name, TTL: life, Replicas: replicas})
 	}
 	return bucket, err
 }
@@ -88,10 +98,20 @@ func (q queue) submit(ctx context.Context, req request) error {
 // store keeps a job's first outcome, and drops any later one.
 func (q queue) store(ctx context.Context, key string, o outcome) error {
 	body, _ := json.Marshal(o)
-	if _, err := q.results.Create(ctx, key, body); !errors.Is(err, jetstream.ErrKeyExists) {
-		return err
+	_, err := q.results.Create(ctx, key, body)
+	if errors.Is(err, jetstream.ErrKeyExists) {
+		// A cluster also says so of a write that is under way, which may yet be lost.
+		_, err = q.results.Get(ctx, key)
 	}
-	return nil
+	return err
+}
+
+func (q queue) hasOutcome(ctx context.Context, key string) (bool, error) {
+	_, err := q.results.Get(ctx, key)
+	if errors.Is(err, jetstream.ErrKeyNotFound) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // outcome fails with [jetstream.ErrKeyNotFound] if the job has not ended.
@@ -158,7 +178,7 @@ func (q queue) backlogs(ctx context.Context, claim time.Duration) (found []backl
 			err = q.rejectStray(ctx, subject)
 		} else if consumer := consumers[c.id]; consumer != nil {
 			found = append(found, backlog{c, consumer.NumPending > 0, consumer.Delivered.Stream})
-		} else if _, err = q.jobs.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{Durable: c.id, FilterSubject: subject, AckWait: claim}); err == nil {
+		} else if _, err = q.jobs.CreateConsumer(ctx, consumerOf(c, claim)); err == nil {
 			found = append(found, backlog{circuit: c, unclaimed: true})
 		}
 		if err != nil && ctx.Err() == nil { // one subject's trouble must not stop the others
@@ -166,6 +186,11 @@ func (q queue) backlogs(ctx context.Context, claim time.Duration) (found []backl
 		}
 	}
 	return found, nil
+}
+
+// consumerOf lifts JetStream's limit of 1,000 jobs in flight, since each worker pulls only what it has room for.
+func consumerOf(c circuit, claim time.Duration) jetstream.ConsumerConfig {
+	return jetstream.ConsumerConfig{Durable: c.id, FilterSubject: jobPrefix + c.id, AckWait: claim, MaxAckPending: -1}
 }
 
 // rejectStray ends a job whose subject is no circuit's. It makes no consumer, as such subjects are without number.

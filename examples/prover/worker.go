@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"math/rand/v2"
@@ -14,7 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nats.go"
 
 	"github.com/headroom-go/headroom/budget"
 )
@@ -22,9 +21,7 @@ import (
 const (
 	// pollInterval is how soon a worker that found nothing to start looks at the queue again.
 	pollInterval = 250 * time.Millisecond
-	// maxAttempts keeps a job that always fails, or kills its worker, from circling.
-	maxAttempts = 5
-	// storeTimeout is how long a finished proof waits for a server that is away. After that it is made again.
+	// storeTimeout is how long a job that has not begun waits for a server that is away, and a finished one at shutdown.
 	storeTimeout = time.Minute
 )
 
@@ -37,6 +34,9 @@ type worker struct {
 	running sync.WaitGroup
 	jobs    atomic.Int64
 	proofs  atomic.Int64
+
+	unstored    atomic.Int64 // outcomes that wait for the store
+	unannounced atomic.Bool  // the last announcement of its budget failed, or the one before
 }
 
 // A service is when a circuit's backlog was last seen to move, whichever worker moved it.
@@ -46,7 +46,7 @@ type service struct {
 }
 
 // work proves until ctx ends, and then until it has finished every job that it claimed.
-func (f fleet) work(ctx context.Context, s settings) (r result, err error) {
+func (f fleet) work(ctx context.Context, s settings) (result, error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	if f.attached {
@@ -55,11 +55,20 @@ func (f fleet) work(ctx context.Context, s settings) (r result, err error) {
 			stop()
 		}()
 	}
-	w := worker{fleet: f}
-	if w.queue, err = openQueue(context.WithoutCancel(ctx), f.url); err != nil {
-		return r, err
+	q, err := f.open(context.WithoutCancel(ctx))
+	if err != nil {
+		return result{}, err
 	}
-	defer w.queue.Close()
+	defer q.Close()
+	return f.workOn(ctx, q, s)
+}
+
+// workOn also ends, with an error, if the queue's connection is closed for good.
+func (f fleet) workOn(ctx context.Context, q queue, s settings) (r result, err error) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	context.AfterFunc(q.connected, stop)
+	w := worker{fleet: f, queue: q}
 	if w.prover, err = openProver(s); err != nil {
 		return r, err
 	}
@@ -71,13 +80,17 @@ func (f fleet) work(ctx context.Context, s settings) (r result, err error) {
 		Seconds: time.Since(start).Seconds(), IdleBytes: idle, PeakBytes: peakRSS(),
 	}
 	r.addStatus(w.prover.Status())
-	return r, w.prover.Close()
+	return r, errors.Join(context.Cause(w.queue.connected), w.prover.Close())
 }
 
 func (w *worker) run(ctx context.Context) {
 	defer w.running.Wait()
-	// A failed announcement is made up for by the next.
-	announce := func() { _ = w.queue.announce(ctx, w.budget()) }
+	failedBefore := false
+	announce := func() {
+		failed := w.queue.announce(ctx, w.budget()) != nil
+		w.unannounced.Store(failed || failedBefore)
+		failedBefore = failed
+	}
 	announce()
 	defer repeat(budgetLife/4, announce)()
 	for ctx.Err() == nil {
@@ -100,6 +113,9 @@ func (w *worker) budget() int64 { return w.prover.Budget().Stats().Total }
 // step starts at most one job. It waits for room for the best circuit rather than take
 // whichever fits, or small jobs would keep a large one out for ever.
 func (w *worker) step(ctx context.Context) (started bool, err error) {
+	if w.unstored.Load() > 0 {
+		return false, nil // More proofs would only pile up.
+	}
 	backlogs, err := w.queue.backlogs(ctx, w.claim)
 	if err != nil {
 		return false, err
@@ -107,9 +123,11 @@ func (w *worker) step(ctx context.Context) (started bool, err error) {
 	for _, b := range w.order(backlogs, time.Now(), w.holdsKey) {
 		wait, cancel := context.WithTimeout(ctx, pollInterval)
 		_, err := w.prover.WaitCapacity(wait, b.id)
-		if cancel(); ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded) {
+		cancel()
+		if ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded) {
 			return false, nil
-		} else if w.leavesToOthers(ctx, err) {
+		}
+		if w.leavesToOthers(ctx, err) {
 			continue
 		}
 		// After any other error the job is pulled all the same, to end with it.
@@ -117,12 +135,13 @@ func (w *worker) step(ctx context.Context) (started bool, err error) {
 		if err != nil {
 			return false, err
 		}
-		if w.served[b.id] = (service{b.last, time.Now()}); ok {
+		w.served[b.id] = service{b.last, time.Now()}
+		if ok {
 			// WaitCapacity reserves nothing, so the next must not be asked before this job has taken its room.
 			taken, admitted := context.WithCancel(ctx)
 			w.running.Go(func() {
 				defer admitted()
-				w.handle(context.WithoutCancel(ctx), job, admitted)
+				w.handle(ctx, job, admitted)
 			})
 			<-taken.Done()
 			return true, nil
@@ -175,58 +194,16 @@ func (w *worker) order(backlogs []backlog, now time.Time, holdsKey func(circuit)
 }
 
 // leavesToOthers reports whether err is for a job that is too large here, but may fit another worker.
+// After the bucket of budgets has been away, the others get one round of announcements to show that they are alive.
 func (w *worker) leavesToOthers(ctx context.Context, err error) bool {
-	return errors.Is(err, budget.ErrTooLarge) && w.queue.hasLarger(ctx, w.budget())
+	return errors.Is(err, budget.ErrTooLarge) && (w.unannounced.Load() || w.queue.hasLarger(ctx, w.budget()))
 }
 
-// handle acknowledges a job once its outcome is stored, or else gives it back.
-func (w *worker) handle(ctx context.Context, job claim, admitted func()) {
-	stop := repeat(job.life/3, func() { _ = job.InProgress() })
-	err := w.finish(ctx, job, admitted)
-	// If an answer is lost, the claim lapses and the job comes again.
-	if stop(); err == nil {
-		_ = job.Ack()
-		return
-	}
-	slog.Warn("giving a job back", "subject", job.Subject(), "error", err)
-	_ = job.NakWithDelay(job.life / 3)
-}
-
-// finish returns nil once the job has an outcome in the store.
-func (w *worker) finish(ctx context.Context, job claim, admitted func()) error {
-	meta, err := job.Metadata()
-	if err != nil {
-		return err
-	}
-	req, key, failure := readJob(job.Subject(), meta.Sequence.Stream, job.Data())
-	if _, err := w.queue.results.Get(ctx, key); !errors.Is(err, jetstream.ErrKeyNotFound) {
-		return err // nil if only the acknowledgement was lost
-	}
-	var o outcome
-	if failure == nil && meta.NumDelivered > maxAttempts {
-		failure = fmt.Errorf("no worker finished it in %d attempts", maxAttempts)
-	} else if failure == nil {
-		o.Proofs, failure = w.prover.prove(ctx, req, admitted)
-		mayPass := failure != nil && !errors.Is(failure, budget.ErrTooLarge) || w.leavesToOthers(ctx, failure)
-		if mayPass && meta.NumDelivered < maxAttempts {
-			return failure
-		}
-	}
-	if failure != nil {
-		o = outcome{Error: failure.Error()}
-	}
-	if err := retry(ctx, storeTimeout, func() error { return w.queue.store(ctx, key, o) }); err != nil {
-		return err
-	}
-	w.jobs.Add(1)
-	w.proofs.Add(int64(len(o.Proofs)))
-	return nil
-}
-
-// retry calls try until it succeeds, and returns its last error once limit has passed.
+// retry calls try until it succeeds. It returns its last error once limit has passed, or the connection is closed for good.
 func retry(ctx context.Context, limit time.Duration, try func() error) error {
 	for start := time.Now(); ; {
-		if err := try(); err == nil || time.Since(start) >= limit {
+		err := try()
+		if err == nil || time.Since(start) >= limit || errors.Is(err, nats.ErrConnectionClosed) {
 			return err
 		}
 		select {
