@@ -14,6 +14,7 @@ import (
 // Status is a controller at one moment. As JSON, its memory, allocations and uptime_secs are cuzk's.
 type Status struct {
 	UptimeSecs  float64         `json:"uptime_secs"`
+	Adaptive    bool            `json:"adaptive"` // whether use is measured
 	Memory      MemoryStatus    `json:"memory"`
 	Allocations Allocations     `json:"allocations"`
 	Queue       QueueStatus     `json:"queue"`
@@ -79,6 +80,9 @@ type QueueStatus struct {
 	Synthesizing int   `json:"synthesizing_partitions"`
 	AwaitingGPU  int   `json:"partitions_awaiting_gpu"`
 	Head         *Head `json:"head"` // nil if no one waits
+	// Next is the job whose turn it is. That is a later one than Head while Head is passed, or waits for a file.
+	// It is nil if the turn is a reservation's, or if no waiting job has its files.
+	Next *JobStatus `json:"next,omitempty"`
 }
 
 // GPUStatus is one device's turns.
@@ -115,6 +119,7 @@ type CircuitStatus struct {
 	SRS     FileStatus `json:"srs"`
 	PCE     FileStatus `json:"pce"`
 
+	Auto            bool  `json:"auto,omitempty"`    // its working set is "auto"
 	WorkingSetBytes int64 `json:"working_set_bytes"` // the estimate; if it is "auto", 0 until it has been measured
 	MeasuredBytes   int64 `json:"measured_bytes"`    // what a partition was seen to use; 0 unless above the estimate
 	ChargedBytes    int64 `json:"charged_bytes"`     // the room that the next partition takes, with any pad
@@ -159,6 +164,7 @@ func (c *Controller) Status() Status {
 	r := c.engine.Report(maxHolders)
 	status := Status{
 		UptimeSecs: c.engine.Now().Seconds(),
+		Adaptive:   c.cfg.Adaptive,
 		Memory: MemoryStatus{
 			TotalBytes: r.Total, UsedBytes: r.Used, AvailableBytes: max(r.Total-r.Used, 0), PeakBytes: r.Peak,
 			UsableBytes: r.Limit, ReserveBytes: r.Reserve,
@@ -179,6 +185,9 @@ func (c *Controller) Status() Status {
 	}
 	if len(r.Heads) > 0 {
 		status.Queue.Head = describe(r.Heads[0])
+	}
+	if r.Next != nil {
+		status.Queue.Next = &describeJobs([]engine.Progress{*r.Next})[0]
 	}
 	for _, h := range r.Holders.Largest {
 		status.Holders = append(status.Holders, Holder{Label: h.Label, Circuit: h.Group, Bytes: h.Bytes})
@@ -240,7 +249,7 @@ func (cc *served) status(fit engine.Fit) CircuitStatus {
 	n := &cc.counts
 	s := CircuitStatus{
 		Circuit: cc.ID, SRS: cc.files[engine.SRS].status(fit.HasSRS, fit.SRSBytes), PCE: cc.files[engine.PCE].status(fit.PCE == engine.File, fit.PCEBytes),
-		WorkingSetBytes: fit.WorkingSet, ChargedBytes: fit.WorkingSet + fit.Extra,
+		Auto: cc.spec.WorkingSet == Auto, WorkingSetBytes: fit.WorkingSet, ChargedBytes: fit.WorkingSet + fit.Extra,
 		PartitionsWithPCE: fit.With, PartitionsWithoutPCE: fit.Without, UsesPCE: fit.UsesPCE,
 		Jobs:  JobCounts{n.done.Load(), n.failed.Load(), n.cancelled.Load(), n.tooLarge.Load(), n.queueFull.Load(), n.tooLate.Load()},
 		Waits: n.waits.read(), GPUWaits: n.gpuWaits.read(), Extractions: n.extractions.Load(), Preemptions: n.preemptions.read(),

@@ -8,9 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
-	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/internal/testkit/chromium"
 )
 
@@ -36,12 +34,8 @@ func (b *tab) await(condition string) {
 	if !chromium.Eval[bool](b.Browser, `(async () => {
 		for (const end = Date.now() + 30000; Date.now() < end; await new Promise(requestAnimationFrame)) if (`+condition+`) return true;
 	})()`) {
-		b.T.Fatalf("%s never held; the page says:\n%s", condition, b.text("main"))
+		b.T.Fatalf("%s never held; the page says:\n%s", condition, b.Text("main"))
 	}
-}
-
-func (b *tab) text(selector string) string {
-	return chromium.Eval[string](b.Browser, `document.querySelector("`+selector+`").innerText`)
 }
 
 func (b *tab) awaitSilence(why string) {
@@ -73,12 +67,12 @@ func TestThePageInABrowser(t *testing.T) {
 		for id, name := range map[string]string{
 			"verdict": "second", "running": "first", "waiting": "humble", "keys": "a", "circuits": "lost", "holders": "cache", "faults": "lost",
 		} {
-			wantParts(t, b.text("#"+id), name+markup)
+			wantParts(t, b.Text("#"+id), name+markup)
 		}
 		if chromium.Eval[int](b.Browser, "document.images.length") != 0 {
 			t.Error("a name became an image")
 		}
-		b.Screenshot("busy")
+		b.WantReadable("busy")
 
 		chromium.Eval[bool](b.Browser, `getSelection().selectAllChildren(document.querySelector("#keys td"))`)
 		first.Release()
@@ -95,7 +89,7 @@ func TestThePageInABrowser(t *testing.T) {
 			b.Visit(b.server.URL + path)
 			b.await(`points.length > 1 && byId("silence").hidden`)
 		}
-		text := b.text("main")
+		text := b.Text("main")
 		wantParts(t, text, "There are no circuits.", "Nothing runs.")
 		if word := regexp.MustCompile(`PCE|SRS|GPU|undefined|NaN`).FindString(text); word != "" {
 			t.Errorf("%q is in the page of an empty daemon", word)
@@ -105,29 +99,22 @@ func TestThePageInABrowser(t *testing.T) {
 	step("a search finds one circuit of many", func(t *testing.T) {
 		b.serve(Handler(crowded(t, 500)))
 		b.Visit(b.server.URL)
-		wantParts(t, b.text("#circuits"), "25 of 500")
-		b.Drag("#find", 0, 0.5)
-		b.Do("Input.insertText", chromium.Params{"text": "432"})
+		wantParts(t, b.Text("#circuits"), "25 of 500")
+		b.Type("find", "432")
 		b.await(`document.querySelector("#circuits tbody").innerText.startsWith("c-0432")`)
 	})
-	step("a search finds a job deep in the queue, and a phone shows all of it", func(t *testing.T) {
-		c, _ := busy(t, "")
-		for i := range 200 {
-			submit(t, c, admit.Job{ID: fmt.Sprint("request-", i), Circuit: "a", Partitions: 4, Tenant: fmt.Sprint("customer-", i%3), Deadline: time.Now().Add(time.Hour)})
-		}
+	step("an overloaded daemon is readable, and a search finds any of its jobs", func(t *testing.T) {
+		c, ids := overloaded(t)
 		b.serve(Handler(c))
 		b.Visit(b.server.URL)
-		chromium.Eval[bool](b.Browser, `!byId("find").focus()`)
-		b.Do("Input.insertText", chromium.Params{"text": "request-199"})
-		b.await(`byId("found").innerText.includes("customer-1")`)
-		chromium.Eval[bool](b.Browser, `!byId("found").scrollIntoView()`)
-		b.Screenshot("jobs")
-
-		b.Do("Emulation.setDeviceMetricsOverride", chromium.Params{"width": 390, "height": 844, "deviceScaleFactor": 1, "mobile": true})
-		defer b.Do("Emulation.clearDeviceMetricsOverride", chromium.Params{})
-		b.await(`innerWidth === 390 && [...document.querySelectorAll(".jobs")].every(s => s.scrollWidth <= s.clientWidth)`)
-		chromium.Eval[bool](b.Browser, `!byId("found").scrollIntoView()`)
-		b.Screenshot("phone")
+		wantParts(t, b.Text("#members"), "(this one)")
+		wantParts(t, b.Text("#circuits"), "Preemptions", "1 too large, 1 too late", "not loaded", "not measured")
+		for _, id := range ids {
+			b.Type("find", id)
+			b.await(fmt.Sprintf(`document.querySelector("#found td")?.textContent === %q`, id))
+		}
+		b.WantPainted("gpu", "gpu")
+		b.WantReadable("overloaded")
 	})
 	step("it says when the daemon stops answering, and carries on when it is back", func(t *testing.T) {
 		c, _ := busy(t, "")
@@ -143,13 +130,13 @@ func TestThePageInABrowser(t *testing.T) {
 		chromium.Eval[bool](b.Browser, "window.impatient = true")
 		b.serve(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))
 		b.awaitSilence("no reply in 3 s")
-		wantParts(t, b.text("#running"), "first")
+		wantParts(t, b.Text("#running"), "first")
 		b.Screenshot("silent")
 
 		b.serve(Handler(open(t)))
 		b.server.CloseClientConnections()
 		b.await(`byId("silence").hidden && memoryChart.data[1].includes(null)`)
-		if text := b.text("#running"); strings.Contains(text, "first") {
+		if text := b.Text("#running"); strings.Contains(text, "first") {
 			t.Errorf("after a restart, the page says %q", text)
 		}
 	})

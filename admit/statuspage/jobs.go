@@ -3,6 +3,7 @@ package statuspage
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/headroom-go/headroom/admit"
@@ -17,8 +18,8 @@ type job struct {
 
 var jobColumns = []column[job]{
 	{"Job", func(j job) string { return name(j.ID) }},
-	{"Tenant", func(j job) string { return show(j.Tenant, longestName) }},
-	{"Circuit", func(j job) string { return cmp.Or(show(j.Circuit, longestName), "(a reservation)") }},
+	{"Tenant", func(j job) string { return when(j.Tenant != "", name(j.Tenant)) }},
+	{"Circuit", func(j job) string { return cmp.Or(when(j.Circuit != "", name(j.Circuit)), "(a reservation)") }},
 	{"Priority", func(j job) string { return j.Priority.String() }},
 	{"Partitions", partitions},
 	{"Holds", func(j job) string { return when(j.HeldBytes > 0, size.Format(j.HeldBytes)) }},
@@ -45,7 +46,7 @@ func deadline(j job) string {
 }
 
 func why(j job) string {
-	text := show(cmp.Or(j.Why, j.Reason), longestSentence)
+	text := sentence(cmp.Or(j.Why, j.Reason))
 	return when(text != "" && j.PartitionsRunning > 0, "its next partition waits: ") + text
 }
 
@@ -56,6 +57,16 @@ func jobsIn(state string, r reading) (list []job) {
 		}
 	}
 	return list
+}
+
+// partlyRunning counts the jobs that run some partitions while further ones wait. They are listed as running.
+func partlyRunning(r reading) (n int) {
+	for _, j := range r.Jobs {
+		if j.State == "running" && j.Reason != "" {
+			n++
+		}
+	}
+	return n
 }
 
 func running(r reading) table {
@@ -87,12 +98,7 @@ func waiting(r reading) table {
 		}
 	}
 	t := tabulate(list, "Nothing waits.", jobColumns)
-	unlisted := r.Queue.Jobs + r.Queue.Requests - len(t.Rows)
-	for _, j := range jobsIn("running", r) {
-		if j.Reason != "" {
-			unlisted--
-		}
-	}
+	unlisted := r.Queue.Jobs + r.Queue.Requests - len(t.Rows) - partlyRunning(r)
 	if unlisted > 0 {
 		t.Note = "The first are shown, with " + count(unlisted) + " more behind. The search finds any job by its ID."
 	} else if len(list) == 0 && r.Queue.Jobs > 0 {
@@ -101,14 +107,25 @@ func waiting(r reading) table {
 	return t
 }
 
-// found lists the unfinished jobs whose ID is the text that was searched for, with or without the spaces around it.
-func found(search string, find func(id string) []admit.JobStatus) table {
+// lookUp returns the unfinished jobs whose ID is the text that was searched for. That may have
+// spaces around it, or be in quotes, as the page shows an ID that cannot be typed.
+func lookUp(search string, find func(id string) []admit.JobStatus) []admit.JobStatus {
+	trimmed := strings.TrimSpace(search)
+	unquoted, _ := strconv.Unquote(trimmed) // If it is not quoted this is empty, which finds nothing.
+	for _, id := range []string{search, trimmed, unquoted} {
+		if id == "" {
+			continue
+		}
+		if jobs := find(id); len(jobs) > 0 {
+			return jobs
+		}
+	}
+	return nil
+}
+
+func found(search string, jobs []admit.JobStatus) table {
 	if search == "" {
 		return tabulate(nil, "A job's whole ID finds it, wherever it is in the queue. Part of a circuit's ID narrows the circuits and keys below.", jobColumns)
-	}
-	jobs := find(search)
-	if len(jobs) == 0 {
-		jobs = find(strings.TrimSpace(search))
 	}
 	list := make([]job, len(jobs))
 	for i, j := range jobs {

@@ -24,6 +24,6 @@ func members(r reading) table {
 		{"Priority", func(m member) string { return when(m.WantedBytes > 0, m.Priority.String()) }},
 		{"Waited", func(m member) string { return when(m.WantedBytes > 0, duration(m.WaitedSecs)) }},
 	})
-	t.Note = "They share " + show(r.Shared.Folder, longestSentence) + ". " + t.Note
+	t.Note = "They share " + sentence(r.Shared.Folder) + ". " + t.Note
 	return t
 }

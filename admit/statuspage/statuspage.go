@@ -66,8 +66,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// A query tells news from the page, since a path would depend on the prefix and on a trailing slash.
 	query := r.URL.Query()
 	search := query.Get("circuit")
-	v := newView(now, search)
-	v.Tables["found"] = found(search, h.find)
+	v := newView(now, search, lookUp(search, h.find)...)
 	// Marshal escapes <, so no text in it can end the script element.
 	news, err := json.Marshal(v)
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -43,8 +44,9 @@ func wantParts(t *testing.T, got string, parts ...string) {
 }
 
 // open returns a controller of 10 GiB with no circuits, whose keys take 2 GiB and PCEs 1 GiB. Nothing is really allocated.
-func open(t testing.TB) *admit.Controller {
-	cfg := admit.EmptyConfig()
+func open(t testing.TB) *admit.Controller { return openWith(t, admit.EmptyConfig()) }
+
+func openWith(t testing.TB, cfg admit.Config) *admit.Controller {
 	cfg.TotalBudget, cfg.Adaptive, cfg.PCE = 10*gib, false, admit.PCEAlways
 	loader := func(bytes int64) *admit.Loader[int] {
 		return &admit.Loader[int]{Size: func(admit.File) int64 { return bytes }, Load: func(context.Context, admit.File) (int, error) { return 0, nil }}
@@ -93,6 +95,48 @@ func busy(t *testing.T, suffix string) (*admit.Controller, *admit.Grant) {
 	return c, g
 }
 
+// overloaded shares its budget, and has preempted and refused jobs. It returns the IDs of some that are deep in its queue.
+func overloaded(t *testing.T) (c *admit.Controller, ids []string) {
+	cfg := admit.EmptyConfig()
+	cfg.SharedBudget = t.TempDir()
+	c = openWith(t, cfg)
+	check(t, c.AddCircuit("rollup", admit.Circuit{SRSFile: keyFile(t), PCEFile: keyFile(t), WorkingSet: 2 * gib}))
+	check(t, c.AddCircuit("transfer", admit.Circuit{SRSFile: keyFile(t), WorkingSet: gib}))
+
+	ctx, cancel := context.WithCancel(t.Context())
+	var runs sync.WaitGroup
+	t.Cleanup(runs.Wait)
+	t.Cleanup(cancel)
+	started := make(chan struct{})
+	signal := sync.OnceFunc(func() { close(started) })
+	runs.Go(func() {
+		job := admit.Job{ID: "backfill", Circuit: "rollup", WorkingSet: 7 * gib, Preemptible: true}
+		_ = c.Run(ctx, job, func(ctx context.Context, _ *admit.Grant) error { // It ends with the test.
+			signal()
+			<-ctx.Done()
+			return ctx.Err()
+		})
+	})
+	<-started
+	critical := budget.Critical
+	_, err := start(t, c, admit.Job{ID: "block-7", Circuit: "rollup", Partitions: 6, Priority: &critical}).GPU(t.Context())
+	check(t, err)
+
+	for _, job := range []admit.Job{{Circuit: "rollup", WorkingSet: 11 * gib}, {Circuit: "rollup", Deadline: time.Now().Add(-time.Second)}} {
+		if _, err := c.Submit(job); err == nil {
+			t.Fatalf("%+v was not refused", job)
+		}
+	}
+	for i := range 200 {
+		submit(t, c, admit.Job{ID: fmt.Sprint("request-", i), Circuit: "rollup", Partitions: 4, Tenant: fmt.Sprint("customer-", i%3), Deadline: time.Now().Add(time.Hour)})
+	}
+	ids = []string{"request-199", "証明\u3000第七", "اثبات\u200cهای ۱۲", strings.Repeat("s3/", 25) + "7" + strings.Repeat("/in", 25)}
+	for _, id := range ids[1:] {
+		submit(t, c, admit.Job{ID: id, Circuit: "rollup"})
+	}
+	return c, ids
+}
+
 func crowded(t testing.TB, circuits int) *admit.Controller {
 	c := open(t)
 	for i := range circuits {
@@ -125,9 +169,9 @@ func TestTheViewSaysWhatRunsWhatWaitsAndWhy(t *testing.T) {
 			"waiting":  "[[second a normal 0 of 1 done 4 GiB 1m 30s the holders must release memory] [third a normal 0 of 1 done  1m 30s earlier or more urgent work goes first] [humble a low ",
 			"keys":     "[[a SRS 2 GiB in use] [a PCE 1 GiB in use]]",
 			"holders":  "[[cache 512 MiB]]",
-			"gpus":     "[[0 1 0 1m 30s]]",
+			"gpus":     "[[GPU 0 1 0 1m 30s]]",
 			"faults":   "[[lost SRS file ",
-			"circuits": "[[a 4 GiB no excess seen 4 GiB 1 2 GiB 1 GiB 0 0 ms 0 ms] [lost 1 GiB not yet ",
+			"circuits": "[[a 4 GiB not measured 4 GiB 1 2 GiB, loaded 1 GiB, loaded 0 0 ms 0 ms] [lost 1 GiB not measured 1 GiB 10 not loaded ",
 		} {
 			wantParts(t, fmt.Sprint(v.Tables[id]), want)
 		}
@@ -144,6 +188,10 @@ func TestTheSearchFindsAJobThatIsNotListed(t *testing.T) {
 		v, _ := poll(t, c, "&circuit=+Job+199+")
 		wantParts(t, fmt.Sprint(v.Tables["found"].Rows), "[[Job 199 waiting acme a normal 0 of 1 done 1m 0s 59m 0s left earlier or")
 		wantParts(t, v.Tables["waiting"].Note, "178 more")
+		wantParts(t, fmt.Sprint(v.Tables["circuits"].Rows), "[[a 4 GiB")
+		submit(t, c, admit.Job{ID: "two\nlines", Circuit: "a"})
+		v, _ = poll(t, c, "&circuit="+url.QueryEscape(name("two\nlines")))
+		wantParts(t, fmt.Sprint(v.Tables["found"].Rows), `[["two\nlines" waiting`)
 		v, _ = poll(t, c, "&circuit=Job+200")
 		wantParts(t, v.Tables["found"].Note, "No unfinished job")
 	})
@@ -155,19 +203,58 @@ func TestAJobThatBothRunsAndWaitsIsListedOnceWithItsPartitions(t *testing.T) {
 	v, _ := poll(t, c, "")
 	wantParts(t, fmt.Sprint(v.Tables["running"].Rows), "[[wide c-0000 normal 1 of 20 done, 10 running 10 GiB ", "the holders must release memory]]")
 	wantParts(t, fmt.Sprint(v.Tables["waiting"]), "[] Only the further partitions of running jobs wait.")
+	wantParts(t, v.Verdict, "Next is another partition of wide (1 of 20 done, 10 running): ")
+	wantParts(t, fmt.Sprint(v.Figures), "{Waiting jobs 1 1 partly running}")
+}
+
+func TestTheJobThatIsCalledNextIsTheNextToStart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := open(t)
+		for _, id := range []string{"a", "b"} {
+			check(t, c.AddCircuit(id, admit.Circuit{SRSFile: keyFile(t), WorkingSet: 7 * gib}))
+		}
+		running := start(t, c, admit.Job{ID: "running", Circuit: "a"})
+		for i := range 150 { // Status lists fewer.
+			submit(t, c, admit.Job{ID: fmt.Sprint("early-", i), Circuit: "b"})
+		}
+		later := submit(t, c, admit.Job{ID: "later", Circuit: "a"})
+		time.Sleep(time.Second)
+		v, _ := poll(t, c, "")
+		wantParts(t, v.Verdict, "Next is later, which", "It goes before early-0, which", "whose jobs go first")
+		running.Release()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		g, err := later.Next(ctx)
+		check(t, err)
+		defer g.Release()
+		v, _ = poll(t, c, "")
+		wantParts(t, v.Verdict, "Next is early-0, which")
+	})
+}
+
+func TestNoJobIsCalledNextWhileTheFirstWaitsForItsKey(t *testing.T) {
+	head := &admit.Head{Label: "cold", Circuit: "a", Reason: "load", Why: "it waits for a load"}
+	for _, next := range []*admit.JobStatus{nil, {ID: "warm", Circuit: "b", Reason: "memory"}} {
+		if got := verdict(admit.QueueStatus{Head: head, Next: next}); !strings.Contains(got, "First in the queue is cold") || strings.Contains(got, "Next") {
+			t.Errorf("got %q", got)
+		}
+	}
 }
 
 func TestEstimatesStandBesideMeasuredUse(t *testing.T) {
 	var r reading
 	r.Circuits = []admit.CircuitStatus{
-		{Circuit: "auto"},
+		{Circuit: "auto", Auto: true},
+		{Circuit: "found", Auto: true, WorkingSetBytes: gib},
+		{Circuit: "fine", WorkingSetBytes: gib, ChargedBytes: gib, Waits: admit.Histogram{Count: 1}},
 		{Circuit: "new", WorkingSetBytes: gib, ChargedBytes: 2 * gib, Waits: admit.Histogram{Count: 1}},
 		{Circuit: "over", WorkingSetBytes: 2 * gib, MeasuredBytes: 3 * gib, ChargedBytes: 4 * gib},
 	}
 	r.Memory.TotalBytes, r.Memory.UsableBytes = 10*gib, 6*gib
 	r.LogLinesDropped = 1200
+	r.Adaptive = true
 	v := newView(r, "")
-	wantParts(t, fmt.Sprint(v.Tables["circuits"].Rows), "[auto auto not yet ", "[new 1 GiB not yet 2 GiB ", "[over 2 GiB 3 GiB (+50%) 4 GiB ")
+	wantParts(t, fmt.Sprint(v.Tables["circuits"].Rows), "[auto auto not yet ", "[found auto 1 GiB ", "[fine 1 GiB no excess seen ", "[new 1 GiB not yet 2 GiB ", "[over 2 GiB 3 GiB (+50%) 4 GiB ")
 	wantParts(t, fmt.Sprint(v.Warnings, v.Figures), "Lines dropped: 1,200", "6 GiB usable", "{Resident unknown")
 }
 
@@ -220,14 +307,17 @@ func TestTenThousandCircuitsMakeASmallViewWithTheOnesThatMatter(t *testing.T) {
 
 func TestNamesAreShortAndHideNothing(t *testing.T) {
 	for id, want := range map[string]string{
-		"":                                  "(unnamed)",
-		"a\u202eb\n":                        `"a\u202eb\n"`,
-		"\xff":                              `"\xff"`,
-		strings.Repeat("é", 1<<20) + "-end": strings.Repeat("é", 40) + "…" + strings.Repeat("é", 36) + "-end",
+		"":           "(unnamed)",
+		"a\u202eb\n": `"a\u202eb\n"`,
+		"\xff":       `"\xff"`,
 	} {
 		if got := name(id); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
+	}
+	ends := strings.Repeat("é", 1<<20)
+	if a, b := name(ends+"a"+ends), name(ends+"b"+ends); a == b || len(a) > 500 {
+		t.Errorf("two long IDs are shown as %s and %s", a, b)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/internal/size"
@@ -123,13 +124,13 @@ func faults(r reading, wanted func(circuit string) bool) table {
 	}
 	return tabulate(list, "", []column[fault]{
 		{"Circuit", func(f fault) string { return name(f.circuit) }},
-		{"Why", func(f fault) string { return show(f.why, longestSentence) }},
+		{"Why", func(f fault) string { return sentence(f.why) }},
 	})
 }
 
 func gpus(r reading) table {
 	return tabulate(r.GPUs, "", []column[admit.GPUStatus]{
-		{"Device", func(g admit.GPUStatus) string { return fmt.Sprint(g.Device) }},
+		{"Device", func(g admit.GPUStatus) string { return fmt.Sprint("GPU ", g.Device) }},
 		{"Turns now", func(g admit.GPUStatus) string { return count(g.Turns) }},
 		{"Turns ended", func(g admit.GPUStatus) string { return count(g.TurnsEnded) }},
 		{"Busy in all", func(g admit.GPUStatus) string { return duration(g.BusySecs) }},
@@ -149,7 +150,7 @@ func circuits(r reading, wanted func(circuit string) bool) table {
 	if len(r.Circuits) > 0 {
 		ifNone = "No circuit's ID contains this text."
 	}
-	t := tabulate(mostNotable(list, r), ifNone, circuitColumns)
+	t := tabulate(mostNotable(list, r), ifNone, circuitColumns(r))
 	if len(list) > maxRows {
 		t.Note += " Those that run, wait, exceed their estimate or have had the most jobs are chosen; search for others."
 	}
@@ -187,43 +188,81 @@ func mostNotable(list []circuit, r reading) []circuit {
 	return list
 }
 
-var circuitColumns = []column[circuit]{
-	{"Circuit", func(c circuit) string { return name(c.Circuit) }},
-	{"Estimate", func(c circuit) string {
-		return cmp.Or(when(c.WorkingSetBytes > 0, size.Format(c.WorkingSetBytes)), "auto")
-	}},
-	{"Measured", measured},
-	{"Charged", func(c circuit) string { return when(c.ChargedBytes > 0, size.Format(c.ChargedBytes)) }},
-	{"Partitions that fit", func(c circuit) string {
-		if c.UsesPCE && c.PCE.Path != "" {
-			return count(c.PartitionsWithPCE)
-		}
-		return count(c.PartitionsWithoutPCE)
-	}},
-	{"SRS", func(c circuit) string { return when(c.SRS.Path != "" && c.SRS.Bytes > 0, size.Format(c.SRS.Bytes)) }},
-	{"PCE", func(c circuit) string {
-		return when(c.PCE.Path != "", cmp.Or(when(c.UsesPCE, size.Format(c.PCE.Bytes)), "unused"))
-	}},
-	{"Evictions", func(c circuit) string { return ifAny(c.SRS.Evictions + c.PCE.Evictions) }},
-	{"Done", func(c circuit) string { return count(c.Jobs.Done) }},
-	{"Failed", func(c circuit) string { return ifAny(c.Jobs.Failed) }},
-	{"Cancelled", func(c circuit) string { return ifAny(c.Jobs.Cancelled) }},
-	{"Refused", func(c circuit) string { return ifAny(c.Jobs.TooLarge + c.Jobs.QueueFull) }},
-	{"Too late", func(c circuit) string { return ifAny(c.Jobs.TooLate) }},
-	{"Preemptions", func(c circuit) string { return ifAny(c.Preemptions.Count) }},
-	{"Time lost", func(c circuit) string { return when(c.Preemptions.Count > 0, duration(c.Preemptions.SumSecs)) }},
-	{"Mean wait", func(c circuit) string { return mean(c.Waits) }},
-	{"Mean GPU wait", func(c circuit) string { return mean(c.GPUWaits) }},
+func circuitColumns(r reading) []column[circuit] {
+	srs, pce := keyStates(r.Allocations.SRS), keyStates(r.Allocations.PCE)
+	return []column[circuit]{
+		{"Circuit", func(c circuit) string { return name(c.Circuit) }},
+		{"Estimate", func(c circuit) string { return cmp.Or(when(c.Auto, "auto"), size.Format(c.WorkingSetBytes)) }},
+		{"Measured", func(c circuit) string { return cmp.Or(when(!r.Adaptive, "not measured"), measured(c)) }},
+		{"Charged", func(c circuit) string { return when(c.ChargedBytes > 0, size.Format(c.ChargedBytes)) }},
+		{"Partitions that fit", func(c circuit) string {
+			if c.UsesPCE && c.PCE.Path != "" {
+				return count(c.PartitionsWithPCE)
+			}
+			return count(c.PartitionsWithoutPCE)
+		}},
+		{"SRS", func(c circuit) string { return keyCell(c.SRS, srs[c.Circuit]) }},
+		{"PCE", func(c circuit) string {
+			if c.PCE.Path != "" && !c.UsesPCE && pce[c.Circuit] == "" {
+				return "unused"
+			}
+			return keyCell(c.PCE, pce[c.Circuit])
+		}},
+		{"Evictions", func(c circuit) string { return ifAny(c.SRS.Evictions + c.PCE.Evictions) }},
+		{"Done", func(c circuit) string { return count(c.Jobs.Done) }},
+		{"Failed", func(c circuit) string { return ifAny(c.Jobs.Failed) }},
+		{"Cancelled", func(c circuit) string { return ifAny(c.Jobs.Cancelled) }},
+		{"Refused", refusals},
+		{"Preemptions", func(c circuit) string { return ifAny(c.Preemptions.Count) }},
+		{"Time lost", func(c circuit) string { return when(c.Preemptions.Count > 0, duration(c.Preemptions.SumSecs)) }},
+		{"Mean wait", func(c circuit) string { return mean(c.Waits) }},
+		{"Mean GPU wait", func(c circuit) string { return mean(c.GPUWaits) }},
+	}
 }
 
 func ifAny(n int64) string { return when(n > 0, count(n)) }
 
-// measured has a figure only for use above the estimate, since no other is recorded.
+// keyStates says of each circuit that has such a key in memory whether it is loaded or loading.
+func keyStates(inMemory []admit.Allocation) map[string]string {
+	states := make(map[string]string, len(inMemory))
+	for _, a := range inMemory {
+		if a.Loading {
+			states[a.Circuit] = "loading"
+		} else if states[a.Circuit] == "" {
+			states[a.Circuit] = "loaded"
+		}
+	}
+	return states
+}
+
+// keyCell is a key's size and state. The state is empty if it is not in memory.
+func keyCell(f admit.FileStatus, state string) string {
+	if f.Path == "" {
+		return ""
+	}
+	return when(f.Bytes > 0, size.Format(f.Bytes)+", ") + cmp.Or(state, "not loaded")
+}
+
+// refusals counts them by cause. Together they are the figure at the top of the page.
+func refusals(c circuit) string {
+	causes := []string{
+		when(c.Jobs.TooLarge > 0, count(c.Jobs.TooLarge)+" too large"),
+		when(c.Jobs.QueueFull > 0, count(c.Jobs.QueueFull)+" queue full"),
+		when(c.Jobs.TooLate > 0, count(c.Jobs.TooLate)+" too late"),
+	}
+	return strings.Join(slices.DeleteFunc(causes, func(s string) bool { return s == "" }), ", ")
+}
+
+// measured has a figure for a stated working set only if use is above it, since no other is recorded.
 func measured(c circuit) string {
 	switch {
+	case c.Auto && c.WorkingSetBytes > 0:
+		return size.Format(max(c.WorkingSetBytes, c.MeasuredBytes))
+	case c.Auto:
+		return "not yet"
 	case c.MeasuredBytes > 0:
 		return fmt.Sprintf("%s (%+.0f%%)", size.Format(c.MeasuredBytes), 100*(float64(c.MeasuredBytes)/float64(c.WorkingSetBytes)-1))
-	case c.WorkingSetBytes == 0, c.Waits.Count == 0, c.ChargedBytes > c.WorkingSetBytes: // the charge has a pad until then
+	case c.Waits.Count == 0, c.ChargedBytes > c.WorkingSetBytes: // The charge has a pad until then.
 		return "not yet"
 	}
 	return "no excess seen"

@@ -46,14 +46,20 @@ type layer struct {
 	Bytes int64  `json:"bytes"`
 }
 
-// newView lists only the circuits and keys whose circuit ID contains filter.
-func newView(r reading, filter string) view {
-	filter = text.Fold(filter)
-	wanted := func(circuit string) bool { return filter == "" || strings.Contains(text.Fold(circuit), filter) }
+// newView lists only the circuits and keys whose circuit ID contains search, and those of the jobs that it found.
+func newView(r reading, search string, jobs ...admit.JobStatus) view {
+	part := text.Fold(search)
+	ofJob := map[string]bool{}
+	for _, j := range jobs {
+		ofJob[j.Circuit] = true
+	}
+	wanted := func(circuit string) bool {
+		return part == "" || ofJob[circuit] || strings.Contains(text.Fold(circuit), part)
+	}
 	v := view{Subject: "up " + duration(r.UptimeSecs), Verdict: verdict(r.Queue), Warnings: warnings(r), Sample: newSample(r)}
 	v.Figures = figures(r, v.Sample.GPUs > 0)
 	v.Tables = map[string]table{
-		"running": running(r), "waiting": waiting(r), "holders": otherHolders(r), "members": members(r),
+		"running": running(r), "waiting": waiting(r), "holders": otherHolders(r), "members": members(r), "found": found(search, jobs),
 		"keys": keys(r, wanted), "faults": faults(r, wanted), "circuits": circuits(r, wanted),
 	}
 	if v.Sample.GPUs > 0 {
@@ -88,19 +94,34 @@ func verdict(q admit.QueueStatus) string {
 	if q.Running > 0 {
 		runs = count(q.Running) + english.PluralWord(q.Running, " partition runs", " partitions run")
 	}
-	if q.Head == nil {
+	head, next := q.Head, q.Next
+	if head == nil {
 		return runs + ", and nothing waits to start."
 	}
-	place := "Next"
-	if q.Head.Reason == "passed" {
-		place = "First in the queue"
+	first := fmt.Sprintf("%s, which has waited %s: %s.", name(head.Label), duration(head.WaitedSecs), sentence(head.Why))
+	switch {
+	case head.Circuit == "":
+		return runs + ". Next is the reservation " + first
+	case next == nil, next.Reason == "trial": // Small jobs may go before one that waits for a first run.
+	case head.Reason == "passed":
+		return runs + ". Next is " + describeNext(next) + " It goes before " + first
+	case head.Reason == next.Reason && head.Label == next.ID:
+		return runs + ". Next is " + describeNext(next)
 	}
-	return fmt.Sprintf("%s. %s is %s, which has waited %s: %s.", runs, place, name(q.Head.Label), duration(q.Head.WaitedSecs), show(q.Head.Why, longestSentence))
+	// The head waits for a file, or for a first run. Whether others start before it depends on how long that takes.
+	return runs + ". First in the queue is " + first
+}
+
+func describeNext(j *admit.JobStatus) string {
+	if j.PartitionsDone+j.PartitionsRunning > 0 {
+		return fmt.Sprintf("another partition of %s (%s): %s.", name(j.ID), partitions(job{JobStatus: *j}), sentence(j.Why))
+	}
+	return fmt.Sprintf("%s, which has waited %s: %s.", name(j.ID), duration(j.WaitedSecs), sentence(j.Why))
 }
 
 func warnings(r reading) (list []string) {
 	if r.Shared != nil && r.Shared.Error != "" {
-		list = append(list, "Shared budget: "+show(r.Shared.Error, longestSentence)+".")
+		list = append(list, "Shared budget: "+sentence(r.Shared.Error)+".")
 	}
 	if n := r.TraceRecordsDropped; n > 0 {
 		list = append(list, "The trace's writer is slow or has failed. Records dropped: "+count(n)+".")
@@ -135,10 +156,14 @@ func figures(r reading, usesGPU bool) []figure {
 	if usesGPU {
 		partitions.Note += ", " + count(q.AwaitingGPU) + " awaiting a GPU"
 	}
-	queue := figure{"Waiting jobs", count(q.Jobs), ""}
-	if q.Requests > 0 {
-		queue.Note = "and " + count(q.Requests) + english.PluralWord(q.Requests, " reservation", " reservations")
+	var notes []string
+	if n := partlyRunning(r); n > 0 {
+		notes = append(notes, count(n)+" partly running")
 	}
+	if q.Requests > 0 {
+		notes = append(notes, "and "+count(q.Requests)+english.PluralWord(q.Requests, " reservation", " reservations"))
+	}
+	queue := figure{"Waiting jobs", count(q.Jobs), strings.Join(notes, ", ")}
 	return []figure{
 		total, charged, resident, partitions, queue,
 		{"Jobs done", count(done), count(failed) + " failed, " + count(refused) + " refused"},
@@ -148,24 +173,17 @@ func figures(r reading, usesGPU bool) []figure {
 
 // The most characters that are shown of users' text, which may be of any length.
 const (
-	longestName     = 80
+	longestName     = 200
 	longestSentence = 400
 )
 
-// show makes users' text short, and free of characters that hide or reorder what is around them.
-// It cuts the middle, since IDs often differ only at the end.
-func show(s string, longest int) string {
-	if letters := []rune(s); len(letters) > longest {
-		s = string(letters[:longest/2]) + "…" + string(letters[len(letters)-longest/2:])
-	}
-	return text.Show(s)
-}
+func sentence(s string) string { return text.ShowShort(s, longestSentence) }
 
 func name(id string) string {
 	if id == "" {
 		return "(unnamed)"
 	}
-	return show(id, longestName)
+	return text.ShowShort(id, longestName)
 }
 
 func count[N int | int64](n N) string { return humanize.Comma(int64(n)) }

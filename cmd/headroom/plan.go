@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -16,6 +17,7 @@ import (
 	"github.com/headroom-go/headroom/internal/sim"
 	"github.com/headroom-go/headroom/internal/sim/plan"
 	"github.com/headroom-go/headroom/internal/sim/report"
+	"github.com/headroom-go/headroom/internal/sim/scenario"
 	"github.com/headroom-go/headroom/internal/size"
 )
 
@@ -40,7 +42,8 @@ take beside the workload. TRACE and the other settings are as for simulate.`,
   headroom plan cuzk.log --budget 512GiB --html plan.html`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if flags.Sweep = flags.Fill == ""; !flags.Sweep {
+			flags.Sweep = flags.Fill == ""
+			if !flags.Sweep {
 				return planFill(cmd, args, &flags, target)
 			}
 			in, err := flags.load(cmd, args)
@@ -53,7 +56,11 @@ take beside the workload. TRACE and the other settings are as for simulate.`,
 			if err != nil {
 				return err
 			}
-			p := budgetPlan{in, sweep, target}
+			p := budgetPlan{in: in, Sweep: sweep, target: target}
+			p.config, err = p.configToPaste(flags.Flags)
+			if err != nil {
+				return err
+			}
 			if flags.html != "" {
 				if err := writePage(flags.html, func(w io.Writer) error { return report.WritePlan(w, p.page()) }); err != nil {
 					return err
@@ -84,16 +91,19 @@ type budgetPlan struct {
 	in simInput
 	*plan.Sweep
 	target time.Duration
+	config string // to paste; empty if no budget was chosen
 }
 
 type planJSON struct {
 	Budget   int64                  `json:"budget_bytes"` // 0 if none will do
+	Machine  int64                  `json:"machine_bytes,omitempty"`
 	PerProof float64                `json:"s_per_proof"`
 	Target   float64                `json:"target_s,omitempty"`
 	Found    bool                   `json:"found"`
 	Verdict  string                 `json:"verdict"`
 	Config   string                 `json:"config,omitempty"`
 	Circuits map[string]circuitJSON `json:"circuits,omitempty"` // at that budget
+	Less     *pointJSON             `json:"fifth_less,omitempty"`
 	Sweep    []pointJSON            `json:"sweep"`
 }
 
@@ -117,20 +127,29 @@ type pointJSON struct {
 }
 
 func (p budgetPlan) json() planJSON {
-	out := planJSON{Target: seconds(p.target), Verdict: p.verdict(), Config: p.config()}
+	out := planJSON{Target: seconds(p.target), Verdict: p.verdict(), Config: p.config}
 	if p.Chosen != nil {
 		out.Budget, out.PerProof, out.Found = p.Chosen.Budget, seconds(p.Chosen.PerProof()), true
+		out.Machine = p.machine()
 		out.Circuits = p.in.circuitsJSON(p.Chosen)
 	}
+	if p.Less != nil {
+		less := pointOf(p.Less)
+		out.Less = &less
+	}
 	for _, r := range p.Points {
-		out.Sweep = append(out.Sweep, pointJSON{
-			Budget: r.Budget, PerProof: seconds(r.PerProof()), Makespan: seconds(r.Makespan), MaxWait: seconds(maxWait(r)),
-			Mean: seconds(r.Latency.Mean()), Median: seconds(r.Median), P99: seconds(r.P99), Missed: r.Missed,
-			Completed: r.Completed, Rejected: r.Rejected, Peak: r.Peak, GPUBusy: fraction(r.GPUBusy),
-			SRSLoads: r.SRSLoads, PCELoads: r.PCELoads, Evictions: r.Evictions, Limit: r.Limit.String(),
-		})
+		out.Sweep = append(out.Sweep, pointOf(r))
 	}
 	return out
+}
+
+func pointOf(r *sim.Result) pointJSON {
+	return pointJSON{
+		Budget: r.Budget, PerProof: seconds(r.PerProof()), Makespan: seconds(r.Makespan), MaxWait: seconds(maxWait(r)),
+		Mean: seconds(r.Latency.Mean()), Median: seconds(r.Median), P99: seconds(r.P99), Missed: r.Missed,
+		Completed: r.Completed, Rejected: r.Rejected, Peak: r.Peak, GPUBusy: fraction(r.GPUBusy),
+		SRSLoads: r.SRSLoads, PCELoads: r.PCELoads, Evictions: r.Evictions, Limit: r.Limit.String(),
+	}
 }
 
 func maxWait(r *sim.Result) (longest time.Duration) {
@@ -142,7 +161,51 @@ func maxWait(r *sim.Result) (longest time.Duration) {
 
 func (p budgetPlan) top() *sim.Result { return p.Points[len(p.Points)-1] }
 
-func (p budgetPlan) settings() [][]string { return p.in.settingsTable(p.top()).Rows[1:] }
+// settings are those of the chosen run, or else of the last, without its budget.
+func (p budgetPlan) settings() report.Table {
+	t := p.in.settingsTable(cmp.Or(p.Chosen, p.top()))
+	t.Rows = t.Rows[1:]
+	return t
+}
+
+// machine is the memory that the chosen budget needs, with the safety margin and any use beyond the budget.
+func (p budgetPlan) machine() int64 {
+	return scenario.MachineFor(p.in.config, p.Chosen.Budget+p.Chosen.Overrun, p.Unit)
+}
+
+// figures are those of the chosen budget.
+func (p budgetPlan) figures() []report.Figure {
+	r := p.Chosen
+	figures := []report.Figure{
+		{Label: "Budget", Value: size.Format(r.Budget)},
+		{Label: "Machine", Value: size.Format(p.machine()), Note: "with the safety margin, and nothing else on it"},
+		{Label: "Time per proof", Value: duration(r.PerProof())},
+		{Label: "Mean latency", Value: duration(r.Latency.Mean()), Note: "99% within " + duration(r.P99)},
+	}
+	if p.Less != nil {
+		figures = append(figures, report.Figure{Label: "A fifth less", Value: size.Format(p.Less.Budget), Note: p.costOfLess()})
+	}
+	return figures
+}
+
+// costOfLess says what a fifth less memory would do, by the measure that chose the budget.
+func (p budgetPlan) costOfLess() string {
+	less, chosen := p.Less, p.Chosen
+	change := func(to, from time.Duration) string {
+		return fmt.Sprintf("%s, %+.0f%%", duration(to), 100*(float64(to)/float64(max(from, 1))-1))
+	}
+	if less.Rejected > 0 {
+		return "rejects " + plural(less.Rejected, "job")
+	}
+	cost := "a proof takes " + change(less.PerProof(), chosen.PerProof())
+	if p.target == 0 && p.Promptest != nil {
+		cost = "a job takes " + change(less.Latency.Mean(), chosen.Latency.Mean()) + "; 99% within " + change(less.P99, chosen.P99)
+	}
+	if less.Missed > 0 {
+		return "misses " + plural(less.Missed, "deadline") + "; " + cost
+	}
+	return cost
+}
 
 // table has a row for each point.
 func (p budgetPlan) table() report.Table {
@@ -160,19 +223,22 @@ func (p budgetPlan) table() report.Table {
 func (p budgetPlan) print(w io.Writer) error {
 	var out sheet
 	out.line("Simulated %s", p.in.describe())
-	out.pairs(p.settings())
+	out.pairs(p.settings().Rows)
 	t := p.table()
-	if t.Head = append(t.Head, ""); p.Chosen != nil {
+	t.Head = append(t.Head, "")
+	if p.Chosen != nil {
 		i := slices.Index(p.Points, p.Chosen)
 		t.Rows[i] = append(t.Rows[i], "<-")
 	}
-	if out.table(t); p.Chosen != nil {
+	out.table(t)
+	if p.Chosen != nil {
 		out.paragraph("At " + size.Format(p.Chosen.Budget) + ":")
+		out.figures(p.figures())
 		out.table(simulation{in: p.in, Result: p.Chosen}.circuitTable())
 	}
 	out.paragraph(p.verdict())
-	if config := p.config(); config != "" {
-		out.paragraph(strings.TrimSuffix(config, "\n"))
+	if p.config != "" {
+		out.paragraph(strings.TrimSuffix(p.config, "\n"))
 	}
 	return out.writeTo(w)
 }
@@ -181,20 +247,15 @@ func (p budgetPlan) page() report.Plan {
 	table := p.table()
 	page := report.Plan{
 		Summary: report.Summary{Subject: p.in.subject, Verdict: p.verdict(), Warnings: p.in.warnings},
-		Target:  p.target, Config: p.config(), Head: table.Head,
+		Target:  p.target, Config: p.config, Head: table.Head,
 	}
 	if r := p.Chosen; r != nil {
 		page.Chosen = r.Budget
-		page.Figures = []report.Figure{
-			{Label: "Budget", Value: size.Format(r.Budget)}, {Label: "Time per proof", Value: duration(r.PerProof())},
-			{Label: "Mean latency", Value: duration(r.Latency.Mean()), Note: "99% within " + duration(r.P99)},
-		}
+		page.Figures = p.figures()
 		page.Circuits = simulation{in: p.in, Result: r}.circuitTable()
 		page.Circuits.Title = "Latency and deadlines at " + size.Format(r.Budget)
 	}
-	for _, row := range p.settings()[:3] {
-		page.Figures = append(page.Figures, report.Figure{Label: row[0], Value: row[1], Note: row[2]})
-	}
+	page.Settings = p.settings()
 	for i, r := range p.Points {
 		page.Points = append(page.Points, report.Point{
 			Budget: r.Budget, PerProof: r.PerProof(), Latency: r.Latency.Mean(), P99: r.P99, Rejected: r.Rejected, Missed: r.Missed, Cells: table.Rows[i],
@@ -227,7 +288,7 @@ func (p budgetPlan) verdict() string {
 	if p.Chosen != nil {
 		return strings.Join(slices.Concat(sentences, []string{p.choice()}, simulation{in: p.in, Result: p.Chosen}.overrun()), " ")
 	}
-	top := simulation{p.in, p.top(), p.Top}
+	top := simulation{in: p.in, Result: p.top(), diagnosis: p.Top}
 	sentences = append(append(sentences, "N"+p.shortfall()[1:]+"."), top.misses()...)
 	if r := p.Fastest; r != nil {
 		sentences = append(sentences, fmt.Sprintf("The fastest is %s at %s.", duration(r.PerProof()), size.Format(r.Budget)))
@@ -258,26 +319,24 @@ func (p budgetPlan) choice() string {
 	return fmt.Sprintf("Past %s more memory buys nothing: a proof takes %s, within %s of the fastest.", budget, perProof, percent(plan.Tolerance))
 }
 
-// config is the TOML for the chosen budget, with the simulated settings that are not the defaults.
-func (p budgetPlan) config() string {
+// configToPaste is the TOML that gives the chosen run, under comments on what no config can say.
+func (p budgetPlan) configToPaste(flags scenario.Flags) (string, error) {
 	if p.Chosen == nil {
-		return ""
+		return "", nil
 	}
 	var out sheet
-	defaults := admit.DefaultConfig()
-	out.line("[memory]")
-	out.line("# The machine needs room beyond this for the system and the rest of the daemon.")
-	const winning = "winning-32g"
-	filecoin := slices.ContainsFunc(p.in.Circuits, func(c sim.Circuit) bool { _, ok := defaults.Circuits[c.ID]; return ok })
-	if w := defaults.Circuits[winning]; filecoin && p.Chosen.Reserve == 0 && p.in.Reserve == engine.AutoReserve {
+	out.line("# For a machine of at least %s.", size.Format(p.machine()))
+	builtins := admit.DefaultConfig().Circuits
+	filecoin := slices.ContainsFunc(p.in.Circuits, func(c sim.Circuit) bool { _, ok := builtins[c.ID]; return ok })
+	if w := builtins["winning-32g"]; filecoin && p.Chosen.Reserve == 0 && p.in.Reserve == engine.AutoReserve {
 		out.line("# Add %s if the daemon also serves WinningPoSt.", size.Format(w.SRSSize+w.PCESize+w.WorkingSet))
 	}
-	out.line("total_budget = %q", size.Exact(p.Chosen.Budget))
-	if p.in.Mode != engine.Mode(defaults.PCE) || p.in.From.Mode == sim.Flag {
-		out.line("pce = %q", p.in.Mode)
+	if flags.Warm {
+		out.line("# The times are those of a daemon that has warmed up, as with --warm.")
 	}
-	if p.in.Slots != defaults.SynthesisSlots || p.in.From.Slots == sim.Flag {
-		out.line("\n[pipeline]\nmax_parallel_synthesis = %d", p.in.Slots)
+	if flags.Extract {
+		out.line("# The times include making the PCEs, as with --extract.")
 	}
-	return out.String()
+	config, err := scenario.ConfigFor(p.in.Scenario, p.in.trace, p.in.config, p.Chosen.Budget)
+	return out.String() + config, err
 }

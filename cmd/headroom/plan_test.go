@@ -2,15 +2,73 @@ package main
 
 import (
 	"fmt"
+	"maps"
+	"reflect"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/headroom-go/headroom/admit"
 )
 
 func TestPlansConfigGivesTheTimeThatItPromises(t *testing.T) {
-	plan := resultOf[planJSON](t, "plan", "--workload", "porep-32g:20", "--target", "1m", "--slots", "12", "--pce", "never")
-	got := resultOf[simulationJSON](t, "simulate", "--workload", "porep-32g:20", "--config", scratchFile(t, plan.Config))
-	if !plan.Found || plan.PerProof > 60 || len(plan.Sweep) < 5 || got.PerProof != plan.PerProof || got.Budget != plan.Budget || got.Slots != 12 {
-		t.Errorf("planned %+v, simulated %+v", plan, got)
+	const workload = "--workload porep-32g:4,snap-32g:2"
+	odd := scratchFile(t, "[Memory]\nTotal_Budget = '1GiB'\nmax_bypass = 0\n[circuits.porep-32g]\nworking_set = '20GiB'\ngpu_time = '5s'\n[gpus]\ndevices = [4, 5, 6]")
+	trace := scratchFile(t, `{"type":"header","version":1,"slots":3,"gpus":2,"pce":"never"}`+"\n"+strings.Repeat(oneJob, 4))
+	for _, c := range []struct{ jobs, settings string }{
+		{workload, "--target 45s --gpus 2"},
+		{workload, "--slots 12 --pce never"},
+		{workload, "--config " + odd},
+		{workload, "--gpus 1 --config " + odd},
+		{trace, "--slots 18 --gpus 1 --pce auto"},
+	} {
+		plan := resultOf[planJSON](t, strings.Fields("plan "+c.jobs+" "+c.settings)...)
+		got := resultOf[simulationJSON](t, strings.Fields("simulate "+c.jobs+" --config "+scratchFile(t, plan.Config))...)
+		if !plan.Found || got.PerProof != plan.PerProof || got.Budget != plan.Budget || !maps.Equal(got.Circuits, plan.Circuits) {
+			t.Errorf("%s: planned %+v, simulated %+v", c.settings, plan, got)
+		}
+	}
+}
+
+func TestPlansConfigHasTheSettingsOfItsTrace(t *testing.T) {
+	const header = `{"type":"header","version":1,"slots":3,"gpus":2,"pce":"never","adaptive":false,"reserve_bytes":1048576,"concurrent_loads":1,` +
+		`"min_idle_ms":1000,"max_bypass_ms":0,"preempt_after_ms":1500,"unload_after_ms":60000,"max_queued_jobs":9,` +
+		`"gpu_memory_bytes":1048576,"gpu_queue_depth":4,"gpu_workers":2}` + "\n"
+	plan := resultOf[planJSON](t, "plan", scratchFile(t, header+strings.Replace(oneJob, "}", `,"preemptible":true}`, 1)))
+	got, err := admit.ParseConfig(plan.Config)
+	want := admit.DefaultConfig()
+	want.TotalBudget, want.UrgentReserve, want.PCE, want.Adaptive = plan.Budget, 1<<20, admit.PCENever, false
+	want.SynthesisSlots, want.MaxConcurrentLoads, want.MaxQueuedJobs = 3, 1, 9
+	want.EvictionMinIdle, want.MaxBypass, want.PreemptAfter, want.UnloadAfter = time.Second, 0, 1500*time.Millisecond, time.Minute
+	want.GPUs, want.GPUMemory, want.MaxGPUQueueDepth, want.GPUWorkers = 2, 1<<20, 4, 2
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("%v:\n%s", err, plan.Config)
+	}
+}
+
+func TestPlanGivesTheMachineAndTheCostOfAFifthLess(t *testing.T) {
+	const jobs = " --workload porep-32g:5"
+	for margin, config := range map[int64]string{5 << 30: "", 32 << 30: "memory.safety_margin = '32GiB'"} {
+		plan := resultOf[planJSON](t, strings.Fields("plan --target 1m"+jobs+" --config "+scratchFile(t, config))...)
+		less := resultOf[simulationJSON](t, strings.Fields(fmt.Sprintf("simulate%s --budget %dGiB", jobs, plan.Budget>>30*4/5))...)
+		if plan.Machine != plan.Budget+margin || plan.Less.Budget != less.Budget || plan.Less.PerProof != less.PerProof {
+			t.Errorf("planned %+v, with %+v; simulated %+v", plan, plan.Less, less)
+		}
+	}
+	invoke(strings.Fields("plan --target 1h"+jobs)...).wantOutput(t, "46 GiB (rejects 5 jobs)")
+}
+
+func TestMemoryLimitsTheBudgetsBelowThePlansAndNoOthers(t *testing.T) {
+	for _, jobs := range []string{
+		"--workload porep-32g:5", "--workload porep-32g:4/h,wpost-32g:6/h --for 1h",
+		"../../examples/traces/prover.jsonl", "../../examples/traces/dispatcher.jsonl",
+	} {
+		plan := resultOf[planJSON](t, strings.Fields("plan "+jobs)...)
+		for _, point := range plan.Sweep {
+			if memory := point.Limit == "memory" || point.Limit == "reloading"; memory != (point.Budget < plan.Budget) {
+				t.Errorf("%s: %d bytes are enough, and %d are limited by %s", jobs, plan.Budget, point.Budget, point.Limit)
+			}
+		}
 	}
 }
 

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -38,12 +39,13 @@ gzip; "-" is standard input. Each setting comes from its flag, or else from
 				return err
 			}
 			meter := newSimProgress(cmd.ErrOrStderr(), "jobs")
-			watch := sim.Watch{Progress: meter.show}
+			s := simulation{in: in}
+			watch := sim.Watch{Progress: meter.show, Notable: &s.notable}
 			if flags.html != "" {
 				watch.Page = new(report.Run)
 			}
-			s := simulation{in: in}
-			if s.Result, err = sim.Run(in.Scenario, watch); err == nil {
+			s.Result, err = sim.Run(in.Scenario, watch)
+			if err == nil {
 				s.diagnosis, err = plan.Diagnose(in.Scenario, s.Result)
 			}
 			meter.erase()
@@ -52,7 +54,7 @@ gzip; "-" is standard input. Each setting comes from its flag, or else from
 			}
 			if page := watch.Page; page != nil {
 				page.Summary = report.Summary{Subject: in.subject, Verdict: s.verdict(), Figures: s.figures(), Warnings: append(in.warnings, s.refusals()...)}
-				page.Tables = []report.Table{s.circuitTable(), in.settingsTable(s.Result)}
+				page.Tables = append(s.jobTables(math.MaxInt), s.circuitTable(), in.settingsTable(s.Result))
 				if err := writePage(flags.html, func(w io.Writer) error { return report.WriteRun(w, *page) }); err != nil {
 					return err
 				}
@@ -72,6 +74,7 @@ type simulation struct {
 	in simInput
 	*sim.Result
 	diagnosis plan.Diagnosis
+	notable   sim.Notable
 }
 
 type simulationJSON struct {
@@ -107,13 +110,19 @@ type simulationJSON struct {
 	Limit               string                 `json:"limit"`
 	Verdict             string                 `json:"verdict"`
 	Circuits            map[string]circuitJSON `json:"circuits"`
+	LateJobs            []jobJSON              `json:"late_jobs"`
+	LongestWaits        []jobJSON              `json:"longest_waits"`
 }
 
 type circuitJSON struct {
 	Jobs        int     `json:"jobs"`
 	Rejected    int     `json:"rejected"`
 	Refusal     string  `json:"refusal,omitempty"`
-	UsesPCE     bool    `json:"uses_pce"`
+	UsesPCE     bool    `json:"uses_pce"` // most of its partitions did
+	Partitions  int     `json:"partitions"`
+	WithPCE     int     `json:"partitions_with_pce"`
+	MostAtOnce  int     `json:"most_at_once"`
+	RoomFor     int64   `json:"room_for"`
 	MeanWait    float64 `json:"mean_wait_s"`
 	MaxWait     float64 `json:"max_wait_s"`
 	MeanLatency float64 `json:"mean_latency_s"`
@@ -145,6 +154,7 @@ func (s simulation) json() simulationJSON {
 		SRSLoads: s.SRSLoads, PCELoads: s.PCELoads, Extractions: s.Extractions, Evictions: s.Evictions,
 		preemptionsJSON: preemptionsOf(s.Preempted), RecordedPreemptions: stops, RecordedLost: seconds(lost),
 		Limit: s.diagnosis.Limit.String(), Verdict: s.verdict(), Circuits: s.in.circuitsJSON(s.Result),
+		LateJobs: s.jobsJSON(s.notable.Late), LongestWaits: s.jobsJSON(s.notable.Waiting),
 	}
 }
 
@@ -155,7 +165,8 @@ func (in simInput) circuitsJSON(r *sim.Result) map[string]circuitJSON {
 			continue
 		}
 		circuit := circuitJSON{
-			Jobs: c.Jobs, Rejected: c.Rejected, UsesPCE: c.Fit.UsesPCE,
+			Jobs: c.Jobs, Rejected: c.Rejected, UsesPCE: c.UsesPCE(),
+			Partitions: c.Partitions, WithPCE: c.WithPCE, MostAtOnce: c.MostAtOnce, RoomFor: roomFor(c.LastFit),
 			MeanWait: seconds(c.Wait.Mean()), MaxWait: seconds(c.Wait.Max),
 			MeanLatency: seconds(c.Latency.Mean()), MaxLatency: seconds(c.Latency.Max),
 			Median: seconds(c.Median), P99: seconds(c.P99), Deadline: seconds(in.Circuits[i].Deadline), Missed: c.Missed,
@@ -173,12 +184,13 @@ func (s simulation) print(w io.Writer) error {
 	var out sheet
 	out.line("Simulated %s", s.in.describe())
 	out.pairs(s.in.settingsTable(s.Result).Rows)
-	var rows [][]string
-	for _, f := range s.figures() {
-		rows = append(rows, []string{f.Label, f.Value, f.Note})
-	}
-	out.pairs(rows)
+	out.figures(s.figures())
 	out.table(s.circuitTable())
+	const jobsInText = 5
+	for _, t := range s.jobTables(jobsInText) {
+		out.paragraph(t.Title + ":")
+		out.table(t)
+	}
 	out.paragraph(append(s.refusals(), s.verdict())...)
 	return out.writeTo(w)
 }
@@ -207,10 +219,17 @@ func (s simulation) figures() []report.Figure {
 		completed.Note += fmt.Sprintf("; %d failed or cancelled in the trace", s.Abandoned)
 	}
 	peak := report.Figure{Label: "Peak memory", Value: size.Format(s.Peak), Note: "of " + size.Format(s.Budget)}
+	if len(s.in.Resizes) > 0 {
+		peak.Note = "of a budget that starts at " + size.Format(s.Budget)
+	}
 	if s.RealPeak > s.Peak {
 		peak.Note += "; " + size.Format(s.RealPeak) + " really used"
 	}
-	figures := []report.Figure{perProof, total, completed, peak, {Label: "GPU busy", Value: percent(s.GPUBusy)}, loads, evictions}
+	figures := []report.Figure{perProof, total, completed, peak}
+	if s.GPUBusy > 0 {
+		figures = append(figures, report.Figure{Label: "GPU busy", Value: percent(s.GPUBusy)})
+	}
+	figures = append(figures, loads, evictions)
 	return append(figures, s.preemptionFigures()...)
 }
 
@@ -230,28 +249,38 @@ func (s simulation) preemptionFigures() []report.Figure {
 
 func (s simulation) circuitTable() report.Table {
 	t := timeTable{Table: report.Table{
-		Title: "Circuits", Head: []string{"Circuit", "Jobs", "PCE", "Room for", "Mean wait", "Max wait", "Median latency", "99%", "Max", "Deadline", "Missed"},
+		Title: "Circuits", Head: []string{"Circuit", "Jobs", "With PCE", "Room for", "Most at once", "Mean wait", "Max wait", "Median latency", "99%", "Max", "Deadline", "Missed"},
 	}}
 	for i, c := range s.Circuits {
 		if c.Jobs == 0 {
 			continue
 		}
-		pce, room, deadline := "no", c.Fit.Without, s.in.Circuits[i].Deadline
-		if c.Fit.UsesPCE {
-			pce, room = "yes", c.Fit.With
-		}
-		t.row(text.Show(s.in.Circuits[i].ID), strconv.Itoa(c.Jobs), pce, plural(int(room), "partition"))
-		t.addTimes(c.Rejected < c.Jobs, c.Wait.Mean(), c.Wait.Max, c.Median, c.P99, c.Latency.Max)
+		deadline := s.in.Circuits[i].Deadline
+		t.row(text.Show(s.in.Circuits[i].ID), strconv.Itoa(c.Jobs), howMany(c.WithPCE, c.Partitions))
+		t.add(plural(int(roomFor(c.LastFit)), "partition"), strconv.Itoa(c.MostAtOnce))
+		t.addTimes(c.Wait.Count() > 0, c.Wait.Mean(), c.Wait.Max)
+		t.addTimes(c.Latency.Count() > 0, c.Median, c.P99, c.Latency.Max)
 		t.addTimes(deadline > 0, deadline)
 		t.add(strconv.Itoa(c.Missed))
 	}
 	return t.table()
 }
 
+// roomFor is how many partitions fit if their circuit has the budget to itself.
+func roomFor(f engine.Fit) int64 {
+	if f.UsesPCE {
+		return f.With
+	}
+	return f.Without
+}
+
 func (s simulation) refusals() (lines []string) {
 	for i, c := range s.Circuits {
-		if c.Refusal != nil {
-			lines = append(lines, fmt.Sprintf("Rejected %s of %s: %v.", plural(c.Rejected, "job"), text.Show(s.in.Circuits[i].ID), c.Refusal))
+		switch id := text.Show(s.in.Circuits[i].ID); {
+		case c.Rejected == 1:
+			lines = append(lines, fmt.Sprintf("Rejected 1 job of %s: %v.", id, c.Refusal))
+		case c.Rejected > 1:
+			lines = append(lines, fmt.Sprintf("Rejected %d jobs of %s. The first: %v.", c.Rejected, id, c.Refusal))
 		}
 	}
 	return lines
@@ -261,9 +290,9 @@ func (s simulation) refusals() (lines []string) {
 func (s simulation) misses() (lines []string) {
 	for i, c := range s.Circuits {
 		switch circuit := s.in.Circuits[i]; {
-		case c.Missed <= c.Rejected:
-		case circuit.Deadline == 0:
-			lines = append(lines, fmt.Sprintf("%d of %s of %s missed their own deadlines.", c.Missed, plural(c.Jobs, "job"), text.Show(circuit.ID)))
+		case c.Late == 0: // The refusals speak for any others.
+		case c.OwnDeadlines:
+			lines = append(lines, fmt.Sprintf("%d of %s of %s missed their deadlines.", c.Missed, plural(c.Jobs, "job"), text.Show(circuit.ID)))
 		default:
 			lines = append(lines, fmt.Sprintf("%d of %s of %s missed the deadline of %s; the slowest took %s.",
 				c.Missed, plural(c.Jobs, "job"), text.Show(circuit.ID), duration(circuit.Deadline), duration(c.Latency.Max)))
@@ -324,6 +353,9 @@ func (s simulation) advice() string {
 		return "Memory limits this run: no job fits, so raise the budget."
 	case s.TooLarge > 0:
 		return fmt.Sprintf("Memory limits this run: %d of %d jobs can never fit, so raise the budget.", s.TooLarge, len(s.in.Jobs))
+	case d.Latency > 0:
+		return fmt.Sprintf("The machine keeps up, but jobs wait for memory: they take %s on average, and would take %s with ample (headroom plan says how much).",
+			duration(s.Latency.Mean()), duration(d.Latency))
 	case d.Both:
 		return "Memory and synthesis slots both limit this run: raise the budget and max_parallel_synthesis" + gain("ample memory and twice the slots")
 	case d.Limit == sim.Memory:
@@ -336,9 +368,6 @@ func (s simulation) advice() string {
 		return "The CPU limits this run: more syntheses at once only slow each other down, so add cores, not memory."
 	case d.Limit == sim.GPU:
 		return "The GPU limits this run: add a GPU, since more memory or slots would buy little."
-	case d.Latency > 0:
-		return fmt.Sprintf("The workload sets the pace, but jobs wait for memory: they take %s on average, and would take %s with ample (headroom plan says how much).",
-			duration(s.Latency.Mean()), duration(d.Latency))
 	case s.Missed+s.Rejected > 0:
 		return "The workload sets the pace, but too many jobs arrive at once."
 	}

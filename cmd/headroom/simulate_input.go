@@ -102,8 +102,9 @@ func positive(n *int) func(string) error {
 type simInput struct {
 	*sim.Scenario
 	trace        *workload.Trace
-	span         time.Duration // for which jobs arrive
-	disagreement string        // if the trace is a recording that does not replay
+	config       *scenario.ConfigFile // nil without --config
+	span         time.Duration        // for which jobs arrive
+	disagreement string               // if the trace is a recording that does not replay
 	subject      string
 	warnings     []string
 }
@@ -122,11 +123,12 @@ func (f *simFlags) load(cmd *cobra.Command, args []string) (in simInput, err err
 		}
 	}
 
-	var cfg *scenario.ConfigFile
 	if f.config != "" {
-		if cfg, err = scenario.LoadConfig(f.config); err != nil {
+		cfg, err := scenario.LoadConfig(f.config)
+		if err != nil {
 			return in, err
 		}
+		in.config = cfg
 		cfg.Damage = func(id string, kind engine.Kind, status admit.FileStatus) string {
 			if file := diagnoseFile(status, fileKinds[kind], isBuiltin(cfg.Config, id)); file.State == stateDamaged {
 				return file.Detail
@@ -137,7 +139,7 @@ func (f *simFlags) load(cmd *cobra.Command, args []string) (in simInput, err err
 			in.warnings = append(in.warnings, text.Show(f.config)+": "+w)
 		}
 	}
-	in.Scenario, err = scenario.Build(in.trace, cfg, f.Flags)
+	in.Scenario, err = scenario.Build(in.trace, in.config, f.Flags)
 	switch {
 	case errors.As(err, new(*scenario.FlagError)):
 		return in, usageError{err}
@@ -171,7 +173,8 @@ func (f *simFlags) readJobs(in *simInput, stdin io.Reader, args []string) (err e
 			return err
 		}
 	}
-	if in.span = cmp.Or(f.lasting, in.trace.Span()); in.span == 0 && (list.Rates() > 0 || f.Fill != "") {
+	in.span = cmp.Or(f.lasting, in.trace.Span())
+	if in.span == 0 && (list.Rates() > 0 || f.Fill != "") {
 		return usageErrorf("say for how long jobs arrive, as in --for 24h")
 	}
 	in.warnings = in.trace.Warnings
@@ -189,7 +192,8 @@ func (f *simFlags) readJobs(in *simInput, stdin io.Reader, args []string) (err e
 	if in.subject != "" {
 		in.subject += " and "
 	}
-	if in.subject += f.workload; list.Rates() > 0 {
+	in.subject += f.workload
+	if list.Rates() > 0 {
 		in.subject += " for " + duration(in.span)
 	}
 	return nil

@@ -10,9 +10,10 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode/utf8"
+	"unicode"
 
 	"golang.org/x/term"
+	"golang.org/x/text/width"
 
 	"github.com/headroom-go/headroom/internal/sim"
 	"github.com/headroom-go/headroom/internal/sim/report"
@@ -87,23 +88,49 @@ func (s *sheet) pairs(rows [][]string) {
 	_ = w.Flush() // a Builder does not fail
 }
 
+func (s *sheet) figures(figures []report.Figure) {
+	var rows [][]string
+	for _, f := range figures {
+		rows = append(rows, []string{f.Label, f.Value, f.Note})
+	}
+	s.pairs(rows)
+}
+
 // table aligns the first column left and the others right, which tabwriter cannot.
 func (s *sheet) table(t report.Table) {
 	rows := append([][]string{t.Head}, t.Rows...)
 	widths := make([]int, len(t.Head))
 	for _, row := range rows {
 		for i, cell := range row {
-			widths[i] = max(widths[i], utf8.RuneCountInString(cell))
+			widths[i] = max(widths[i], columnsOf(cell))
 		}
 	}
 	s.line("")
 	for _, row := range rows {
-		line := fmt.Sprintf("%-*s", widths[0], row[0])
-		for i, cell := range row[1:] {
-			line += fmt.Sprintf("  %*s", widths[i+1], cell)
+		padding := func(i int) string { return strings.Repeat(" ", widths[i]-columnsOf(row[i])) }
+		line := row[0] + padding(0)
+		for i := 1; i < len(row); i++ {
+			line += "  " + padding(i) + row[i]
 		}
 		s.line("%s", strings.TrimRight(line, " "))
 	}
+	if t.Note != "" {
+		s.line("%s", t.Note)
+	}
+}
+
+// columnsOf is how wide s is on a terminal.
+func columnsOf(s string) (n int) {
+	for _, r := range s {
+		switch kind := width.LookupRune(r).Kind(); {
+		case unicode.In(r, unicode.Mn, unicode.Join_Control):
+		case kind == width.EastAsianWide, kind == width.EastAsianFullwidth:
+			n += 2
+		default:
+			n++
+		}
+	}
+	return n
 }
 
 func (s *sheet) paragraph(lines ...string) { s.line("\n%s", strings.Join(lines, "\n")) }
@@ -119,7 +146,8 @@ func writePage(path string, write func(io.Writer) error) error {
 		return fmt.Errorf("--html: %w", err)
 	}
 	w := bufio.NewWriter(f)
-	if err = write(w); err == nil {
+	err = write(w)
+	if err == nil {
 		err = w.Flush()
 	}
 	if err = errors.Join(err, f.Close()); err != nil {
@@ -133,6 +161,17 @@ func seconds(d time.Duration) float64 { return float64(d.Round(time.Microsecond)
 func fraction(f float64) float64      { return math.Round(f*1e4) / 1e4 }
 
 func percent(f float64) string { return fmt.Sprintf("%.0f%%", 100*f) }
+
+// howMany says how many of a whole there are.
+func howMany(part, whole int) string {
+	switch part {
+	case 0:
+		return "none"
+	case whole:
+		return "all"
+	}
+	return fmt.Sprintf("%d of %d", part, whole)
+}
 
 func duration(d time.Duration) string {
 	switch {
@@ -188,7 +227,8 @@ func (t *timeTable) table() report.Table {
 	for column, cells := range t.times {
 		least, most := time.Duration(math.MaxInt64), time.Duration(0)
 		for _, c := range cells {
-			if most = max(most, c.d); c.d > 0 {
+			most = max(most, c.d)
+			if c.d > 0 {
 				least = min(least, c.d)
 			}
 		}

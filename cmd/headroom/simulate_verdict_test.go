@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/headroom-go/headroom/internal/sim/report"
 	"github.com/headroom-go/headroom/internal/testkit/fixture"
 )
 
@@ -34,6 +35,38 @@ func TestTheVerdictDoesNotPromiseWhatTheRunDidNotShow(t *testing.T) {
 		if !strings.Contains(got.Verdict, want) || strings.Contains(got.Verdict, "a proof would take") || got.Rejected > 0 && got.Limit != "memory" {
 			t.Errorf("%s: limit %s: %s", args, got.Limit, got.Verdict)
 		}
+	}
+}
+
+func TestTheCircuitsTableDescribesTheRunAndNotItsStart(t *testing.T) {
+	// Five partitions of the stated size would fit without the PCE. Once they are measured, three run with it.
+	args := strings.Fields("simulate --workload porep-32g:20 --budget 123GiB")
+	if c := resultOf[simulationJSON](t, args...).Circuits["porep-32g"]; !c.UsesPCE || c.WithPCE < 190 || c.MostAtOnce != 3 || c.RoomFor != 3 {
+		t.Errorf("got %+v", c)
+	}
+	invoke(args...).wantOutput(t, " of 200  3 partitions")
+}
+
+func TestLateJobsAndLongWaitsAreListedWorstFirst(t *testing.T) {
+	// One fits at a time, and takes 31.5 s. The last job is refused.
+	trace := scratchFile(t, strings.Repeat(`{"type":"job","circuit":"wpost-32g","at_ms":0}`+"\n", 12)+`{"type":"job","id":"証明","circuit":"wpost-32g","at_ms":100000,"deadline_ms":100001}`)
+	args := []string{"simulate", trace, "--warm", "--budget", "100GiB", "--pce", "always", "--deadline", "wpost-32g=100s"}
+	got := resultOf[simulationJSON](t, args...)
+	worst := jobJSON{Number: 12, Circuit: "wpost-32g", Wait: 11 * 31.5, Latency: 12 * 31.5, Deadline: 100}
+	if late := got.LateJobs; len(late) != 10 || got.Missed != 10 || late[0] != worst || late[8].Number != 4 || late[9].ID != "証明" || late[9].Refusal == "" {
+		t.Errorf("the late jobs are %+v", late)
+	}
+	if waits := got.LongestWaits; len(waits) != 10 || waits[0] != worst || waits[9].Number != 3 {
+		t.Errorf("the longest waits are %+v", waits)
+	}
+	invoke(args...).wantOutput(t, "job 12", "278.0 s late", "These are 5 of 10")
+}
+
+func TestWideLettersKeepATablesColumnsInLine(t *testing.T) {
+	var out sheet
+	out.table(report.Table{Head: []string{"Job", "n"}, Rows: [][]string{{"証明", "1"}, {"e\u0301", "2"}}})
+	if got, want := out.String(), "\nJob   n\n証明  1\ne\u0301     2\n"; got != want {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
 
@@ -95,12 +128,17 @@ unknown = {working_set = "auto"}
 		"keyless": 10, "folder": 5, "stated": 0, "lacking": 10, "elsewhere": 10, "more": 4, "measured": 1045, "peak": 0, "replaced": 1047,
 	} {
 		args := []string{"simulate", "--config", config, "--workload", id + ":1"}
-		c, simulated := circuits[id], resultOf[simulationJSON](t, args...).Circuits[id]
+		run := resultOf[simulationJSON](t, args...)
+		c, simulated := circuits[id], run.Circuits[id]
 		if c.WithoutPCE != fit || c.UsesPCE != (id == "elsewhere") || c.UsesPCE != simulated.UsesPCE || fit == 0 != (simulated.Rejected == 1) {
 			t.Errorf("%s: want %d to fit; doctor says %+v, and simulate %+v", id, fit, c, simulated)
 		}
-		if fit > 0 {
-			invoke(args...).wantOutput(t, fmt.Sprintf(" %d partitions", fit))
+		room := simulated.RoomFor
+		if id == "measured" || id == "replaced" {
+			room = 1 + (run.Budget-run.Peak)/1000 // The run measures them anew, so this goes by what its one partition was charged.
+		}
+		if room != fit {
+			t.Errorf("%s: simulate has room for %d, want %d", id, room, fit)
 		}
 	}
 	if c := circuits["unknown"]; c.WorkingSetBytes != 0 || c.WithoutPCE != 1 || circuits["folder"].SRS.State != stateUnchecked {

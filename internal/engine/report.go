@@ -64,7 +64,8 @@ type Head struct {
 // A Report is the whole engine at one moment.
 type Report struct {
 	Stats
-	Heads   []Head // most urgent first
+	Heads   []Head    // most urgent first
+	Next    *Progress // the job at which serving stopped, if it did at one
 	Holders ledger.Holders
 	Devices []Device
 }
@@ -73,6 +74,10 @@ type Report struct {
 func (e *Engine) Report(n int) Report {
 	defer e.Lock().Leave()
 	r := Report{Stats: e.stats(), Holders: e.tx.Holders(n), Devices: e.devices()}
+	if e.next != nil && e.next.queued {
+		next := e.progressOf(e.next)
+		r.Next = &next
+	}
 	for p := ledger.Reserved; p >= ledger.Low; p-- {
 		lv, w := e.level(p), e.tx.First(p)
 		j := earlier(earlier(first(&lv.resident), first(&lv.absent)), first(&lv.parked))

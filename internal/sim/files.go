@@ -22,6 +22,7 @@ type circuit struct {
 	served *engine.Circuit
 
 	estimate *adapt.Estimate // nil unless adaptive
+	running  int             // partitions
 }
 
 // A file plays the loader of an SRS or a PCE.

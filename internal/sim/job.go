@@ -15,8 +15,9 @@ type job struct {
 	m       *machine
 	index   int
 	queued  engine.Job
-	collect func() // take, bound once
-	woken   bool   // collect is scheduled
+	collect func()        // take, bound once
+	woken   bool          // collect is scheduled
+	wait    time.Duration // until its first partition was admitted
 }
 
 func (m *machine) submit(index int) {
@@ -25,7 +26,7 @@ func (m *machine) submit(index int) {
 	m.active++
 	m.Circuits[j.Circuit].Jobs++
 	if m.Page != nil {
-		m.Page.Jobs[index] = report.Job{ID: j.ID, Circuit: c.ID, Arrived: m.clock.Now()}
+		m.Page.Jobs[index] = report.Job{ID: j.ID, Circuit: c.ID, Tenant: j.Tenant, Arrived: m.clock.Now()}
 	}
 	if j.Partitions == 0 {
 		j.end(nil)
@@ -82,48 +83,66 @@ func (j *job) allowed() (d time.Duration, hasDeadline bool) {
 
 func (j *job) end(refusal error) {
 	m, c := j.m, &j.m.Circuits[j.Circuit]
-	var note string
-	allowed, hasDeadline := j.allowed()
-	late := false
+	r := JobResult{Index: j.index, Arrived: j.At + m.late, Wait: j.wait, Refusal: refusal}
+	r.Latency = m.clock.Now() - r.Arrived
+	r.Allowed, r.HasDeadline = j.allowed()
+	missed := false
 	switch {
 	case refusal != nil:
-		m.Rejected++
-		c.Rejected++
-		if c.Refusal == nil {
-			c.Refusal = refusal
-		}
-		if errors.Is(refusal, ledger.ErrTooLarge) {
-			m.TooLarge++
-		}
-		if errors.Is(refusal, engine.ErrTooLate) {
-			m.TooLate++
-		}
-		late = true
-		if m.Page != nil {
-			note = refusal.Error()
-		}
+		j.countRejection(refusal)
+		missed = r.HasDeadline
 	case j.Abandoned:
 		m.Abandoned++
-		if j.Partitions == 0 {
-			note = "it failed or was cancelled when recorded"
-		}
 	default:
 		m.Completed++
-		latency := m.clock.Now() - j.At - m.late
-		c.Latency.Add(latency)
-		m.Latency.Add(latency)
-		m.latencies[j.Circuit] = append(m.latencies[j.Circuit], latency)
-		late = latency > allowed
+		c.Latency.Add(r.Latency)
+		m.Latency.Add(r.Latency)
+		m.latencies[j.Circuit] = append(m.latencies[j.Circuit], r.Latency)
+		missed = r.HasDeadline && r.Latency > r.Allowed
 	}
-	if late && hasDeadline {
-		c.Missed++
-		m.Missed++
+	if missed {
+		j.countMiss(refusal == nil)
 	}
 	m.active--
+	if m.Notable != nil {
+		m.Notable.add(r, missed)
+	}
 	if m.Page != nil {
-		m.Page.Jobs[j.index].Rejected = note
+		row := &m.Page.Jobs[j.index]
+		row.Missed = missed
+		row.Abandoned = j.Abandoned
+		if refusal != nil {
+			row.Rejected = refusal.Error()
+		}
 	}
 	if m.Progress != nil {
 		m.Progress(m.Completed+m.Rejected+m.Abandoned, len(m.s.Jobs))
+	}
+}
+
+func (j *job) countRejection(refusal error) {
+	m, c := j.m, &j.m.Circuits[j.Circuit]
+	m.Rejected++
+	c.Rejected++
+	if c.Refusal == nil {
+		c.Refusal = refusal
+	}
+	if errors.Is(refusal, ledger.ErrTooLarge) {
+		m.TooLarge++
+	}
+	if errors.Is(refusal, engine.ErrTooLate) {
+		m.TooLate++
+	}
+}
+
+func (j *job) countMiss(ran bool) {
+	c := &j.m.Circuits[j.Circuit]
+	j.m.Missed++
+	c.Missed++
+	if ran {
+		c.Late++
+	}
+	if j.Deadline > 0 {
+		c.OwnDeadlines = true
 	}
 }

@@ -12,11 +12,12 @@ import (
 type partition struct {
 	job *job
 	*engine.Partition
-	work   Work
-	times  report.Partition
-	uses   int64 // what it really takes now
-	device int
-	stage  stage
+	work    Work
+	times   report.Partition
+	uses    int64 // what it really takes now
+	device  int
+	stage   stage
+	withPCE bool
 
 	synthesis             task
 	onTurn, proved, ended func()
@@ -44,7 +45,8 @@ func (j *job) start(g *engine.Partition) {
 	if g.Index < len(j.Work) {
 		p.work = j.Work[g.Index]
 	}
-	switch p.uses = cmp.Or(p.work.Uses, c.Uses); {
+	p.uses = cmp.Or(p.work.Uses, c.Uses)
+	switch {
 	case p.work.Peak > 0:
 		p.uses = 0
 	case j.WorkingSet == 0:
@@ -54,12 +56,17 @@ func (j *job) start(g *engine.Partition) {
 		p.uses = j.WorkingSet
 	}
 	m.monitor.use(p.uses)
-	p.times = report.Partition{Admitted: g.Admitted, Started: g.Started, Synthesized: unarmed, GPUStarted: unarmed}
+	p.times = report.Partition{Admitted: g.Admitted, Started: g.Started, Synthesized: unarmed, GPUStarted: unarmed, GPUEnded: unarmed}
+	result := &m.Circuits[j.Circuit]
 	if g.Index == 0 && g.Stops == 0 {
-		m.Circuits[j.Circuit].Wait.Add(g.Admitted - j.At - m.late)
+		j.wait = g.Admitted - j.At - m.late
+		result.Wait.Add(j.wait)
 	}
+	c.running++
+	result.MostAtOnce = max(result.MostAtOnce, c.running)
+	p.withPCE = g.Owner(engine.PCE) != nil
 	alone := p.work.Synthesis
-	if g.Owner(engine.PCE) == nil {
+	if !p.withPCE {
 		alone = Clamp(float64(alone) * c.Speedup)
 	}
 	m.cpu.start(&p.synthesis, alone)
@@ -75,7 +82,8 @@ func (j *job) start(g *engine.Partition) {
 func (p *partition) use(n int64) {
 	m := p.job.m
 	m.monitor.use(n - p.uses)
-	if p.uses = n; p.work.Peak > 0 {
+	p.uses = n
+	if p.work.Peak > 0 {
 		m.engine.Measured(engine.Reading{Partition: p.Partition, Resident: n})
 	}
 }
@@ -94,15 +102,17 @@ func (p *partition) synthesized() {
 	m := p.job.m
 	m.underWay, p.stage = true, offGPU
 	p.times.Synthesized = m.clock.Now()
-	if p.reach(AtSynthesisEnd); !p.work.NoGPU {
+	p.reach(AtSynthesisEnd)
+	if !p.work.NoGPU {
 		_ = p.RequestTurn(p) // it is its first
 		return
 	}
 	if !p.work.KeepsSlot {
 		p.Synthesized()
 	}
-	p.times.GPUStarted = m.clock.Now() + p.work.Proving
-	m.clock.At(p.times.GPUStarted, p.ended)
+	p.times.GPUStarted = m.clock.Now()
+	p.times.GPUEnded = m.clock.Now()
+	m.clock.At(m.clock.Now()+p.work.Proving, p.ended)
 }
 
 // Wake implements [engine.Waker].
@@ -115,7 +125,8 @@ func (p *partition) beginTurn() {
 	}
 	p.stage = onGPU
 	p.device, _ = p.Turn()
-	if m.turns[p.device]++; m.turns[p.device] == 1 {
+	m.turns[p.device]++
+	if m.turns[p.device] == 1 {
 		m.gpusBusy++
 	}
 	p.reach(AtTurnStart)
@@ -126,7 +137,9 @@ func (p *partition) beginTurn() {
 func (p *partition) leaveGPU() {
 	m := p.job.m
 	p.stage = offGPU
-	if m.turns[p.device]--; m.turns[p.device] == 0 {
+	p.times.GPUEnded = m.clock.Now()
+	m.turns[p.device]--
+	if m.turns[p.device] == 0 {
 		m.gpusBusy--
 	}
 }
@@ -136,7 +149,8 @@ func (p *partition) endTurn() {
 	if p.stage == over {
 		return
 	}
-	if p.leaveGPU(); p.work.Tail == 0 {
+	p.leaveGPU()
+	if p.work.Tail == 0 {
 		p.end()
 		return
 	}
@@ -154,6 +168,10 @@ func (p *partition) end() {
 	p.finish()
 	ended := p.Free([2]*engine.Buffers{})
 	m.Partitions++
+	m.Circuits[j.Circuit].Partitions++
+	if p.withPCE {
+		m.Circuits[j.Circuit].WithPCE++
+	}
 	if !j.Preemptible && p.work.Peak == 0 {
 		m.spare = append(m.spare, p)
 	}
@@ -181,7 +199,8 @@ func (p *partition) stop() {
 	case offGPU:
 	}
 	now, t := m.clock.Now(), &p.times
-	t.Stopped, t.Synthesized, t.GPUStarted = true, min(t.Synthesized, now), min(t.GPUStarted, now)
+	t.Stopped = true
+	t.Synthesized, t.GPUStarted, t.GPUEnded = min(t.Synthesized, now), min(t.GPUStarted, now), min(t.GPUEnded, now)
 	m.Preempted.Add(now - t.Started)
 	m.Circuits[j.Circuit].Preempted.Add(now - t.Started)
 	p.End(engine.Preempted, nil)
@@ -194,6 +213,7 @@ func (p *partition) finish() {
 	m := p.job.m
 	m.seeRun(p)
 	m.monitor.use(-p.uses)
+	m.circuits[p.job.Circuit].running--
 	p.stage, m.end, p.times.Ended = over, m.clock.Now(), m.clock.Now()
 	if m.Page != nil {
 		row := &m.Page.Jobs[p.job.index]

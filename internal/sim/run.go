@@ -16,6 +16,7 @@ import (
 // Watch asks a run for more than its result. Each field may be nil.
 type Watch struct {
 	Page     *report.Run           // gets the data of its charts
+	Notable  *Notable              // gets the jobs that fared worst
 	Progress func(done, total int) // is called as jobs end
 }
 
@@ -37,7 +38,8 @@ func Run(s *Scenario, watch Watch) (*Result, error) {
 			until = s.Restarts[i]
 		}
 		if i > 0 {
-			if late = max(late, r.end-begins); r.Page != nil {
+			late = max(late, r.end-begins)
+			if r.Page != nil {
 				r.Page.Restarts = append(r.Page.Restarts, begins+late)
 			}
 		}
@@ -143,9 +145,13 @@ func (m *machine) live(begins time.Duration, resizes []trace.Resize) error {
 		}
 		m.clock.Step()
 		m.disk.stopCancelled()
+		m.chart()
 	}
 	m.observe(0)
 	m.Peak = max(m.Peak, m.engine.Stats().Peak)
+	for i, c := range m.circuits {
+		m.Circuits[i].LastFit = m.engine.Fit(c.served)
+	}
 	return nil
 }
 
@@ -166,7 +172,6 @@ func (m *machine) boot() (err error) {
 		m.addCircuit(i)
 	}
 	if m.next == 0 {
-		m.Reserve = m.engine.Stats().Reserve
 		for i, c := range m.circuits {
 			m.Circuits[i].Fit = m.engine.Fit(c.served)
 		}
@@ -191,22 +196,23 @@ func (m *machine) observe(d time.Duration) {
 	stats := m.engine.Stats()
 	resident := m.monitor.resident(&stats)
 	m.RealPeak, m.Overrun = max(m.RealPeak, resident), max(m.Overrun, resident-max(stats.Total, stats.Used))
+	m.Reserve = max(m.Reserve, stats.Reserve)
 	if m.underWay {
 		m.proving += float64(float64(d) * float64(m.gpusBusy))
 		busy := float64(float64(d) * float64(m.gpusBusy) / float64(m.s.GPUs))
 		m.spent[GPU] += busy
 		m.spent[m.whyIdle(stats.Blocked, stats.Synthesizing)] += float64(d) - busy
 	}
+	m.chart()
+}
+
+// chart gives the page the state of this moment. It is called after every event, since a peak may last no time.
+func (m *machine) chart() {
 	if m.Page == nil {
 		return
 	}
-	sample := report.MemorySample{At: m.clock.Now(), Budget: stats.Total, SRS: stats.FileBytes[engine.SRS], PCE: stats.FileBytes[engine.PCE]}
-	sample.Working = stats.Used - sample.SRS - sample.PCE
-	if n := len(m.Page.Memory); n > 0 && d > 0 {
-		last := m.Page.Memory[n-1]
-		if last.At = sample.At; last == sample {
-			return
-		}
-	}
-	m.Page.Memory = append(m.Page.Memory, sample)
+	stats := m.engine.Stats()
+	srs, pce := stats.FileBytes[engine.SRS], stats.FileBytes[engine.PCE]
+	m.Page.AddMemory(report.MemorySample{At: m.clock.Now(), Budget: stats.Total, SRS: srs, PCE: pce, Working: stats.Used - srs - pce})
+	m.Page.AddGPU(report.GPUSample{At: m.clock.Now(), Busy: m.gpusBusy})
 }

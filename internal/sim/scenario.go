@@ -176,12 +176,13 @@ func (s *Scenario) Partitions() (n int) {
 
 // A Result is what one run measured.
 type Result struct {
-	Budget, Reserve, Peak int64
-	RealPeak              int64         // with what partitions really use in place of their charges
-	Overrun               int64         // the most by which that passed the budget
-	Missed                int           // deadlines
-	Latency               Durations     // of all completed jobs
-	Median, P99           time.Duration // of that
+	Budget, Peak int64
+	Reserve      int64         // the largest, since it grows as critical circuits are measured
+	RealPeak     int64         // with what partitions really use in place of their charges
+	Overrun      int64         // the most by which that passed the budget
+	Missed       int           // deadlines
+	Latency      Durations     // of all completed jobs
+	Median, P99  time.Duration // of that
 	// Every job is one of these three.
 	Completed, Rejected, Abandoned int
 	TooLarge                       int           // among Rejected, those that can never fit
@@ -209,13 +210,22 @@ func (r *Result) PerProof() time.Duration {
 type CircuitResult struct {
 	Jobs, Rejected int
 	Missed         int           // those that were late, or had a deadline and were rejected
+	Late           int           // among those, the ones that ran
+	OwnDeadlines   bool          // some of them had deadlines of their own, and not the circuit's
 	Refusal        error         // why the first rejected job was
 	Fit            engine.Fit    // at the start
+	LastFit        engine.Fit    // at the end, with what had been measured by then
+	Partitions     int           // that ran
+	WithPCE        int           // among those
+	MostAtOnce     int           // partitions that held memory at one time
 	Wait           Durations     // from arrival until the first partition is admitted
 	Latency        Durations     // from arrival until the job is complete
 	Median, P99    time.Duration // of that
 	Preempted      Durations     // as in Result
 }
+
+// UsesPCE reports whether most of the circuit's partitions ran with the PCE.
+func (c *CircuitResult) UsesPCE() bool { return 2*c.WithPCE > c.Partitions }
 
 // percentiles returns the median and the 99th percentile, by nearest rank. It sorts the series.
 func percentiles(series []time.Duration) (median, p99 time.Duration) {

@@ -1,6 +1,7 @@
 package sim_test
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -147,6 +148,8 @@ func TestARunTooLongForTheClockIsAnError(t *testing.T) {
 	}
 }
 
+func charged(m report.MemorySample) int64 { return m.SRS + m.PCE + m.Working }
+
 func TestAnyWorkloadDrainsWithinItsBudgetAndAlwaysAlike(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var lines string
@@ -168,14 +171,17 @@ func TestAnyWorkloadDrainsWithinItsBudgetAndAlwaysAlike(t *testing.T) {
 			t.Fatalf("got %+v", r)
 		}
 		for _, m := range page.Memory {
-			if m.Working < 0 || m.SRS+m.PCE+m.Working > r.Peak {
+			if m.Working < 0 || charged(m) > r.Peak {
 				t.Fatalf("a sample is %+v, and the peak %d", m, r.Peak)
 			}
+		}
+		if drawn := slices.MaxFunc(page.Memory, func(a, b report.MemorySample) int { return cmp.Compare(charged(a), charged(b)) }); charged(drawn) != r.Peak {
+			t.Fatalf("the highest sample is %+v, and the peak %d", drawn, r.Peak)
 		}
 		change := map[time.Duration]int{} // in the number of partitions on a GPU
 		for _, j := range page.Jobs {
 			for _, p := range j.Partitions {
-				if !slices.IsSorted([]time.Duration{j.Arrived, p.Admitted, p.Started, p.Synthesized, p.GPUStarted, p.Ended}) {
+				if !slices.IsSorted([]time.Duration{j.Arrived, p.Admitted, p.Started, p.Synthesized, p.GPUStarted, p.GPUEnded, p.Ended}) {
 					t.Fatalf("a partition's times are %+v", p)
 				}
 				change[p.GPUStarted]++

@@ -36,10 +36,24 @@ func TestShowQuotesWhatCouldForgeOutput(t *testing.T) {
 		"\x1b[2J":             `"\x1b[2J"`,
 		"a\u202eb":            `"a\u202eb"`,
 		"\xff":                `"\xff"`,
+		"نمونه\u200cها":       "نمونه\u200cها",
+		"証明\u3000１":           "証明\u3000１",
+		"a\u200cb":            `"a\u200cb"`,
 	} {
 		if got := Show(s); got != want {
 			t.Errorf("Show(%q) = %s, want %s", s, got, want)
 		}
+	}
+}
+
+func TestTextsThatDifferOnlyInTheMiddleStillDifferWhenShort(t *testing.T) {
+	ends := strings.Repeat("é", 1000)
+	a, b := ShowShort("<"+ends+"a"+ends+">", 6), ShowShort("<"+ends+"b"+ends+">", 6)
+	if a == b || !strings.HasPrefix(a, "<éé…[") || !strings.HasSuffix(a, "]…éé>") {
+		t.Errorf("got %s and %s", a, b)
+	}
+	if got := ShowShort("éééééé", 6); got != "éééééé" {
+		t.Errorf("one that fits became %s", got)
 	}
 }
 

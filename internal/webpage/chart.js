@@ -1,4 +1,4 @@
-// What both pages share. Text reaches the page through textContent and append only.
+// What the pages share. Text reaches the page through textContent and append only.
 const byId = id => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const FONT = "12px system-ui, sans-serif";
@@ -37,10 +37,15 @@ function showClock(seconds) {
   return parts.join(" ");
 }
 
+// showDuration rounds as the command's own text does, so that a tooltip and a table agree.
 function showDuration(seconds) {
-  if (seconds >= 3600) return showClock(Math.round(seconds / 60) * 60);
-  return seconds >= 100 ? showClock(Math.round(seconds)) : seconds >= 1 ? `${digits(seconds, 3)} s` : `${digits(seconds * 1000, 3)} ms`;
+  if (seconds < 1) return `${(seconds * 1000).toFixed(1)} ms`;
+  if (seconds < 1000) return `${seconds.toFixed(seconds < 10 ? 2 : 1)} s`;
+  return seconds < 7200 ? `${(seconds / 60).toFixed(1)} min` : `${(seconds / 3600).toFixed(1)} h`;
 }
+
+const ruler = Object.assign(document.createElement("canvas").getContext("2d"), {font: FONT});
+const textWidth = text => ruler.measureText(text).width;
 
 function element(tag, ...children) {
   const e = document.createElement(tag);
@@ -65,14 +70,30 @@ function axis(options) {
   return {font: FONT, stroke: paint("muted"), grid: line, ticks: {...line, size: 4}, ...options};
 }
 
+// The room that an axis takes beside its labels, and that a chart leaves to its right.
+const AXIS_GAP = 12, RIGHT_PADDING = 20;
+
+const fitLabels = (u, labels) => Math.ceil(Math.max(0, ...(labels ?? []).map(textWidth))) + AXIS_GAP;
+
+// xAxis leaves out a label that the chart's right edge would cut.
+function xAxis(format, options) {
+  const fits = (u, tick) => u.valToPos(tick, "x") + textWidth(format(tick)) / 2 <= u.bbox.width / uPlot.pxRatio + RIGHT_PADDING;
+  return axis({size: 28, values: (u, ticks) => ticks.map(tick => fits(u, tick) ? format(tick) : ""), ...options});
+}
+
 const BINARY_STEPS = Array.from({length: 63}, (_, i) => 2 ** i);
 const bytesAxis = options => axis({incrs: BINARY_STEPS, values: (u, ticks) => ticks.map(showBytes), ...options});
+
+function fillDetails(parent, {title, rows}) {
+  const row = ([label, value, colourName]) => element("div", labelled("span", label, colourName), element("span", value));
+  parent.replaceChildren(element("b", title), ...rows.map(row));
+}
 
 // chart makes a plot that fills its element. details(u, x, y) returns the tooltip
 // for a place, as {title, rows: [[label, value, colour]]}, or nothing.
 function chart(id, options, values, details) {
   const home = byId(id), tip = byId("tip");
-  const u = new uPlot({width: home.clientWidth, legend: {show: false}, ...options}, values, home);
+  const u = new uPlot({width: home.clientWidth, padding: [8, RIGHT_PADDING, 0, 0], legend: {show: false}, ...options}, values, home);
   new ResizeObserver(() => {
     if (home.clientWidth !== u.width) u.setSize({width: home.clientWidth, height: u.height});
   }).observe(home);
@@ -90,8 +111,7 @@ function chart(id, options, values, details) {
     const shown = details(u, ...u.placeOf(event));
     tip.hidden = !shown;
     if (!shown) return;
-    tip.replaceChildren(element("b", shown.title),
-      ...shown.rows.map(([label, value, colourName]) => element("div", labelled("span", label, colourName), element("span", value))));
+    fillDetails(tip, shown);
     const beside = (at, size, room) => Math.max(0, at + 16 + size > room ? at - 16 - size : at + 16) + "px";
     tip.style.left = beside(event.clientX, tip.offsetWidth, document.documentElement.clientWidth);
     tip.style.top = beside(event.clientY, tip.offsetHeight, innerHeight);
@@ -110,6 +130,19 @@ function within(u, draw) {
   ctx.restore();
 }
 
+// drawBusy draws the GPUs' busy shares, each of which lasts until the next time. Any work at all gets
+// whole pixels, since a burst of seconds would otherwise vanish from the chart of a day.
+function drawBusy(u, times, shares) {
+  const px = uPlot.pxRatio, bottom = u.bbox.top + u.bbox.height, x = i => Math.round(u.valToPos(times[i], "x", true));
+  within(u, ctx => {
+    ctx.fillStyle = colour("gpu");
+    for (let i = 0; i + 1 < times.length; i++) {
+      const height = Math.round(Math.max(shares[i] * u.bbox.height, 4 * px));
+      if (shares[i] > 0) ctx.fillRect(x(i), Math.round(bottom) - height, Math.max(x(i + 1) - x(i), 1), height);
+    }
+  });
+}
+
 function dashedLine(ctx, colourName, x0, y0, x1, y1) {
   ctx.strokeStyle = colour(colourName);
   ctx.lineWidth = 1.5 * uPlot.pxRatio;
@@ -121,10 +154,19 @@ function dashedLine(ctx, colourName, x0, y0, x1, y1) {
   ctx.setLineDash([]);
 }
 
-function label(ctx, text, colourName, align, x, y) {
-  ctx.font = `600 ${12 * uPlot.pxRatio}px system-ui, sans-serif`;
-  ctx.fillStyle = colour(colourName);
-  ctx.textAlign = align;
+// label writes text above a place and to its right, or as near there as the plot has room for.
+function label(u, text, colourName, x, y) {
+  const {ctx, bbox} = u, px = uPlot.pxRatio;
+  ctx.font = `600 ${12 * px}px system-ui, sans-serif`;
+  ctx.textAlign = "left";
   ctx.textBaseline = "bottom";
-  ctx.fillText(text, x, y);
+  const left = Math.min(x, bbox.left + bbox.width - ctx.measureText(text).width - 2 * px);
+  const bottom = Math.min(Math.max(y, bbox.top + 14 * px), bbox.top + bbox.height);
+  // An outline keeps it readable where it crosses a line.
+  ctx.lineJoin = "round";
+  ctx.lineWidth = 4 * px;
+  ctx.strokeStyle = colour("card");
+  ctx.strokeText(text, left, bottom);
+  ctx.fillStyle = colour(colourName);
+  ctx.fillText(text, left, bottom);
 }

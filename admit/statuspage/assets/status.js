@@ -40,14 +40,14 @@ function record(sample) {
   points.push({at, sample});
 }
 
-function timeChart(id, {height, y, yAxis, series}, rows) {
+function timeChart(id, {height, y, yAxis, series, draw = []}, rows) {
   return chart(id, {
     height,
-    padding: [8, 28, 0, 0],
     scales: {x: {time: false, range: (u, from, to) => [from, Math.max(to, from + SHORTEST)]}, y},
-    axes: [axis({size: 26, space: 110, incrs: [5, 10, 15, 30, 60, 120, 300, 600], values: (u, ticks) => ticks.map(timeOfDay)}), {...yAxis, size: 72}],
+    axes: [xAxis(timeOfDay, {space: 80, incrs: [5, 10, 15, 30, 60, 120, 300, 600]}), {...yAxis, size: 72}],
     series: [{}, ...series.map(s => ({paths: uPlot.paths.stepped({align: 1}), points: {show: false}, width: 0, ...s}))],
     cursor: {y: false, points: {show: false}, drag: {x: false}},
+    hooks: {draw},
   }, [[now()], ...series.map(() => [null])], (u, t) => {
     const point = t <= u.data[0].at(-1) && points.findLast(p => p.at <= t);
     return point?.sample && {title: "At " + timeOfDay(point.at), rows: rows(point)};
@@ -72,7 +72,8 @@ const gpuChart = timeChart("gpu", {
   height: 84,
   y: {range: [0, 1]},
   yAxis: axis({splits: () => [0, 1], values: () => ["idle", "busy"]}),
-  series: [{fill: paint("gpu")}],
+  series: [{}],
+  draw: [u => drawBusy(u, ...u.data)],
 }, ({sample, gpuShare}) => gpuShare === undefined ? [] : [["GPUs busy", `${digits(gpuShare * sample.gpus, 2)} of ${sample.gpus}`, "gpu"]]);
 
 function draw() {

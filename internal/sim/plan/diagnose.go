@@ -13,7 +13,7 @@ type Diagnosis struct {
 	Lifted time.Duration // per proof with ample memory, or twice the slots; 0 if that was not tried
 	// Untrusted says that more slots would be outside the model's range, so Lifted is not given.
 	Untrusted bool
-	// Latency is the mean with ample memory, if the machine keeps up but that is clearly shorter.
+	// Latency is the mean with ample memory, if the machine keeps up but jobs would be clearly more prompt.
 	Latency time.Duration
 }
 
@@ -31,15 +31,9 @@ func Diagnose(s *sim.Scenario, r *sim.Result) (Diagnosis, error) {
 	limit := r.Limit
 	for {
 		switch {
-		case limit == sim.Arrivals && !memory && !slots:
-			ample.Budget = sim.Unlimited
-			ample.Resizes = nil
-			lifted, err := sim.Run(&ample, sim.Watch{})
-			if err != nil || asPromptAs(r, lifted) {
-				return Diagnosis{Limit: limit}, err
-			}
-			return Diagnosis{Limit: limit, Latency: lifted.Latency.Mean()}, nil
-		case limit == sim.Arrivals, limit == sim.CPU, limit == sim.GPU:
+		case limit == sim.Arrivals:
+			return diagnoseLatency(s, r)
+		case limit == sim.CPU, limit == sim.GPU:
 			return Diagnosis{Limit: limit}, nil
 		case limit == sim.Slots && !slots:
 			slots = true
@@ -65,4 +59,13 @@ func Diagnose(s *sim.Scenario, r *sim.Result) (Diagnosis, error) {
 		}
 		limit = lifted.Limit
 	}
+}
+
+// diagnoseLatency is for a machine that keeps up with its arrivals. Memory still limits it if jobs wait for that.
+func diagnoseLatency(s *sim.Scenario, r *sim.Result) (Diagnosis, error) {
+	lifted, err := sim.Run(withBudget(s, sim.Unlimited), sim.Watch{})
+	if err != nil || asPromptAs(r, lifted) && r.Missed <= lifted.Missed {
+		return Diagnosis{Limit: sim.Arrivals}, err
+	}
+	return Diagnosis{Limit: sim.Memory, Latency: lifted.Latency.Mean()}, nil
 }

@@ -11,6 +11,7 @@ import (
 )
 
 func TestTheDiagnosisNamesWhatWouldHelp(t *testing.T) {
+	rare := simtest.JobLine(simtest.PoRep, 0) + simtest.JobLine(simtest.PoRep, 9000)
 	for name, c := range map[string]struct {
 		lines      string
 		flags      scenario.Flags
@@ -24,7 +25,8 @@ func TestTheDiagnosisNamesWhatWouldHelp(t *testing.T) {
 		"plenty":                 {lines: simtest.Batch(20, simtest.PoRep), want: sim.GPU},
 		"one core":               {lines: simtest.Batch(20, simtest.PoRep), contention: 1, want: sim.CPU},
 		"one core, all admitted": {lines: simtest.JobLine(simtest.PoRep, 0) + simtest.JobLine(simtest.PoRep, 330), contention: 1, want: sim.CPU},
-		"rare jobs":              {lines: simtest.JobLine(simtest.PoRep, 0) + simtest.JobLine(simtest.PoRep, 9000), flags: scenario.Flags{Budget: 200 * size.GiB}, want: sim.Arrivals},
+		"rare jobs":              {lines: rare, flags: scenario.Flags{Budget: 400 * size.GiB}, want: sim.Arrivals},
+		"rare jobs that wait":    {lines: rare, flags: scenario.Flags{Budget: 200 * size.GiB}, want: sim.Memory},
 		"no room for two SRSs": {
 			lines: `{"type":"header","version":1,"max_bypass_ms":0}` + "\n" + strings.ReplaceAll(simtest.Batch(9, simtest.PoRep, simtest.Snap), "}", `,"partitions":1}`),
 			flags: scenario.Flags{Budget: 70 * size.GiB}, want: sim.Reloading,

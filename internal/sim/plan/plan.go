@@ -34,14 +34,16 @@ const (
 
 // A Sweep is one workload at many budgets.
 type Sweep struct {
-	Points  []*sim.Result // a selection, by budget, that includes the next three
+	Points  []*sim.Result // a selection, by budget, that includes the next four
 	Fastest *sim.Result   // nil if every budget rejects a job or misses a deadline
 	// Promptest has the least mean latency of those that are as fast. It is nil if all jobs arrive at once:
 	// then only the end matters.
 	Promptest *sim.Result
 	Chosen    *sim.Result // the smallest budget that is enough, or nil
+	Less      *sim.Result // a fifth less than that; nil if there is no such budget
 	Capped    bool        // a budget above the upper end would be faster
 	Top       Diagnosis   // of the last point
+	Unit      int64       // the step between budgets
 }
 
 // Budgets looks for the smallest budget that runs every job of s by its deadline, and at target a proof.
@@ -52,7 +54,7 @@ func Budgets(s *sim.Scenario, most int64, target time.Duration, progress func(do
 	p := planner{s: s, results: map[int64]*sim.Result{}, progress: progress}
 	p.spread = s.Jobs[len(s.Jobs)-1].At > s.Jobs[0].At
 	var err error
-	p.free, err = sim.Run(p.scenario(sim.Unlimited), sim.Watch{})
+	p.free, err = sim.Run(withBudget(s, sim.Unlimited), sim.Watch{})
 	if err != nil {
 		return nil, err
 	}
@@ -81,52 +83,102 @@ func Budgets(s *sim.Scenario, most int64, target time.Duration, progress func(do
 		return nil, err
 	}
 
-	sweep := new(Sweep)
+	sweep := &Sweep{Unit: unit}
 	sweep.Capped = most > 0 && !slices.ContainsFunc(slices.Collect(maps.Values(p.results)), p.asGoodAsFree)
-	if err := p.choose(sweep, target, unit); err != nil {
+	if err := p.choose(sweep, target); err != nil {
 		return nil, err
 	}
-	for _, r := range [...]*sim.Result{sweep.Chosen, sweep.Fastest, sweep.Promptest} {
+	for _, r := range [...]*sim.Result{sweep.Chosen, sweep.Less, sweep.Fastest, sweep.Promptest} {
 		if r != nil {
 			shown = append(shown, r.Budget)
 		}
 	}
 	slices.Sort(shown)
 	for _, budget := range slices.Compact(shown) {
-		r := p.results[budget]
-		if runsAll(r) && (r.Limit == sim.Memory || r.Limit == sim.Reloading) && p.asGoodAsFree(r) {
-			r.Limit = p.free.Limit // more memory would gain nothing
-		}
-		sweep.Points = append(sweep.Points, r)
+		sweep.Points = append(sweep.Points, p.results[budget])
 	}
-	sweep.Top, err = Diagnose(p.scenario(sim.Unlimited), sweep.Points[len(sweep.Points)-1])
-	return sweep, err
+	return sweep, p.nameLimits(sweep)
 }
 
-// choose sets the sweep's Fastest, Promptest and Chosen.
-func (p *planner) choose(sweep *Sweep, target time.Duration, unit int64) error {
-	fastest := p.least((*sim.Result).PerProof, math.MaxInt64)
-	if fastest == nil {
-		return nil
-	}
-	if p.spread {
-		meanLatency := func(r *sim.Result) time.Duration { return r.Latency.Mean() }
-		sweep.Promptest = p.least(meanLatency, within(fastest))
-	}
+// choose sets the sweep's Fastest, Promptest, Chosen and Less.
+// Each step tries more budgets, and one of those may be better, so it goes on until none is new.
+func (p *planner) choose(sweep *Sweep, target time.Duration) (err error) {
 	enough := func(r *sim.Result) bool {
 		if target > 0 {
 			return r.PerProof() <= target
 		}
-		return r.PerProof() <= within(fastest) && (!p.spread || asPromptAs(r, sweep.Promptest))
+		return sweep.nearBest(r)
 	}
-	chosen, err := p.smallest(enough, unit)
-	if err != nil {
+	for tried := 0; tried < len(p.results); {
+		tried = len(p.results)
+		sweep.Fastest = p.least((*sim.Result).PerProof, math.MaxInt64)
+		if sweep.Fastest == nil {
+			return nil
+		}
+		if p.spread {
+			meanLatency := func(r *sim.Result) time.Duration { return r.Latency.Mean() }
+			sweep.Promptest = p.least(meanLatency, within(sweep.Fastest))
+		}
+		sweep.Chosen, err = p.smallest(enough, sweep.Unit)
+		if sweep.Chosen == nil {
+			return err
+		}
+		less := sweep.Chosen.Budget / 5 * 4 / sweep.Unit * sweep.Unit
+		if less > 0 {
+			if err := p.try(less); err != nil {
+				return err
+			}
+		}
+		sweep.Less = p.results[less]
+	}
+	return nil
+}
+
+// nearBest reports whether r is about as fast and as prompt as any budget. The sweep has a Fastest.
+func (s *Sweep) nearBest(r *sim.Result) bool {
+	return r.PerProof() <= within(s.Fastest) && (s.Promptest == nil || asPromptAs(r, s.Promptest))
+}
+
+// nameLimits sets the Limit of each point, and Top. What a run's GPUs waited for says little of what more memory
+// would buy, and the sweep knows that: memory limits every budget below the one that has enough, and none from there on.
+func (p *planner) nameLimits(sweep *Sweep) (err error) {
+	plenty := p.plenty(sweep)
+	for _, r := range sweep.Points {
+		if r.Budget < plenty && r.Limit != sim.Reloading {
+			r.Limit = sim.Memory
+		}
+	}
+	top := sweep.Points[len(sweep.Points)-1]
+	if top.Budget < plenty {
+		sweep.Top, err = Diagnose(withBudget(p.s, top.Budget), top)
 		return err
 	}
-	sweep.Chosen = chosen
-	// The bisection tried more budgets, and one of them may be faster.
-	sweep.Fastest = p.least((*sim.Result).PerProof, math.MaxInt64)
-	return nil
+	sweep.Top, err = Diagnose(withBudget(p.s, sim.Unlimited), p.free)
+	if sweep.Top.Limit == sim.Memory && p.free.TooLarge == 0 {
+		sweep.Top.Limit = sim.CPU // Partitions waited to be measured, which no budget spares them.
+	}
+	for _, r := range sweep.Points {
+		if r.Budget >= plenty {
+			r.Limit = sweep.Top.Limit
+		}
+	}
+	return err
+}
+
+// plenty returns the budget past which more memory buys nothing. It is above all that were tried if more always does.
+func (p *planner) plenty(sweep *Sweep) int64 {
+	if sweep.Capped {
+		return math.MaxInt64
+	}
+	for _, budget := range slices.Sorted(maps.Keys(p.results)) {
+		r := p.results[budget]
+		switch {
+		case sweep.Chosen != nil && budget < sweep.Chosen.Budget:
+		case sweep.Fastest == nil && p.asGoodAsFree(r), sweep.Fastest != nil && runsAll(r) && sweep.nearBest(r):
+			return budget
+		}
+	}
+	return math.MaxInt64
 }
 
 // asGoodAsFree reports whether unlimited memory would gain nothing over r.
@@ -192,11 +244,12 @@ type planner struct {
 	progress func(done, total int)
 }
 
-func (p *planner) scenario(budget int64) *sim.Scenario {
-	s := *p.s
-	s.Budget = budget
-	s.Resizes = nil
-	return &s
+// withBudget returns a copy of s that has one budget throughout.
+func withBudget(s *sim.Scenario, budget int64) *sim.Scenario {
+	fixed := *s
+	fixed.Budget = budget
+	fixed.Resizes = nil
+	return &fixed
 }
 
 // try simulates the budgets that have no result yet.
@@ -211,7 +264,7 @@ func (p *planner) try(budgets ...int64) error {
 	group.SetLimit(min(runtime.GOMAXPROCS(0), 4)) // each run holds its own queue in memory
 	for _, budget := range budgets {
 		group.Go(func() error {
-			r, err := sim.Run(p.scenario(budget), sim.Watch{})
+			r, err := sim.Run(withBudget(p.s, budget), sim.Watch{})
 			mu.Lock()
 			defer mu.Unlock()
 			p.results[budget] = r

@@ -39,6 +39,8 @@ type Table struct {
 	Title string
 	Head  []string
 	Rows  [][]string
+	Note  string // small print under it; may be empty
+	Jobs  []int  // if its rows are jobs, their indexes in Run.Jobs
 }
 
 // A page is what the template shows.
@@ -63,15 +65,15 @@ func asset(name string) string {
 	return string(data)
 }
 
-// write renders assets/<name>.html, with assets/<name>.js drawing charts from data.
-func write[Body, Data any](w io.Writer, name string, p page[Body], data Data) error {
+// write renders assets/<name>.html, with script drawing charts from data.
+func write[Body, Data any](w io.Writer, name, script string, p page[Body], data Data) error {
 	// Marshal escapes <, so no text in it can end the script element.
 	encoded, err := json.Marshal(data)
 	if err != nil {
 		return err
 	}
 	p.Data = template.JS(encoded)
-	p.Style = template.CSS(webpage.Style())
-	p.Script = template.JS(webpage.Script(asset("assets/" + name + ".js")))
+	p.Style = template.CSS(webpage.Style() + asset("assets/report.css"))
+	p.Script = template.JS(webpage.Script(script))
 	return templates().ExecuteTemplate(w, name+".html", p)
 }

@@ -12,7 +12,8 @@ type Plan struct {
 	Summary
 	Head     []string // of the points' cells
 	Points   []Point
-	Circuits Table         // at the chosen budget; may be empty
+	Circuits Table // at the chosen budget; may be empty
+	Settings Table
 	Chosen   int64         // the budget of the point to recommend; 0 for none
 	Target   time.Duration // per proof; 0 for none
 	Config   string        // TOML to paste; may be empty
@@ -23,7 +24,7 @@ type Point struct {
 	Budget       int64
 	PerProof     time.Duration // 0 if no job completed
 	Latency, P99 time.Duration // the mean, and the 99th percentile
-	Rejected     int           // jobs that can never fit
+	Rejected     int           // jobs
 	Missed       int           // deadlines
 	Cells        []string      // its row of the table, which begins with the budget, the time per proof and the mean latency
 }
@@ -48,8 +49,8 @@ type planPoint struct {
 
 type planBody struct {
 	planData
-	Config   string
-	Circuits Table
+	Config             string
+	Circuits, Settings Table
 }
 
 // WritePlan writes the page of one sweep.
@@ -66,5 +67,6 @@ func WritePlan(w io.Writer, p Plan) error {
 			Latency: pt.Latency.Seconds(), P99: pt.P99.Seconds(), Late: pt.Missed > 0, Cells: pt.Cells,
 		})
 	}
-	return write(w, "plan", page[planBody]{Summary: p.Summary, Title: "Simulated budgets", Body: planBody{d, p.Config, p.Circuits}}, d)
+	body := planBody{d, p.Config, p.Circuits, p.Settings}
+	return write(w, "plan", asset("assets/plan.js"), page[planBody]{Summary: p.Summary, Title: "Simulated budgets", Body: body}, d)
 }

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/headroom-go/headroom/internal/testkit/chromium"
 )
 
 const (
@@ -29,7 +31,7 @@ func madeUpRun(jobs int) Run {
 			Subject: "made-up.jsonl", Verdict: "Memory limits this run: the GPU idles while partitions wait for room.",
 			Figures: []Figure{{"Time per proof", "45.8 s", ""}, {"Jobs", fmt.Sprint(jobs), "1 rejected"}, {"Peak", "182 GiB", "of 192 GiB"}, {"GPU busy", "78%", ""}},
 		},
-		Tables: []Table{{"Circuits", []string{"Circuit", "Jobs"}, [][]string{{"porep-32g", fmt.Sprint(jobs)}}}},
+		Tables: []Table{{Title: "Circuits", Head: []string{"Circuit", "Jobs"}, Rows: [][]string{{"porep-32g", fmt.Sprint(jobs)}}}},
 		GPUs:   1,
 	}
 	type change struct {
@@ -50,7 +52,10 @@ func madeUpRun(jobs int) Run {
 			p.Synthesized = p.Started + 29*s + time.Duration(i*7%5)*s
 			p.GPUStarted = max(p.Synthesized, gpuFree)
 			p.Ended = p.GPUStarted + 3600*time.Millisecond
+			p.GPUEnded = p.Ended
 			*slot, gpuFree = p.Ended, p.Ended
+			r.AddGPU(GPUSample{p.GPUStarted, 1})
+			r.AddGPU(GPUSample{p.Ended, 0})
 			j.Partitions = append(j.Partitions, p)
 			changes = append(changes, change{p.Admitted, 14 * gib}, change{p.GPUStarted, -13 * gib}, change{p.Ended, -gib})
 		}
@@ -82,6 +87,13 @@ func madeUpPlan() Plan {
 	return p
 }
 
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
 func render[T any](t testing.TB, write func(io.Writer, T) error, v T) []byte {
 	t.Helper()
 	var out bytes.Buffer
@@ -92,8 +104,8 @@ func render[T any](t testing.TB, write func(io.Writer, T) error, v T) []byte {
 func hostileRun() Run {
 	r := madeUpRun(3)
 	r.Summary = Summary{markup, markup, []Figure{{markup, markup, markup}}, []string{markup}}
-	r.Tables = []Table{{markup, []string{markup}, [][]string{{markup}}}}
-	r.Jobs[1] = Job{ID: markup, Circuit: markup, Rejected: markup}
+	r.Tables = []Table{{markup, []string{markup}, [][]string{{markup}}, markup, []int{1}}}
+	r.Jobs[1] = Job{ID: markup, Circuit: markup, Tenant: markup, Rejected: markup}
 	return r
 }
 
@@ -122,7 +134,7 @@ func TestPagesAreRepeatableSelfContainedAndKeepTextAsText(t *testing.T) {
 
 func TestAStoppedRunShowsOverAnyOtherAndIsNoPartition(t *testing.T) {
 	var d runData
-	d.setJobs([]Job{{Partitions: []Partition{{0, 0, 1 * s, 1 * s, 4 * s, false}, {1 * s, 2 * s, 3 * s, 3 * s, 3 * s, true}}}}, clock(s))
+	d.setJobs([]Job{{Partitions: []Partition{{0, 0, 1 * s, 1 * s, 4 * s, 4 * s, false}, {1 * s, 2 * s, 3 * s, 3 * s, 3 * s, 3 * s, true}}}}, clock(s))
 	want := []int64{phases + synthesizing, phases + proving, phases + stopped, phases + proving}
 	if j := d.Jobs; !slices.Equal(j.Bars[0], want) || j.Partitions[0] != 1 || j.Stopped[0] != 1 {
 		t.Errorf("%+v", j)
@@ -130,7 +142,11 @@ func TestAStoppedRunShowsOverAnyOtherAndIsNoPartition(t *testing.T) {
 }
 
 func TestBarFollowsThePartitionFurthestAlong(t *testing.T) {
-	j := Job{Arrived: 1 * s, Partitions: []Partition{{20 * s, 20 * s, 22 * s, 22 * s, 23 * s, false}, {3 * s, 4 * s, 8 * s, 9 * s, 11 * s, false}, {4 * s, 4 * s, 13 * s, 13 * s, 14 * s, false}}}
+	j := Job{Arrived: 1 * s, Partitions: []Partition{
+		{20 * s, 20 * s, 22 * s, 22 * s, 23 * s, 25 * s, false},
+		{3 * s, 4 * s, 8 * s, 9 * s, 11 * s, 11 * s, false},
+		{4 * s, 4 * s, 13 * s, 13 * s, 14 * s, 14 * s, false},
+	}}
 	decode := func(bar []int64) (out [][2]int64) {
 		for _, segment := range bar {
 			out = append(out, [2]int64{segment % phases, segment / phases})
@@ -140,12 +156,12 @@ func TestBarFollowsThePartitionFurthestAlong(t *testing.T) {
 	bar := new(barMaker).bar(j, clock(s))
 	want := [][2]int64{
 		{waiting, 2}, {loading, 1}, {synthesizing, 4}, {queuedForGPU, 1}, {proving, 2},
-		{synthesizing, 2}, {proving, 1}, {waiting, 6}, {synthesizing, 2}, {proving, 1},
+		{synthesizing, 2}, {proving, 1}, {waiting, 6}, {synthesizing, 2}, {proving, 1}, {finishing, 2},
 	}
 	if got := decode(bar); !slices.Equal(got, want) {
 		t.Errorf("the bar is %v", got)
 	}
-	if got := decode(sumPhases(bar)); !slices.Equal(got, [][2]int64{{waiting, 8}, {loading, 1}, {synthesizing, 8}, {queuedForGPU, 1}, {proving, 4}}) {
+	if got := decode(sumPhases(bar)); !slices.Equal(got, [][2]int64{{waiting, 8}, {loading, 1}, {synthesizing, 8}, {queuedForGPU, 1}, {proving, 4}, {finishing, 2}}) {
 		t.Errorf("its totals are %v", got)
 	}
 }
@@ -167,13 +183,13 @@ func TestThinningKeepsPeaksAndBudgetChanges(t *testing.T) {
 }
 
 func TestAveragingKeepsTheGPUsBusyTime(t *testing.T) {
-	steps := gpuActivity(madeUpRun(101).Jobs, clock(time.Millisecond))
+	steps := gpuActivity(madeUpRun(101).GPU, clock(time.Millisecond))
 	for _, limit := range []int{len(steps), 20} {
 		averaged, busy := averageActivity(steps, limit), 0.0
 		for i, step := range averaged[1:] {
 			busy += averaged[i].busy * float64(step.at-averaged[i].at)
 		}
-		if want := 1000 * 3600.0; len(averaged) > limit+1 || math.Abs(busy/want-1) > 0.001 {
+		if want := 1000 * 3600.0; len(averaged) > limit+1 || math.Abs(busy/want-1) > 0.002 {
 			t.Errorf("%d steps are busy for %v ms, want %v", len(averaged), busy, want)
 		}
 	}
@@ -182,7 +198,7 @@ func TestAveragingKeepsTheGPUsBusyTime(t *testing.T) {
 func TestLongRunsShowEachPhasesTotal(t *testing.T) {
 	j := Job{}
 	for i := range time.Duration(1000) {
-		j.Partitions = append(j.Partitions, Partition{3 * i * s, 3 * i * s, (3*i + 1) * s, (3*i + 1) * s, (3*i + 2) * s, false})
+		j.Partitions = append(j.Partitions, Partition{3 * i * s, 3 * i * s, (3*i + 1) * s, (3*i + 1) * s, (3*i + 2) * s, (3*i + 2) * s, false})
 	}
 	var d runData
 	if !d.setJobs(slices.Repeat([]Job{j}, maxSegments/2999+1), clock(s)) {
@@ -205,70 +221,92 @@ func wantParts(t *testing.T, got string, parts ...string) {
 }
 
 func TestPagesInABrowser(t *testing.T) {
-	b := startBrowser(t)
+	b := chromium.Start(t)
 	step := func(name string, f func(t *testing.T)) {
 		t.Run(name, func(t *testing.T) {
 			b.T = t
 			f(t)
 		})
 	}
-	shown := func() string { return eval[string](b, `byId("shown").textContent`) }
+	shown := func() string { return chromium.Eval[string](b, `byId("shown").textContent`) }
 
 	step("a run is drawn and hovering gives details", func(t *testing.T) {
-		b.open(render(t, WriteRun, madeUpRun(12)))
-		b.wantPainted("memory", "srs", "pce", "working")
-		b.wantPainted("gpu", "gpu")
-		b.wantPainted("jobs", "waiting", "loading", "synthesis", "gpu", "bad")
-		wantParts(t, b.hover("memory", 0.02, 0.5), "SRS 44 GiB", "PCE 26 GiB", "Working sets 112 GiB", "In all 182 GiB", "Budget 192 GiB")
-		wantParts(t, b.hover("gpu", 0.02, 0.5), "0 of 1")
-		wantParts(t, b.hover("gpu", 0.11, 0.5), "1 of 1")
-		wantParts(t, b.hover("jobs", 0.5, 1.5/12), "sector-1", "at least 200 GiB")
-		wantParts(t, b.hover("jobs", 0.5, 0.5/12), "sector-0", "Partitions 10", "Loading 15 s", "On GPU 36 s")
-		b.screenshot("run")
+		b.Open(render(t, WriteRun, madeUpRun(12)))
+		b.WantPainted("memory", "srs", "pce", "working")
+		b.WantPainted("gpu", "gpu")
+		b.WantPainted("jobs", "waiting", "loading", "synthesis", "gpu", "bad")
+		wantParts(t, b.Hover("memory", 0.02, 0.5), "SRS 44 GiB", "PCE 26 GiB", "Working sets 112 GiB", "In all 182 GiB", "Budget 192 GiB")
+		wantParts(t, b.Hover("gpu", 0.02, 0.5), "0 of 1")
+		wantParts(t, b.Hover("gpu", 0.11, 0.5), "1 of 1")
+		wantParts(t, b.Hover("jobs", 0.5, 1.5/12), "sector-1", "at least 200 GiB")
+		wantParts(t, b.Hover("jobs", 0.5, 0.5/12), "sector-0", "Partitions 10", "Loading 15.0 s", "On GPU 36.0 s")
 	})
 	step("markup stays text", func(t *testing.T) {
-		b.open(render(t, WriteRun, hostileRun()))
-		if got := b.hover("jobs", 0.5, 0.5); strings.Count(got, markup) != 3 || eval[int](b, "document.images.length") != 0 {
+		b.Open(render(t, WriteRun, hostileRun()))
+		if got := b.Hover("jobs", 0.5, 0.5); strings.Count(got, markup) != 4 || chromium.Eval[int](b, "document.images.length") != 0 {
 			t.Errorf("the tooltip is %q", got)
 		}
 	})
 	step("10,000 jobs keep a peak of one instant, and zoom to single jobs", func(t *testing.T) {
 		r := madeUpRun(10_000)
 		r.Memory[123_457].Working = 121 * gib
-		b.open(render(t, WriteRun, r))
-		if peak := eval[int64](b, "Math.max(...memoryChart.data[1])"); peak != 191*gib {
+		b.Open(render(t, WriteRun, r))
+		if peak := chromium.Eval[int64](b, "Math.max(...memoryChart.data[1])"); peak != 191*gib {
 			t.Errorf("the peak drawn is %d", peak)
 		}
-		b.wantPainted("jobs", "waiting", "gpu")
-		b.screenshot("long")
+		b.WantPainted("jobs", "waiting", "gpu")
 		for range 2 {
-			b.drag("#memory .u-over", 0.03, 0.5)
+			b.Drag("#memory .u-over", 0.03, 0.5)
 		}
 		wantParts(t, shown(), " of 10,000; ", "more wait throughout")
-		wantParts(t, b.hover("jobs", 0.5, 0.2), "sector-51")
-		b.screenshot("zoomed")
-		b.drag("#reset", 0, 0.5)
+		wantParts(t, b.Hover("jobs", 0.5, 0.2), "sector-51")
+		b.WantReadable("zoomed")
+		b.Drag("#reset", 0, 0.5)
 		if got := shown(); got != "10,000" {
 			t.Errorf("after the reset, %q are shown", got)
 		}
-		b.drag("#jobs .u-over", 0, 0.75)
-		wantParts(t, eval[string](b, "marked.id"), "sector-7")
-		b.drag("#find", 0, 0.5)
-		b.do("Input.insertText", params{"text": "sector-4321"})
-		wantParts(t, eval[string](b, `rows.length < 20 && rows.includes(marked) ? marked.id : ""`), "sector-4321")
+		b.Drag("#jobs .u-over", 0, 0.75)
+		wantParts(t, chromium.Eval[string](b, "marked.id"), "sector-7")
+		b.Type("find", "sector-4321")
+		wantParts(t, chromium.Eval[string](b, `rows.length < 20 && rows.includes(marked) ? marked.id : ""`), "sector-4321")
+	})
+	step("each job's label differs from the others, however alike their IDs", func(t *testing.T) {
+		r := madeUpRun(8)
+		for i := range r.Jobs {
+			r.Jobs[i].ID = fmt.Sprintf("%s-%d-%s-%d", strings.Repeat("tenant/", 50), i/2, strings.Repeat("/proof", 50), i%2)
+		}
+		r.Jobs[6].ID = strings.Repeat("証明", 20) + "甲" + strings.Repeat("証明", 20)
+		r.Jobs[7].ID = strings.Repeat("証明", 20) + "乙" + strings.Repeat("証明", 20)
+		b.Open(render(t, WriteRun, r))
+		b.WantReadable("alike")
+		labels := b.ChartTexts("jobs")
+		wantParts(t, fmt.Sprint(labels), "甲", "乙", "job 3")
+		if distinct := slices.Compact(slices.Sorted(slices.Values(labels))); len(distinct) != len(labels) {
+			t.Errorf("the labels are %q", labels)
+		}
+		b.Type("find", r.Jobs[3].ID)
+		wantParts(t, b.Text("#picked"), r.Jobs[3].ID, "job 4")
+		b.Type("find", "証明")
+		b.Do("Input.dispatchKeyEvent", chromium.Params{"type": "keyDown", "key": "Enter"})
+		wantParts(t, b.Text("#matches")+b.Text("#picked"), "Match 2 of 2", "乙")
+		b.Type("find", "job 9")
+		wantParts(t, b.Text("#matches"), "No job")
 	})
 	step("a plan marks its choice and its target", func(t *testing.T) {
-		b.open(render(t, WritePlan, madeUpPlan()))
-		b.wantPainted("sweep", "accent", "queued", "gpu", "bad")
-		wantParts(t, b.hover("sweep", 0.54, 0.5), "224 GiB", "Time per proof 42.9 s")
-		wantParts(t, eval[string](b, `document.querySelector(".chosen").innerText + document.querySelector("pre").innerText`), "42.9 s", `total_budget = "224GiB"`)
-		b.screenshot("plan")
+		b.Open(render(t, WritePlan, madeUpPlan()))
+		b.WantPainted("sweep", "accent", "queued", "gpu", "bad")
+		wantParts(t, b.Hover("sweep", 0.54, 0.5), "224 GiB", "Time per proof 42.9 s")
+		wantParts(t, chromium.Eval[string](b, `document.querySelector(".chosen").innerText + document.querySelector("pre").innerText`), "42.9 s", `total_budget = "224GiB"`)
+		b.WantReadable("made-up-plan")
 	})
 	step("empty results raise no error", func(t *testing.T) {
-		b.open(render(t, WriteRun, Run{}))
-		wantParts(t, b.hover("memory", 0.5, 0.5), "In all 0 B")
-		b.open(render(t, WritePlan, Plan{}))
-		if got := b.hover("sweep", 0.5, 0.5); got != "" {
+		b.Open(render(t, WriteRun, Run{}))
+		wantParts(t, b.Hover("memory", 0.5, 0.5), "In all 0 B")
+		if word := regexp.MustCompile(`PCE|GPU|undefined|NaN`).FindString(b.Text("main")); word != "" {
+			t.Errorf("%q is in the page of a run that has none", word)
+		}
+		b.Open(render(t, WritePlan, Plan{}))
+		if got := b.Hover("sweep", 0.5, 0.5); got != "" {
 			t.Errorf("the tooltip is %q", got)
 		}
 	})

@@ -2,6 +2,7 @@ package report
 
 import (
 	"io"
+	"strconv"
 	"time"
 
 	"github.com/headroom-go/headroom/internal/text"
@@ -13,6 +14,7 @@ type Run struct {
 	Tables   []Table // shown under the charts
 	GPUs     int
 	Memory   []MemorySample // in order of time, one per change; of several at one instant, the last holds
+	GPU      []GPUSample    // likewise
 	Jobs     []Job          // in order of arrival
 	Restarts []time.Duration
 }
@@ -26,30 +28,72 @@ type MemorySample struct {
 
 func (s MemorySample) used() int64 { return s.SRS + s.PCE + s.Working }
 
-// A Job is a row of the job chart. The GPU chart follows from the jobs too.
-type Job struct {
-	ID         string
-	Circuit    string
-	Arrived    time.Duration
-	Rejected   string      // why it did not run; empty if it did
-	Partitions []Partition // every run, in any order
+// AddMemory appends s, if it is a change.
+func (r *Run) AddMemory(s MemorySample) {
+	if n := len(r.Memory); n > 0 {
+		last := r.Memory[n-1]
+		last.At = s.At
+		if last == s {
+			return
+		}
+	}
+	r.Memory = append(r.Memory, s)
 }
 
-// A Partition is five instants, which never fall from one to the next.
+// A GPUSample is how many GPUs are busy from At until the next sample.
+type GPUSample struct {
+	At   time.Duration
+	Busy int
+}
+
+// AddGPU appends s, if it is a change. A handover, which takes no time, is none.
+func (r *Run) AddGPU(s GPUSample) {
+	if n := len(r.GPU); n > 0 && r.GPU[n-1].At == s.At {
+		r.GPU = r.GPU[:n-1]
+	}
+	if n := len(r.GPU); n == 0 || r.GPU[n-1].Busy != s.Busy {
+		r.GPU = append(r.GPU, s)
+	}
+}
+
+// A Job is a row of the job chart.
+type Job struct {
+	ID, Circuit, Tenant string
+	Arrived             time.Duration
+	Rejected            string      // why it was; empty if it was not
+	Missed              bool        // its deadline
+	Abandoned           bool        // it failed or was cancelled when recorded
+	Partitions          []Partition // every run, in any order
+}
+
+// JobLabel is what pages and tables call the job with the given ID and index. run.js numbers jobs likewise.
+func JobLabel(id string, index int) string {
+	if id == "" {
+		return "job " + strconv.Itoa(index+1)
+	}
+	return text.ShowShort(id, longestLabel)
+}
+
+// A Partition is six instants, which never fall from one to the next.
 type Partition struct {
-	Admitted    time.Duration // it stopped waiting for memory or a slot
-	Started     time.Duration // its loads were done
-	Synthesized time.Duration
-	GPUStarted  time.Duration
-	Ended       time.Duration
-	Stopped     bool // it was preempted at Ended, and its work lost
+	Admitted             time.Duration // it stopped waiting for memory or a slot
+	Started              time.Duration // its loads were done
+	Synthesized          time.Duration
+	GPUStarted, GPUEnded time.Duration // both are Synthesized if it took no turn
+	Ended                time.Duration
+	Stopped              bool // it was preempted at Ended, and its work lost
 }
 
 // Past these, a page is thinned to stay a few megabytes.
 const (
 	maxSamples  = 400_000 // of memory, and of GPU activity
 	maxSegments = 400_000 // of all jobs' bars
-	maxIDLength = 120
+)
+
+// The most characters of an ID that a table shows, and that the search knows. A recording keeps no more than the second.
+const (
+	longestLabel = 200
+	longestID    = 4096
 )
 
 // runData is what run.js reads. Times are whole ticks, and a series holds the
@@ -69,10 +113,13 @@ type runData struct {
 		Busy  []float64 `json:"busy"`
 	} `json:"gpu"`
 	Jobs struct {
-		Names      []string  `json:"names"` // circuits and reasons
+		Names      []string  `json:"names"` // circuits, tenants and reasons
 		ID         []string  `json:"id"`
 		Circuit    []int     `json:"circuit"`
+		Tenant     []int     `json:"tenant"`
 		Rejected   []int     `json:"rejected"`
+		Missed     []int     `json:"missed"`    // the indexes of such jobs
+		Abandoned  []int     `json:"abandoned"` // likewise
 		Partitions []int     `json:"partitions"`
 		Stopped    []int     `json:"stopped"` // runs, which are not among Partitions
 		Steps      []int64   `json:"steps"`
@@ -84,6 +131,7 @@ type runBody struct {
 	Tables        []Table
 	ThinnedMemory bool
 	SummedPhases  bool
+	UsesGPU       bool
 }
 
 // WriteRun writes the page of one simulation.
@@ -97,8 +145,10 @@ func WriteRun(w io.Writer, r Run) error {
 	body := runBody{Tables: r.Tables, ThinnedMemory: len(r.Memory) > maxSamples}
 	d.setMemory(thinMemory(r.Memory, maxSamples), clock)
 	d.setGPU(r, clock)
+	body.UsesGPU = len(d.GPU.Busy) > 1
 	body.SummedPhases = d.setJobs(r.Jobs, clock)
-	return write(w, "run", page[runBody]{Summary: r.Summary, Title: "Simulated run", Body: body}, d)
+	script := asset("assets/labels.js") + asset("assets/run.js")
+	return write(w, "run", script, page[runBody]{Summary: r.Summary, Title: "Simulated run", Body: body}, d)
 }
 
 func (r *Run) end() (end time.Duration) {
@@ -149,7 +199,7 @@ func (d *runData) setMemory(samples []MemorySample, c clock) {
 
 func (d *runData) setGPU(r Run, c clock) {
 	d.GPU.Count = max(r.GPUs, 1)
-	for _, s := range averageActivity(gpuActivity(r.Jobs, c), maxSamples) {
+	for _, s := range averageActivity(gpuActivity(r.GPU, c), maxSamples) {
 		d.GPU.Steps, d.GPU.Busy = append(d.GPU.Steps, s.at), append(d.GPU.Busy, s.busy)
 	}
 	differences(d.GPU.Steps)
@@ -158,12 +208,19 @@ func (d *runData) setGPU(r Run, c clock) {
 // setJobs reports whether there were too many segments, so that each bar only has its phases' totals.
 func (d *runData) setJobs(jobs []Job, c clock) (summed bool) {
 	var names dictionary[string]
-	names.number("") // a job that was not rejected
+	names.number("") // no tenant, or no rejection
 	out := &d.Jobs
 	segments := 0
 	var bars barMaker
-	for _, j := range jobs {
-		out.ID = append(out.ID, shorten(text.Show(j.ID)))
+	for i, j := range jobs {
+		out.ID = append(out.ID, text.ShowShort(j.ID, longestID))
+		out.Tenant = append(out.Tenant, names.number(text.ShowShort(j.Tenant, longestLabel)))
+		if j.Missed {
+			out.Missed = append(out.Missed, i)
+		}
+		if j.Abandoned {
+			out.Abandoned = append(out.Abandoned, i)
+		}
 		out.Circuit = append(out.Circuit, names.number(text.Show(j.Circuit)))
 		out.Rejected = append(out.Rejected, names.number(j.Rejected))
 		stops := 0
@@ -176,10 +233,11 @@ func (d *runData) setJobs(jobs []Job, c clock) (summed bool) {
 		out.Steps = append(out.Steps, c.ticks(j.Arrived))
 
 		bar := bars.bar(j, c)
-		if segments += len(bar); segments > maxSegments && !summed {
+		segments += len(bar)
+		if segments > maxSegments && !summed {
 			summed = true
-			for i, earlier := range out.Bars {
-				out.Bars[i] = sumPhases(earlier)
+			for k, earlier := range out.Bars {
+				out.Bars[k] = sumPhases(earlier)
 			}
 		}
 		if summed {
@@ -190,14 +248,4 @@ func (d *runData) setJobs(jobs []Job, c clock) (summed bool) {
 	differences(out.Steps)
 	out.Names = names.values
 	return summed
-}
-
-func shorten(s string) string {
-	count := 0
-	for i := range s {
-		if count++; count > maxIDLength {
-			return s[:i] + "…"
-		}
-	}
-	return s
 }

@@ -64,20 +64,11 @@ type activity struct {
 	busy float64
 }
 
-func gpuActivity(jobs []Job, c clock) []activity {
-	var edges []int64 // twice the tick, plus one for a start
-	for _, j := range jobs {
-		for _, p := range j.Partitions {
-			edges = append(edges, 2*c.ticks(p.GPUStarted)+1, 2*c.ticks(p.Ended))
-		}
-	}
-	slices.Sort(edges)
+func gpuActivity(samples []GPUSample, c clock) []activity {
 	steps := []activity{{}}
-	busy := 0.0
-	for i, edge := range edges {
-		busy += float64(edge%2*2 - 1)
-		if lastOfTick := i+1 == len(edges) || edges[i+1]/2 != edge/2; lastOfTick && busy != steps[len(steps)-1].busy {
-			steps = append(steps, activity{edge / 2, busy})
+	for _, s := range samples {
+		if busy := float64(s.Busy); busy != steps[len(steps)-1].busy {
+			steps = append(steps, activity{c.ticks(s.At), busy})
 		}
 	}
 	return steps
@@ -96,7 +87,7 @@ func averageActivity(steps []activity, limit int) []activity {
 			area += steps[i].busy * float64(steps[i+1].at-steps[i].at)
 		}
 		mean := area / float64(max(steps[to].at-steps[from].at, 1))
-		out = append(out, activity{steps[from].at, math.Round(mean*1000) / 1000})
+		out = append(out, activity{steps[from].at, math.Ceil(mean*1000) / 1000}) // Rounding down could lose a burst.
 	}
 	return append(out, steps[last])
 }
@@ -108,7 +99,8 @@ const (
 	synthesizing
 	queuedForGPU
 	proving
-	stopped // all of a run that was preempted; it is last so that no other hides it
+	finishing // after its turn, or after its synthesis if it takes none
+	stopped   // all of a run that was preempted; it is last so that no other hides it
 	phases
 )
 
@@ -131,12 +123,14 @@ func (m *barMaker) bar(j Job, c clock) []int64 {
 			floor = max(floor, c.ticks(t))
 			m.edges, phase = append(m.edges, edge{floor, phase, next}), next
 		}
-		if enter(loading, p.Admitted); p.Stopped {
+		enter(loading, p.Admitted)
+		if p.Stopped {
 			enter(stopped, p.Started)
 		} else {
 			enter(synthesizing, p.Started)
 			enter(queuedForGPU, p.Synthesized)
 			enter(proving, p.GPUStarted)
+			enter(finishing, p.GPUEnded)
 		}
 		enter(waiting, p.Ended)
 	}

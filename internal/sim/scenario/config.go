@@ -25,6 +25,7 @@ type ConfigFile struct {
 	Damage func(id string, kind engine.Kind, file admit.FileStatus) string
 
 	loaded bool
+	source string
 	given  configfile.Given
 	state  map[string]recovery.Circuit
 }
@@ -46,7 +47,7 @@ func parseConfig(source string) (*ConfigFile, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &ConfigFile{Config: cfg, loaded: true, given: given}
+	c := &ConfigFile{Config: cfg, loaded: true, source: source, given: given}
 	if c.StateFile != "" {
 		c.state, err = recovery.Peek(c.StateFile)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -71,7 +71,8 @@ func Start(t *testing.T) *Browser {
 	for _, domain := range []string{"Page", "Runtime", "Log"} {
 		b.Do(domain+".enable", Params{})
 	}
-	b.Do("Emulation.setDeviceMetricsOverride", Params{"width": 1280, "height": 1400, "deviceScaleFactor": 1, "mobile": false})
+	b.Do("Page.addScriptToEvaluateOnNewDocument", Params{"source": noteCanvasText})
+	b.SetWidth(Desktop)
 	return b
 }
 
@@ -166,7 +167,10 @@ func (b *Browser) Visit(address string) {
 // mouse sends an event at a fraction of an element's width and height.
 func (b *Browser) mouse(kind, selector string, x, y float64) {
 	b.T.Helper()
-	box := Eval[struct{ X, Y, Width, Height float64 }](b, "document.querySelector('"+selector+"').getBoundingClientRect().toJSON()")
+	box := Eval[struct{ X, Y, Width, Height float64 }](b, `(e => {
+		e.scrollIntoView({block: "nearest"});
+		return e.getBoundingClientRect().toJSON();
+	})(document.querySelector('`+selector+`'))`)
 	p := Params{"type": kind, "x": box.X + x*box.Width, "y": box.Y + y*box.Height}
 	if kind != "mouseMoved" {
 		p["button"], p["clickCount"] = "left", 1
@@ -191,6 +195,20 @@ func (b *Browser) Drag(selector string, by, y float64) {
 	b.mouse("mouseReleased", selector, to, y)
 }
 
+// Type replaces what an input holds.
+func (b *Browser) Type(id, text string) {
+	b.T.Helper()
+	b.Drag("#"+id, 0, 0.5)
+	Eval[bool](b, `!byId("`+id+`").select()`)
+	b.Do("Input.insertText", Params{"text": text})
+}
+
+// Text returns what an element shows.
+func (b *Browser) Text(selector string) string {
+	b.T.Helper()
+	return Eval[string](b, "document.querySelector('"+selector+"').innerText")
+}
+
 // WantPainted checks that a chart has pixels of each of the page's named colours.
 func (b *Browser) WantPainted(chart string, colours ...string) {
 	b.T.Helper()
@@ -204,11 +222,12 @@ func (b *Browser) WantPainted(chart string, colours ...string) {
 	}
 }
 
-// Screenshot saves a picture, if the test was given -screenshots.
+// Screenshot saves a picture of the whole page, if the test was given -screenshots.
 func (b *Browser) Screenshot(name string) {
 	b.T.Helper()
 	if *screenshots != "" {
-		png := call[struct{ Data []byte }](b, "Page.captureScreenshot", Params{})
+		page := Eval[Params](b, `{x: 0, y: 0, width: innerWidth, height: document.body.scrollHeight, scale: 1}`)
+		png := call[struct{ Data []byte }](b, "Page.captureScreenshot", Params{"clip": page, "captureBeyondViewport": true})
 		check(b.T, os.WriteFile(filepath.Join(*screenshots, name+".png"), png.Data, 0o600))
 	}
 }

@@ -10,7 +10,7 @@ function drawMarks(u, {value, cell, target}) {
     if (target > 0) {
       const y = u.valToPos(target, "y", true);
       dashedLine(ctx, "bad", left, y, left + width, y);
-      label(ctx, "Target " + showDuration(target), "bad", "left", left + 8 * px, y - 4 * px);
+      label(u, "Target " + showDuration(target), "bad", left + 8 * px, y + 18 * px);
     }
     if (!chosen) return;
     const x = u.valToPos(chosen.budget, "x", true), y = u.valToPos(value(chosen), "y", true);
@@ -19,8 +19,7 @@ function drawMarks(u, {value, cell, target}) {
     ctx.beginPath();
     ctx.arc(x, y, 7 * px, 0, 2 * Math.PI);
     ctx.fill();
-    const onRight = x < left + width * 0.8;
-    label(ctx, `${chosen.cells[0]}: ${chosen.cells[cell]}`, "gpu", onRight ? "left" : "right", x + (onRight ? 8 : -8) * px, y - 14 * px);
+    label(u, `${chosen.cells[0]}: ${chosen.cells[cell]}`, "gpu", x + 8 * px, y - 14 * px);
   });
 }
 
@@ -34,20 +33,22 @@ function budgetChart(id, measure) {
     [name, "accent", column(value, p => p.complete), {width: 2, points: dots("accent")}],
     ["99th percentile", "muted", column(high, p => high && p.complete), {width: 1.5, dash: [5, 4], points: {show: false}}],
     ["A deadline is missed", "bad", column(value, p => p.complete && p.late), {paths: () => null, points: {...dots("bad"), size: 9}}],
-    ["Some jobs never fit", "queued", column(value, p => !p.complete), {paths: () => null, points: dots("queued")}],
+    ["Some jobs are rejected", "queued", column(value, p => !p.complete), {paths: () => null, points: dots("queued")}],
   ].filter(([, , values], i) => i === 0 || values.some(v => v));
-  // A backlog at the smallest budget can be a hundred times the rest, and would flatten them.
-  const ceiling = high && chosen ? 5 * high(chosen) : Infinity;
+  // The smallest budget can take a hundred times the rest, and would flatten them.
+  const ceiling = chosen ? Math.max(5 * (high ?? value)(chosen), target) : Infinity;
   const top = Math.min(Math.max(target, ...layers.flatMap(([, , values]) => values)), ceiling) || 1;
   legend(id + "-legend", [...layers, ...chosen ? [["Chosen", "gpu"]] : []]);
   return chart(id, {
     height: 300,
-    padding: [12, 28, 0, 0],
     scales: {
       x: {time: false, range: (u, from, to) => from > least || to < most ? [from, to] : [Math.max(0, least - margin), most + margin]},
       y: {range: [0, top * 1.15]},
     },
-    axes: [bytesAxis({space: 80, size: 30}), axis({size: 68, space: 40, values: (u, ticks) => ticks.map(t => `${digits(t, 6)} s`)})],
+    axes: [
+      xAxis(showBytes, {incrs: BINARY_STEPS, space: 70}),
+      axis({size: fitLabels, space: 40, values: (u, ticks) => ticks.map(t => `${digits(t, 6)} s`)}),
+    ],
     series: [{}, ...layers.map(([, colourName, , style]) => ({stroke: paint(colourName), ...style}))],
     cursor: {y: false},
     hooks: {draw: [u => drawMarks(u, measure)]},
@@ -59,3 +60,14 @@ function budgetChart(id, measure) {
 
 const sweepChart = budgetChart("sweep", {name: "Every job runs", value: p => p.seconds, cell: 1, target: data.target});
 const latencyChart = budgetChart("latency", {name: "Mean", value: p => p.latency, high: p => p.p99, cell: 2});
+
+// The text is selected too, since a browser may keep the clipboard from a page.
+byId("copy")?.addEventListener("click", async ({target: button}) => {
+  getSelection().selectAllChildren(byId("config"));
+  try {
+    await navigator.clipboard.writeText(byId("config").textContent);
+    button.textContent = "Copied";
+  } catch {
+    button.textContent = "Selected: copy it by hand";
+  }
+});

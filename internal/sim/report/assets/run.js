@@ -1,12 +1,14 @@
-// Three charts over one stretch of time, the view. Each is given no more points than
-// it has pixels, picked anew for every view, so a long run draws as fast as a short one.
+// Three charts over one span of time, the view. Each is given one point for each pixel,
+// picked anew for every view, so a long run draws as fast as a short one.
 const PHASES = [
   ["Waiting for memory or a slot", "waiting"], ["Loading", "loading"], ["Synthesis", "synthesis"],
-  ["Waiting for GPU", "queued"], ["On GPU", "gpu"], ["Preempted run", "ink"],
+  ["Waiting for GPU", "queued"], ["On GPU", "gpu"], ["Finishing", "finishing"], ["Preempted run", "ink"],
 ];
-const phasesFor = anyStopped => anyStopped ? PHASES : PHASES.slice(0, -1);
-const KINDS = [["SRS", "srs"], ["PCE", "pce"], ["Working sets", "working"]];
-const LABEL_WIDTH = 112, ROW_HEIGHT = 16;
+// Each has its place in a state of memory. One that the run never held is left out.
+const KINDS = [["SRS", "srs", 0], ["PCE", "pce", 1], ["Working sets", "working", 2]];
+const kindsHeld = KINDS.filter(([, , i]) => data.memory.states.some(state => state[i] > 0));
+const ROW_HEIGHT = 16;
+const labelWidth = () => Math.round(Math.max(84, byId("memory").clientWidth / 9));
 
 const seconds = ticks => ticks * data.tickSeconds;
 const end = seconds(data.end);
@@ -26,14 +28,11 @@ function lastAt(times, t) {
   return low;
 }
 
-// columns cuts a step function into at most width pieces. It returns their starts
+// columns cuts a step function into width pieces. It returns their starts
 // and the values that merge(first step, last step, from, to) makes of each.
 function columns(times, from, to, width, merge) {
-  const first = lastAt(times, from), last = lastAt(times, to);
-  const starts = last - first < width
-    ? [...new Set([from, ...times.subarray(first + 1, last + 1)])]
-    : Array.from({length: width}, (_, i) => from + (to - from) * i / width);
-  let step = first;
+  const starts = Array.from({length: width}, (_, i) => from + (to - from) * i / width);
+  let step = lastAt(times, from - seconds(0.5));
   const values = starts.map((start, i) => {
     const stop = starts[i + 1] ?? Math.max(to, start);
     while (times[step + 1] < start || times[step] < start && times[step + 1] === start) step++;
@@ -71,18 +70,46 @@ const jobs = Array.from(instants(data.jobs.steps), (arrived, i) => {
   const bar = data.jobs.bars[i];
   const latency = bar.reduce((sum, segment) => sum + lengthOf(segment), 0);
   const admitted = arrived + (phaseOf(bar[0]) === 0 ? lengthOf(bar[0]) : 0);
-  return {i, id: data.jobs.id[i], bar, arrived, admitted, latency, rejected: data.jobs.names[data.jobs.rejected[i]]};
+  const id = data.jobs.id[i], number = "job " + (i + 1);
+  return {i, id, number, label: id || number, bar, arrived, admitted, latency, rejected: data.jobs.names[data.jobs.rejected[i]]};
 });
+for (const i of data.jobs.missed ?? []) jobs[i].missed = true;
+for (const i of data.jobs.abandoned ?? []) jobs[i].abandoned = true;
+
+// phaseTotals returns the name, colour and sum of each phase that the jobs spent any time in.
+function phaseTotals(list) {
+  const totals = PHASES.map(() => 0);
+  for (const job of list) for (const segment of job.bar) totals[phaseOf(segment)] += lengthOf(segment);
+  return PHASES.map(([name, colourName], phase) => [name, colourName, totals[phase]]).filter(([, , total]) => total > 0);
+}
+
+function describeJob(job) {
+  const {names, circuit, tenant, partitions, stopped} = data.jobs;
+  const rows = [
+    ["Number", job.id && job.number],
+    ["Circuit", names[circuit[job.i]]],
+    ["Tenant", names[tenant[job.i]]],
+    ["Arrived", showClock(Math.round(job.arrived * 1000) / 1000)],
+    ["Rejected", job.rejected, "bad"],
+    ["Deadline", job.missed && "missed", "bad"],
+    ["In the trace", job.abandoned && "failed or cancelled"],
+    ["Partitions", partitions[job.i] && count(partitions[job.i])],
+    ["Preemptions", stopped[job.i] && count(stopped[job.i])],
+    ...phaseTotals([job]).map(([name, colourName, total]) => [name, showDuration(total), colourName]),
+    ["In all", job.latency && showDuration(job.latency)],
+  ];
+  return {title: job.label, rows: rows.filter(([, value]) => value)};
+}
 
 let view = [0, end], memoryColumns, gpuColumns;
 let rows = jobs, marked = null;
 
 // jobAt returns the job drawn at a height. Where several share a pixel, that is the
-// one most worth seeing: the marked one, a rejected one, or the slowest.
+// one most worth seeing: the marked one, a rejected or late one, or the slowest.
 function jobAt(u, y) {
   const share = Math.ceil(rows.length / (u.bbox.height / uPlot.pxRatio));
   const first = Math.floor(y / share) * share;
-  const weight = job => job === marked ? Infinity : job.rejected ? Number.MAX_VALUE : job.latency;
+  const weight = job => job === marked ? Infinity : job.rejected || job.missed ? Number.MAX_VALUE : job.latency;
   const sharing = y < 0 ? [] : rows.slice(first, first + share);
   return {first, share, job: sharing.reduce((best, job) => weight(job) > weight(best) ? job : best, sharing[0])};
 }
@@ -95,17 +122,17 @@ function drawJobs(u) {
       const top = u.valToPos(row, "y", true), pitch = u.valToPos(row += share, "y", true) - top;
       const gap = pitch > 5 * px ? pitch * 0.15 : 0;
       const fill = (name, from, to, least) => {
-        const left = Math.round(x(from));
+        const left = Math.round(from > view[1] ? x(from) : Math.min(x(from), u.bbox.left + u.bbox.width - least));
         ctx.fillStyle = colour(name);
         ctx.fillRect(left, Math.round(top + gap), Math.max(Math.round(x(to)) - left, least), Math.ceil(pitch - 2 * gap));
       };
       if (job === marked) {
-        ctx.fillStyle = colour("tint");
+        ctx.fillStyle = colour("warn");
         ctx.fillRect(u.bbox.left, top, u.bbox.width, pitch);
       }
       let at = job.arrived;
       for (const segment of job.bar) fill(PHASES[phaseOf(segment)][1], at, at += lengthOf(segment), px);
-      if (job.rejected) fill("bad", job.arrived, job.arrived, 5 * px);
+      if (job.rejected || job.missed) fill("bad", at, at, 5 * px);
     }
   });
 }
@@ -129,11 +156,10 @@ const TIME_STEPS = [
 function timeChart(id, {height, y, yAxis, series, draw = []}, details) {
   return chart(id, {
     height,
-    padding: [8, 28, 0, 0],
     scales: {x: {time: false, range: () => view}, y},
     axes: [
-      axis({size: 26, space: 120, incrs: TIME_STEPS, values: (u, ticks) => ticks.map(showClock)}),
-      {...yAxis, size: LABEL_WIDTH},
+      xAxis(showClock, {space: 96, incrs: TIME_STEPS}),
+      {...yAxis, size: labelWidth},
     ],
     series: [{}, ...series.map(s => ({paths: uPlot.paths.stepped({align: 1}), points: {show: false}, width: 0, ...s}))],
     cursor: {
@@ -169,7 +195,7 @@ const memoryChart = timeChart("memory", {
 }, (u, t) => {
   const state = valueAt(memoryColumns, t);
   return {title: showInstant(t), rows: [
-    ...KINDS.map(([name, colourName], i) => [name, showBytes(state[i]), colourName]).reverse(),
+    ...kindsHeld.map(([name, colourName, i]) => [name, showBytes(state[i]), colourName]).reverse(),
     ["In all", showBytes(used(state))], ["Budget", showBytes(state[3])],
   ]};
 });
@@ -177,8 +203,9 @@ const memoryChart = timeChart("memory", {
 const gpuChart = timeChart("gpu", {
   height: 84,
   y: {range: [0, 1]},
-  yAxis: axis({splits: () => [0, 1], values: () => ["idle", data.gpu.count > 1 ? `all ${data.gpu.count} GPUs` : "busy"]}),
-  series: [{fill: paint("gpu")}],
+  yAxis: axis({splits: () => [0, 1], values: () => ["idle", data.gpu.count > 1 ? `${data.gpu.count} busy` : "busy"]}),
+  series: [{}],
+  draw: [u => gpuColumns && drawBusy(u, gpuColumns.starts, gpuColumns.values)],
 }, (u, t) => {
   const share = valueAt(gpuColumns, t);
   return {title: showInstant(t), rows: [["GPUs busy", `${digits(share * data.gpu.count, 2)} of ${data.gpu.count}`, "gpu"]]};
@@ -193,29 +220,13 @@ const jobsChart = timeChart("jobs", {
   yAxis: axis({
     grid: {show: false},
     splits: () => roomForIDs() ? rows.map((_, row) => row + 0.5) : [0, 1, 2, 3, 4].map(n => Math.round(n * (rows.length - 1) / 4) + 0.5),
-    values: (u, ticks) => ticks.map(tick => {
-      const job = rows[Math.floor(tick)], letters = [...job.id];
-      if (!roomForIDs() || !job.id) return "job " + count(job.i + 1);
-      return letters.length > 14 ? letters.slice(0, 6).join("") + "…" + letters.slice(-7).join("") : job.id;
-    }),
+    values: (u, ticks) => roomForIDs() ? shortLabels(rows, labelWidth() - AXIS_GAP) : ticks.map(tick => rows[Math.floor(tick)].number),
   }),
   series: [{}],
   draw: [drawJobs],
 }, (u, t, y) => {
   const {job} = jobAt(u, y);
-  if (!job) return null;
-  const facts = [["Circuit", data.jobs.names[data.jobs.circuit[job.i]]], ["Arrived", showClock(job.arrived)]];
-  if (job.rejected) facts.push(["Rejected", job.rejected, "bad"]);
-  const stopped = data.jobs.stopped[job.i];
-  if (stopped) facts.push(["Preemptions", count(stopped)]);
-  if (data.jobs.partitions[job.i] + stopped > 0) {
-    const totals = PHASES.map(() => 0);
-    for (const segment of job.bar) totals[phaseOf(segment)] += lengthOf(segment);
-    facts.push(["Partitions", count(data.jobs.partitions[job.i])],
-      ...phasesFor(stopped).map(([name, colourName], phase) => [name, totals[phase] ? showDuration(totals[phase]) : "none", colourName]),
-      ["In all", showDuration(job.latency)]);
-  }
-  return {title: job.id || "job " + count(job.i + 1), rows: facts};
+  return job && describeJob(job);
 });
 
 function show(from, to, job = null) {
@@ -223,14 +234,15 @@ function show(from, to, job = null) {
   to = Math.min(end, Math.max(to, from + seconds(10)));
   view = [from, to];
   marked = job;
-  const width = Math.max(100, Math.round(byId("memory").clientWidth - LABEL_WIDTH));
+  if (job) fillDetails(byId("picked"), describeJob(job)); else byId("picked").replaceChildren();
+  const width = Math.max(100, Math.round(byId("memory").clientWidth - labelWidth() - RIGHT_PADDING));
 
   memoryColumns = columns(memoryTimes, from, to, width, peakState);
   const layer = height => memoryColumns.values.map(height);
   memoryChart.setData([memoryColumns.starts, layer(used), layer(s => s[0] + s[1]), layer(s => s[0]), layer(s => s[3])]);
 
   gpuColumns = columns(gpuTimes, from, to, width, meanBusy);
-  gpuChart.setData([gpuColumns.starts, gpuColumns.values]);
+  gpuChart.setData([view, [0, 0]]);
 
   // Jobs that only wait throughout the view would crowd out the ones that run in it.
   const whole = from === 0 && to === end;
@@ -258,13 +270,35 @@ jobsChart.over.addEventListener("mouseup", event => {
 });
 byId("reset").onclick = () => show(0, end);
 byId("slowest").onclick = () => showJob(jobs.reduce((slowest, job) => job.latency > slowest.latency ? job : slowest, jobs[0]));
-byId("find").oninput = ({target}) => {
-  const wanted = target.value.trim();
-  const job = wanted && (jobs.find(j => j.id === wanted) ?? jobs.find(j => j.id.includes(wanted)));
-  target.setCustomValidity(wanted && !job ? "No job has this ID" : "");
-  if (wanted) showJob(job); else show(0, end);
-};
+for (const row of document.querySelectorAll("[data-job]")) {
+  row.onclick = () => {
+    showJob(jobs[row.dataset.job]);
+    byId("charts").scrollIntoView();
+  };
+}
 
-legend("memory-legend", [...KINDS, ["Budget", "bad"], ...data.restarts.length ? [["Restart", "muted"]] : []]);
-legend("jobs-legend", [...phasesFor(data.jobs.stopped?.some(Boolean)), ...jobs.some(job => job.rejected) ? [["Rejected", "bad"]] : []]);
+// matching returns the jobs that have this ID or number, or else those whose label contains it.
+function matching(wanted) {
+  const part = wanted.toLowerCase();
+  const exact = jobs.filter(j => j.id === wanted || j.number === part);
+  return exact.length ? exact : jobs.filter(j => j.label.toLowerCase().includes(part));
+}
+
+// search shows the first match, or with next the one after the job in view.
+function search(next) {
+  const wanted = byId("find").value.trim(), found = wanted ? matching(wanted) : [];
+  const at = next ? (found.indexOf(marked) + 1) % found.length : 0;
+  const none = wanted && !found.length ? "No job has this ID or number." : "";
+  byId("find").setCustomValidity(none);
+  byId("matches").textContent = found.length > 1 ? `Match ${count(at + 1)} of ${count(found.length)}. Enter shows the next.` : none;
+  if (found.length) showJob(found[at]); else show(0, end);
+}
+byId("find").oninput = () => search(false);
+byId("find").addEventListener("keydown", event => event.key === "Enter" && !event.isComposing && search(true));
+
+legend("memory-legend", [...kindsHeld, ["Budget", "bad"], ...data.restarts.length ? [["Restart", "muted"]] : []]);
+const failures = [jobs.some(job => job.rejected) && "rejected", jobs.some(job => job.missed && !job.rejected) && "late"].filter(Boolean);
+legend("jobs-legend", [...phaseTotals(jobs), ...failures.length ? [[`Job ${failures.join(" or ")}`, "bad"]] : []]);
 show(0, end);
+// There is a column for each pixel, so a new width needs new ones.
+memoryChart.hooks.setSize = [() => queueMicrotask(() => show(...view, marked))];
