@@ -77,6 +77,9 @@ func TestAReplayThatDisagreesWithItsRecordingSaysSo(t *testing.T) {
 {"type":"load","circuit":"c","kind":"srs","start_ms":%[2]d,"duration_ms":1}
 {"type":"partition","seq":%[1]d,"index":0,"admitted_ms":%[2]d,"started_ms":%[2]d,"ended_ms":%[3]d}
 `, seq, seq*1000, seq*1000+100)
+		if disagrees := resultOf[simulationJSON](t, "simulate", scratchFile(t, lines)).Disagrees; disagrees != (seq >= 2) {
+			t.Errorf("1 load against %d: disagrees is %v", seq+1, disagrees)
+		}
 	}
 	for _, command := range []string{"simulate", "plan"} {
 		got := invoke(command, scratchFile(t, lines))

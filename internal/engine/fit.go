@@ -50,6 +50,9 @@ func (e *Engine) fit(c *Circuit) Fit {
 	} else if (c.workingSet == 0 || each > room) && e.leastWorkingSet(c) <= room {
 		each = max(room, 1) // One runs, with all the room.
 	}
+	if c.files.Scratch[SRS] > room {
+		return f // Its key cannot be loaded.
+	}
 	f.Without = room / each
 	f.With = max(room-c.files.PCEBytes, 0) / each
 	return f

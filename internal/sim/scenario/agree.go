@@ -16,6 +16,7 @@ type Disagreement struct {
 
 // Check replays a recording as it was made. It returns nil if the duration and the loads are within a
 // tenth of the recorded ones, or if t is not a recording that has all that a replay needs.
+// One load more or less is allowed too, since it can turn on which of two partitions ends first.
 func Check(t *workload.Trace) *Disagreement {
 	if t.Source != workload.Recording || t.Duration == 0 || t.Settings.Budget == 0 {
 		return nil
@@ -34,8 +35,10 @@ func Check(t *workload.Trace) *Disagreement {
 		unrecorded -= len(t.Jobs[i].Timings)
 	}
 	// A recording that was cut off lacks work that the replay does, so then more is no disagreement.
-	near := func(got, want float64) bool { return math.Abs(got-want) <= want/10 || unrecorded > 0 && got > want }
-	if near(float64(d.Replayed), float64(d.Recorded)) && near(float64(d.ReplayedLoads), float64(d.RecordedLoads)) {
+	near := func(got, want, slack float64) bool {
+		return math.Abs(got-want) <= max(want/10, slack) || unrecorded > 0 && got > want
+	}
+	if near(float64(d.Replayed), float64(d.Recorded), 0) && near(float64(d.ReplayedLoads), float64(d.RecordedLoads), 1) {
 		return nil
 	}
 	return d
