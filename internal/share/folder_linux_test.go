@@ -143,13 +143,13 @@ func TestLinksInTheFolderAreNotFollowed(t *testing.T) {
 
 func TestTheDefaultFolderMustBePrivate(t *testing.T) {
 	t.Setenv("TMPDIR", t.TempDir())
-	_, err := prepare(DefaultDir())
+	_, err := Prepare(DefaultDir())
 	must(t, err)
 	must(t, os.Chmod(DefaultDir(), 0o770))
-	_, openErr := prepare(DefaultDir())
+	_, openErr := Prepare(DefaultDir())
 	must(t, os.Remove(DefaultDir()))
 	must(t, os.Symlink(t.TempDir(), DefaultDir()))
-	_, linkErr := prepare(DefaultDir())
+	_, linkErr := Prepare(DefaultDir())
 	for _, err := range []error{openErr, linkErr} {
 		if err == nil || !strings.Contains(err.Error(), "not private") {
 			t.Errorf("got %v", err)

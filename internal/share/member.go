@@ -36,7 +36,7 @@ type Member struct {
 // Join makes h a member, and returns after its first round. The member has a goroutine until it has left.
 func Join(h Holder, o Options) (*Member, error) {
 	m := &Member{warn: o.Warn, changed: make(chan struct{}, 1), rung: make(chan struct{}, 1), left: make(chan struct{})}
-	dir, err := prepare(o.Dir)
+	dir, err := Prepare(o.Dir)
 	if err != nil {
 		return nil, err
 	}

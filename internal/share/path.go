@@ -22,11 +22,11 @@ func isDefault(dir string) bool {
 	return err == nil && dir == own
 }
 
-// prepare makes the folder that a member is to join, and returns its path without links.
+// Prepare makes the folder that a member is to join, and returns its path without links.
 //
 // A process that was started by a member of dir must not wait there: its parent's share covers it, and
 // is not freed before it ends. Such processes share a subfolder instead, and wait only for each other.
-func prepare(dir string) (string, error) {
+func Prepare(dir string) (string, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
 		return "", err

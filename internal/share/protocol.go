@@ -156,6 +156,8 @@ func (p *protocol) update() {
 	if p.host != nil {
 		self.Resident = max(p.host.Resident(), 0)
 		host = hostsTotal(p.host.Room(), *self, p.others)
+		// No two readings of the host are the same. Wants that followed each would have members ring each other for ever.
+		host -= host % max(self.Total/hostSteps, 1)
 	}
 	c := ceilings(*self, p.others, host)
 	if p.lastingFailure() != nil {

@@ -40,6 +40,8 @@ const (
 	silence = 5 * beat / 2
 	// closeWatch is how often the first waiter looks at the holders. One that is killed rings no bell.
 	closeWatch = 40 * time.Millisecond
+	// hostSteps is how many steps a total has, in which it follows the host.
+	hostSteps = 256
 	// firstRetry is the first pause after a round that failed. It doubles up to a beat.
 	firstRetry = 2 * time.Millisecond
 	// patience is the pause from which a failure is reported. Briefer ones are reads that met a write.
