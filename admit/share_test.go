@@ -32,6 +32,9 @@ type member struct {
 	onLoad func()
 }
 
+// atRest shows a member a process that never grows, on a host with room to spare.
+var atRest = admit.OnHost(100*size.GiB, func() int64 { return 0 }, func() int64 { return 0 })
+
 // join has the circuits "any", which has no key, and "keyed", whose key takes keyMiB.
 func join(t testing.TB, dir string, keyMiB int64, change ...func(*admit.Config)) *member {
 	cfg := admit.EmptyConfig()
@@ -57,7 +60,7 @@ func join(t testing.TB, dir string, keyMiB int64, change ...func(*admit.Config))
 	}
 	err := os.WriteFile(filepath.Join(cfg.ParamCache, "key"), nil, 0o600)
 	if err == nil {
-		m.Controller, err = admit.Open(cfg, admit.WithSRSLoader(loader, "keyed"), admit.WithLogger(slog.New(slog.DiscardHandler)))
+		m.Controller, err = admit.Open(cfg, admit.WithSRSLoader(loader, "keyed"), atRest, admit.WithLogger(slog.New(slog.DiscardHandler)))
 	}
 	if err != nil {
 		t.Fatal(err)
@@ -178,6 +181,21 @@ func TestAJobKeepsItsTurnWhileItsKeyLoads(t *testing.T) {
 	lt.Equal(t, "loads", a.loads.Load(), 1)
 }
 
+func TestKeysThatDoNotFitTogetherAreLoadedOnceForAJobAndNotForEachPartition(t *testing.T) {
+	dir := t.TempDir()
+	var jobs sync.WaitGroup
+	for range 2 {
+		m := join(t, dir, 60)
+		jobs.Go(func() {
+			err := m.Run(soon(t), admit.Job{Circuit: "keyed", Partitions: 30}, func(context.Context, *admit.Grant) error { return nil })
+			if err != nil || m.loads.Load() != 1 {
+				t.Errorf("%d loads, %v", m.loads.Load(), err)
+			}
+		})
+	}
+	jobs.Wait()
+}
+
 func criticalKey(cfg *admit.Config) {
 	c := cfg.Circuits["keyed"]
 	c.Priority = budget.Critical
@@ -193,6 +211,21 @@ func TestAReserveHoldsAgainstEveryMember(t *testing.T) {
 	c.take("any", 70) // It passes a waiter that can never fit beside the reserve.
 	a.next(a.submit("keyed", 10, budget.Critical)).Release()
 	c.sees("70 30 0+80")
+}
+
+func TestAKeyThatIsKeptLoadedStaysAndItsWaiterBlocksNoOne(t *testing.T) {
+	dir := t.TempDir()
+	a := join(t, dir, 40, func(cfg *admit.Config) {
+		c := cfg.Circuits["keyed"]
+		c.KeepLoaded = true
+		cfg.Circuits["keyed"] = c
+	})
+	b, c := join(t, dir, 0), join(t, dir, 0)
+	a.take("keyed", 10).Release()
+	b.submit("any", 70, budget.High)
+	c.sees("40 0 0+70")
+	c.take("any", 60)
+	lt.Equal(t, "loaded", a.keys.Load(), 40)
 }
 
 func TestCriticalWorkStopsItsOwnMembersWorkForTheSharedBudget(t *testing.T) {
@@ -265,6 +298,85 @@ func TestAPadIsPartOfTheShare(t *testing.T) {
 	a := join(t, dir, 0, func(cfg *admit.Config) { cfg.Adaptive = true })
 	a.take("any", 30)
 	a.sees("60")
+}
+
+// unknown has the circuit "any" measured, and adds "small", which is not.
+func unknown(cfg *admit.Config) {
+	cfg.Adaptive = true
+	cfg.Circuits["any"] = admit.Circuit{WorkingSet: admit.Auto, Partitions: 1}
+	cfg.Circuits["small"] = admit.Circuit{WorkingSet: 4 * size.MiB, Partitions: 1}
+}
+
+func TestFirstRunsOfTwoMembersDoNotOverlapAndSmallWorkGoesOn(t *testing.T) {
+	dir := t.TempDir()
+	a, b, c := join(t, dir, 0, unknown), join(t, dir, 0, unknown), join(t, dir, 0)
+	first := a.take("any", 0)
+	second := b.submit("any", 0, budget.Normal)
+	c.sees("87 0 0+87")
+	c.take("any", 10).Release()
+	first.Release()
+	b.next(second)
+	c.sees("87 0 0")
+}
+
+func TestSmallWorkPassesItsOwnMembersFirstRunThatWaits(t *testing.T) {
+	m := join(t, t.TempDir(), 0, unknown)
+	m.take("small", 30)
+	m.submit("any", 0, budget.Normal)
+	m.take("small", 4)
+}
+
+func TestAFirstRunGrowsIntoItsOwnPad(t *testing.T) {
+	m := join(t, t.TempDir(), 0, unknown)
+	g := m.take("any", 0)
+	lt.Equal(t, "it grows", g.TryGrow(60*size.MiB), true)
+	lt.Equal(t, "its share", m.Status().Shared.Members[0].HeldBytes/size.MiB, 87)
+}
+
+func TestAFirstLoadTakesMostOfTheBudgetAndItsKeyIsChargedOutOfThat(t *testing.T) {
+	dir := t.TempDir()
+	other := join(t, dir, 0)
+	cfg := admit.EmptyConfig()
+	cfg.TotalBudget = 100 * size.MiB
+	cfg.SharedBudget = dir
+	cfg.ParamCache = t.TempDir()
+	cfg.Circuits["a"] = admit.Circuit{WorkingSet: admit.Auto, Partitions: 1, SRSFile: "key"}
+	lt.Is(t, os.WriteFile(filepath.Join(cfg.ParamCache, "key"), nil, 0o600), nil)
+	loaded := make(chan struct{}, 1)
+	loader := &admit.Loader[int]{
+		Load: func(context.Context, admit.File) (int, error) {
+			<-loaded // A second load would wait for ever.
+			return 0, nil
+		},
+		Measure: func(int) int64 { return 60 * size.MiB },
+	}
+	c, err := admit.Open(cfg, admit.WithSRSLoader(loader, "a"), atRest, admit.WithLogger(slog.New(slog.DiscardHandler)))
+	lt.Is(t, err, nil)
+	m := &member{Controller: c, t: t}
+	t.Cleanup(func() { m.Close() })
+
+	h := m.submit("a", 0, budget.Normal)
+	other.sees("87 0")
+	loaded <- struct{}{}
+	m.next(h)
+	other.sees("95 0") // the key, and most of the rest for the first run
+}
+
+func TestALastCommandIsStoppedIfItOutgrowsWhatOtherMembersLeave(t *testing.T) {
+	dir := t.TempDir()
+	a, b := join(t, dir, 0), join(t, dir, 0)
+	held := a.take("any", 98)
+	var runs atomic.Int32
+	job := admit.Job{Circuit: "any", WorkingSet: size.MiB, Preemptible: true}
+	err := b.Run(soon(t), job, func(ctx context.Context, g *admit.Grant) error {
+		if runs.Add(1) > 1 {
+			return nil
+		}
+		defer held.Release()
+		return g.Exec(ctx, exec.Command("sh", "-c", "x=$(head -c 8000000 /dev/zero | tr '\\0' x); sleep 600; echo $x"))
+	})
+	lt.Is(t, err, nil)
+	lt.Equal(t, "runs", runs.Load(), 2)
 }
 
 func TestAClosedMemberKeepsItsShareUntilItsWorkIsReleased(t *testing.T) {

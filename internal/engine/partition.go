@@ -225,7 +225,7 @@ func (p *Partition) Bytes() int64 {
 func (p *Partition) TryGrow(n int64) bool {
 	e := p.engine
 	defer e.Lock().Unlock()
-	if !e.tx.Borrow(n, p.job.ticket.Priority) {
+	if !e.tx.Borrow(n, &p.trial.shared, p.job.ticket.Priority) {
 		return false
 	}
 	short := max(n-max(e.tx.Room(p.job.ticket.Priority), 0), 0)

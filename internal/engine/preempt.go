@@ -49,7 +49,7 @@ func (e *Engine) relieve(allowed int64, critical bool) {
 	}
 }
 
-// fitsAlone reports whether what p uses and pins fits the total, beside what the daemon itself holds.
+// fitsAlone reports whether what p uses and pins fits the total, beside what the daemon and other members hold.
 func (e *Engine) fitsAlone(p *Partition) bool {
 	s := e.tx.Stats()
 	n := p.uses() + s.Used - s.Cheap - e.running.bytes - e.loads.bytes[SRS] - e.loads.bytes[PCE]
@@ -58,7 +58,7 @@ func (e *Engine) fitsAlone(p *Partition) bool {
 			n += v.Charged()
 		}
 	}
-	return n <= s.Total
+	return n <= min(s.Total, e.share.allowed())
 }
 
 // preemptFor stops partitions for a request that has waited since the given time, if it could then start.

@@ -15,6 +15,7 @@ func (e *Engine) serve(end ledger.Ticket) ledger.Blocked {
 	for {
 		e.next = nil
 		e.trials.passable = 0
+		e.trials.passer = nil
 		j := e.head()
 		if j == nil || !j.ticket.Before(end) {
 			return ledger.Blocked{}

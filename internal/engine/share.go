@@ -18,11 +18,17 @@ const Shared ledger.Reason = "shared"
 type Share struct {
 	e        *Engine
 	ceilings share.Ceilings
+	held     int64 // the share as last reported, and what has been taken since
 	permit   int64 // what grants may still add, during Take
 	paidUpTo int64 // the footprint that the grant under way may reach
+	padPaid  int64 // the part of that which is the pad of a first run or load
 	pads     int64 // the running partitions' pads, as far as they have been taken
+	trials   int64 // and the first runs' and loads'
 	advances []advance
-	askers   []*asker
+	// loadedFor is the job that a load was last paid for. It keeps the turn for all its
+	// partitions, or members whose keys do not fit together would load them for each.
+	loadedFor *Job
+	askers    []*asker
 }
 
 // An advance is a partition's share that was taken together with its key's. Without
@@ -56,9 +62,9 @@ func (s *Share) Usage() share.Usage {
 	if reason := e.tx.Blocked().Reason; reason != ledger.Reclaiming && reason != ledger.Eviction {
 		s.endAdvances() // their jobs have gone, or wait for something slow
 	}
-	reserve, missing := e.tx.SharedReserve()
+	_, missing := e.tx.SharedReserve()
 	r, waits := s.waiter()
-	u := share.Usage{Total: e.tx.Total(), Fixed: reserve}
+	u := share.Usage{Total: e.tx.Total(), Fixed: e.tx.FixedFootprint()}
 	switch loan := e.tx.LoanWanted(); {
 	case loan > 0:
 		u.Want, u.Priority = loan, ledger.Critical
@@ -66,16 +72,29 @@ func (s *Share) Usage() share.Usage {
 		u.Want, u.Priority = missing, ledger.Critical
 	case waits:
 		u.Want, u.Priority = s.cost(&r), min(r.Priority, ledger.Critical)
+		if r.claim == mostRoom {
+			u.Passable = max(s.firstRunRoom(&r)-u.Want, 0)
+		}
 	}
 
+	if s.loadedFor != nil && !s.loadedFor.queued {
+		s.loadedFor = nil
+	}
+	u.KeepsTurn = s.loadedFor != nil && (!waits || r.job == s.loadedFor)
+
+	all := e.tx.Footprint(&r.Need, ledger.InUse)
 	var garbage int64
 	if !e.tx.Closed() {
-		garbage = e.tx.Unreclaimed()
+		// The ledger allows for all that work may have used, which can be more than its share ever was.
+		garbage = min(e.tx.Unreclaimed(), max(s.held-all-s.keptFree(), 0))
 	}
-	all := e.tx.Footprint(&r.Need, ledger.InUse)
+	if garbage > 0 {
+		u.Frees = e.tx.Stats().Credits
+	}
 	withoutCheap := e.tx.Footprint(&r.Need, ledger.Cheap)
 	withoutIdle := e.tx.Footprint(&r.Need, ledger.Recent)
 	u.Held = ledger.Sum(all, garbage, s.keptFree())
+	s.held = u.Held
 	u.Running = s.running()
 	u.Evictable[share.Spare] = garbage + all - withoutCheap
 	u.Evictable[share.Idle] = withoutCheap - withoutIdle
@@ -86,7 +105,7 @@ func (s *Share) Usage() share.Usage {
 // keptFree is the part of the share that is not charged.
 func (s *Share) keptFree() int64 {
 	s.pads = min(s.pads, s.e.running.pads)
-	sum := s.pads
+	sum := s.pads + s.trials
 	for _, a := range s.advances {
 		sum += a.bytes
 	}
@@ -103,6 +122,8 @@ func (s *Share) waiter() (r request, waits bool) {
 	e := s.e
 	switch b := e.tx.Blocked(); {
 	case b.Reason == ledger.None:
+	case b.Reason == Trial && e.trials.passer != nil && e.trials.passer.queued:
+		return e.requestOf(e.trials.passer), true
 	case b.Aside, b.Reason == Spared:
 		return request{}, false
 	case e.next != nil && e.nextWaitsFor == b.Reason:
@@ -128,14 +149,26 @@ func (s *Share) cost(r *request) int64 {
 		return e.tx.Growth(e.tx.Head().Cost(), r.Priority)
 	}
 	least, withExcess := s.growth(r, r.floor), s.growth(r, r.excess)
+	var withTrial int64
+	if r.claim == mostRoom {
+		free := s.firstRunRoom(r) - least
+		withTrial = least + free - free/eighth
+	}
 	if !classOf(r.Priority).mindsOthers {
-		return max(least, min(withExcess, s.ceilings.For(r.Priority)-s.firm(r)))
+		return max(least, min(max(withExcess, withTrial), s.ceilings.For(r.Priority)-s.firm(r)))
 	}
 	// On its own the engine lets the load's scratch and the partition share their room. Here
 	// the scratch would be given back before the partition had been granted.
 	padded := ledger.Sum(withExcess, r.pad, min(r.srsScratch(), r.workingSet))
 	stays := max(s.firm(r)-s.running(), 0)
-	return max(least, min(withExcess, s.ceilings.Ever-stays), min(padded, s.ceilings.Host-stays))
+	return max(least, withTrial, min(withExcess, s.ceilings.Ever-stays), min(padded, s.ceilings.Host-stays))
+}
+
+// firstRunRoom is what r's pad is most of. The engine's own work stays: that has been found small enough to run beside it.
+func (s *Share) firstRunRoom(r *request) int64 {
+	kept := s.e.tx.Footprint(&r.Need, ledger.Cheap) + s.keptFree() - s.advanced()
+	hasGuess := r.workingSet > 0 || r.excess > 0
+	return s.ceilings.FirstRunRoom(kept, hasGuess || !classOf(r.Priority).mindsOthers)
 }
 
 func (r *request) srsScratch() int64 {
@@ -183,7 +216,7 @@ func (s *Share) left(r *request) int64 {
 	}
 	adds := s.cost(r) - s.advanced()
 	left := s.ceilings.For(r.Priority) - ledger.Sum(s.firm(r), max(adds, 0))
-	if adds <= 0 {
+	if adds <= s.permit {
 		return max(left, 0)
 	}
 	return left
@@ -205,7 +238,26 @@ func (s *Share) pay(r *request, v *verdict) {
 	}
 	if r.circuit != nil {
 		s.paidUpTo = s.e.tx.Footprint(&r.Need, ledger.InUse) + cost
+		s.padPaid = cost - s.growth(r, r.floor)
 		v.waived = max(v.waived, s.growth(r, r.excess)-cost)
+	}
+}
+
+// cover keeps the pad that was paid for, as a first run or load begins. A run that is only measured again has a size, and needs none.
+func (s *Share) cover(t *trial) {
+	if s != nil && t.claim == mostRoom {
+		t.shared = s.padPaid
+		s.trials += t.shared
+		s.paidUpTo -= t.shared
+	}
+}
+
+// uncover takes up to n bytes out of what t keeps free, because they are charged now or it has ended.
+func (s *Share) uncover(t *trial, n int64) {
+	if n > 0 && t.shared > 0 {
+		n = min(n, t.shared)
+		t.shared -= n
+		s.trials -= n
 	}
 }
 
@@ -219,6 +271,7 @@ func (s *Share) keepRest(r *request, granted bool) {
 		s.pads += min(rest, r.pad)
 	} else {
 		s.advances = append(s.advances, advance{r.job.lane(), rest})
+		s.loadedFor = r.job
 	}
 }
 
@@ -247,6 +300,7 @@ func (s *Share) SetCeilings(c share.Ceilings) {
 func (s *Share) Take(n int64) bool {
 	tx := s.e.Lock()
 	defer tx.Unlock()
+	s.held += n
 	_, missing := tx.SharedReserve()
 	switch loan := tx.LoanWanted(); {
 	case loan > n, loan == 0 && missing > n:

@@ -31,6 +31,7 @@ const (
 type trial struct {
 	claim     claim // noClaim unless it is under way
 	pad       int64
+	shared    int64 // what it keeps free of a shared budget
 	stopTimer func()
 }
 
@@ -40,6 +41,7 @@ type trials struct {
 	pads          int64
 	passers       int64 // what was granted to the running partitions that went past a job that waited for a trial
 	passable      int64 // how much more may go past the job at which serving stopped
+	passer        *Job  // it may go past that job, but waits for the shared budget
 }
 
 // aloneState is a circuit's part in being measured alone.
@@ -121,6 +123,7 @@ func (e *Engine) beginTrial(t *trial, r *request, lapsed func()) {
 	}
 	e.trials.count++
 	e.trials.pads += t.pad
+	e.share.cover(t)
 	t.stopTimer = e.tx.After(lasts, lapsed)
 }
 
@@ -132,6 +135,7 @@ func (e *Engine) endTrial(t *trial) {
 	t.stopTimer()
 	e.trials.count--
 	e.trials.pads -= t.pad
+	e.share.uncover(t, t.shared)
 	if t.claim == mostRoom {
 		e.trials.firsts--
 	}
@@ -154,6 +158,7 @@ func (p *Partition) endTrial() {
 
 // takeFromTrial keeps bytes that p is now charged from counting in its pad as well.
 func (p *Partition) takeFromTrial(n int64) {
+	p.engine.share.uncover(&p.trial, n)
 	n = min(max(n, 0), p.trial.pad)
 	p.trial.pad -= n
 	p.engine.trials.pads -= n
@@ -189,7 +194,11 @@ func (e *Engine) passTrial(head *Job, end ledger.Ticket) bool {
 		r := e.requestOf(j)
 		r.passes = true
 		if r.claim == noClaim && ledger.Sum(r.Bytes, r.pad) <= e.trials.passable {
-			return e.admit(&r).Reason == ledger.None
+			reason := e.admit(&r).Reason
+			if reason == Shared {
+				e.trials.passer = j
+			}
+			return reason == ledger.None
 		}
 	}
 	return false

@@ -28,6 +28,7 @@ func (e *Engine) newValue(c *Circuit, kind Kind) *value {
 	v.Priority = c.rank(c.Priority)
 	v.Keep = c.KeepLoaded && kind == SRS && !c.Keyless
 	v.Changed = func(failure error) { e.changed(v, failure) }
+	v.Prepaid = &v.trial.shared
 	c.driver.Bind(kind, &v.Entry)
 	return v
 }
@@ -36,6 +37,7 @@ func (e *Engine) newValue(c *Circuit, kind Kind) *value {
 func (e *Engine) changed(v *value, failure error) {
 	c := v.circuit
 	e.loads.bytes[v.kind] += v.Charged() - v.counted
+	e.share.uncover(&v.trial, v.Charged()-v.counted)
 	v.counted = v.Charged()
 	e.followIdleness(v)
 	if v != c.values[v.kind] {

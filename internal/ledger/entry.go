@@ -29,6 +29,8 @@ type Entry struct {
 	// Changed, if set, is called under the lock after the state or the charge has changed,
 	// with the error of a load that has just failed.
 	Changed func(error)
+	// Prepaid, if it is not nil, points to what a shared budget already keeps free for the load to grow into.
+	Prepaid *int64
 
 	state     State
 	charged   int64
@@ -125,7 +127,7 @@ func (e *Entry) Confirm(n int64) error { return e.refit(n, false) }
 func (e *Entry) refit(n int64, mayGrow bool) error {
 	tx := e.Ledger.Lock()
 	defer tx.Unlock()
-	mayGrow = mayGrow && tx.Borrow(n-e.charged, e.Priority)
+	mayGrow = mayGrow && tx.Borrow(n-e.charged, e.Prepaid, e.Priority)
 	e.Size = n
 	if n > e.charged && (!mayGrow || n-e.charged > tx.Room(e.Priority)) {
 		return ErrOutgrown

@@ -113,7 +113,7 @@ func (tx *Tx) TryPin(e *Entry) (Hold, bool) {
 func (l *Ledger) TryAcquire(n int64) (Hold, bool) {
 	tx := l.Lock()
 	defer tx.Unlock()
-	borrowed := tx.borrow(n, Normal, l.shared.inTurn)
+	borrowed := tx.borrow(n, Normal, true)
 	head := &l.queue.blocked
 	if !borrowed || n < 0 || l.closed || head.holdsUpAll() || Sum(n, head.Bytes) > tx.Room(Normal) {
 		return Hold{}, false
@@ -200,7 +200,7 @@ func (h Hold) TryGrow(n int64) bool {
 		return false
 	}
 	defer tx.Unlock()
-	borrowed := tx.Borrow(n, h.r.priority)
+	borrowed := tx.Borrow(n, nil, h.r.priority)
 	if !borrowed || h.r.gen != h.gen || n < 0 || n > max(tx.Room(h.r.priority), 0) {
 		return false
 	}

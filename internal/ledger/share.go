@@ -24,6 +24,7 @@ type shared struct {
 // A loan is what a call that skips the queue has asked of the shared budget.
 type loan struct {
 	bytes    int64
+	inTurn   bool // it does not skip the line
 	granted  bool
 	answered chan struct{}
 }
@@ -34,6 +35,10 @@ func (tx *Tx) SetSharedCeilings(ever, now, inTurn int64) {
 	tx.limits.shared = ever
 	tx.shared.now = now
 	tx.shared.inTurn = inTurn
+	for l := tx.nextLoan(); l != nil && !tx.loanFits(l); l = tx.nextLoan() {
+		tx.endLoan(l)
+		close(l.answered)
+	}
 }
 
 // othersShare is for an error that would otherwise show a budget with room and no holder.
@@ -75,6 +80,9 @@ func (tx *Tx) Footprint(n *Need, last Tier) int64 {
 	return sum
 }
 
+// FixedFootprint is the part of the footprint that is never given back: the reserve, and the entries that are kept.
+func (tx *Tx) FixedFootprint() int64 { return tx.footprint(tx.limits.kept) }
+
 // Growth is what a charge of n bytes would add to the footprint. That is less than n within a reserve.
 func (tx *Tx) Growth(n int64, p Priority) int64 {
 	after := tx.used
@@ -84,17 +92,24 @@ func (tx *Tx) Growth(n int64, p Priority) int64 {
 
 // Borrow takes n bytes from the shared budget, if there is one, for a charge that the caller makes before it unlocks.
 // It does not wait for memory, and skips the line of waiting members. But it drops the lock while the files are read.
-func (tx *Tx) Borrow(n int64, p Priority) bool { return tx.borrow(n, p, tx.shared.now) }
+// If prepaid is not nil, it points to how much has been taken for this charge already, which may fall meanwhile.
+func (tx *Tx) Borrow(n int64, prepaid *int64, p Priority) bool {
+	if prepaid == nil {
+		return tx.borrow(n, p, false)
+	}
+	covered := min(n, *prepaid)
+	return tx.borrow(n-covered, p, false) && covered <= *prepaid
+}
 
-func (tx *Tx) borrow(n int64, p Priority, ceiling int64) bool {
+func (tx *Tx) borrow(n int64, p Priority, inTurn bool) bool {
 	if tx.cfg.Changed == nil || n <= 0 {
 		return true
 	}
-	l := &loan{bytes: tx.Growth(n, p), answered: make(chan struct{})}
+	l := &loan{bytes: tx.Growth(n, p), inTurn: inTurn, answered: make(chan struct{})}
 	if l.bytes == 0 {
 		return true
 	}
-	if l.bytes > ceiling-tx.Footprint(&Need{}, InUse) {
+	if !tx.loanFits(l) {
 		return false
 	}
 	tx.shared.loans = append(tx.shared.loans, l)
@@ -106,8 +121,20 @@ func (tx *Tx) borrow(n int64, p Priority, ceiling int64) bool {
 	}
 	timeout.Stop()
 	tx.mu.Lock()
-	tx.shared.loans = slices.DeleteFunc(tx.shared.loans, func(other *loan) bool { return other == l })
+	tx.endLoan(l)
 	return l.granted && tx.Growth(n, p) <= l.bytes
+}
+
+func (tx *Tx) endLoan(l *loan) {
+	tx.shared.loans = slices.DeleteFunc(tx.shared.loans, func(other *loan) bool { return other == l })
+}
+
+func (tx *Tx) loanFits(l *loan) bool {
+	ceiling := tx.shared.now
+	if l.inTurn {
+		ceiling = tx.shared.inTurn
+	}
+	return l.bytes <= ceiling-tx.Footprint(&Need{}, InUse)
 }
 
 func (tx *Tx) nextLoan() *loan {

@@ -21,6 +21,9 @@ func (p *Peer) taken() int64 {
 	return p.Held
 }
 
+// isKinOf reports whether p is a measured command with q's name.
+func (p *Peer) isKinOf(q *Peer) bool { return p.AtOnce > 0 && p.Name == q.Name }
+
 // byTurn orders waiters by priority, then arrival.
 func byTurn(a, b Peer) int {
 	return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.Since, b.Since), cmp.Compare(a.ID, b.ID))
@@ -33,96 +36,15 @@ func sumTaken(peers []Peer) (sum int64) {
 	return sum
 }
 
-// hostsTotal is the most that all shares may come to, given the room that the host has left.
-func hostsTotal(room int64, self Peer, others []Peer) int64 {
-	total := ledger.Sum(max(room, 0), min(self.Resident, self.Held))
-	for _, p := range others {
-		total = ledger.Sum(total, min(p.Resident, p.Held))
-	}
-	return total
-}
-
-// totalFor is the total that binds self, when the host allows all members together so many bytes.
-// Critical work does not wait for the host. Other work does so only while another member's work runs, and
-// otherwise only until idle memory has gone. So a want that is larger than the host's room still gets its turn.
-func totalFor(self Peer, others []Peer, host int64) int64 {
-	if self.Priority >= ledger.Critical {
-		return self.Total
-	}
-	if !anyRuns(others) {
-		host = max(host, ledger.Sum(sumFirm(others), self.firm(), self.Want))
-	}
-	return min(self.Total, host)
-}
-
-func anyRuns(peers []Peer) bool {
-	return slices.ContainsFunc(peers, func(p Peer) bool { return p.Running > 0 && !p.Silent })
-}
-
-// sumFirm is what would still be held if all who can were asked for memory.
-func sumFirm(peers []Peer) (sum int64) {
-	for _, p := range peers {
-		if p.Silent {
-			sum = ledger.Sum(sum, p.Held)
-		} else {
-			sum = ledger.Sum(sum, p.firm())
-		}
-	}
-	return sum
-}
-
-// ceilings works out what the others leave for self.
-func ceilings(self Peer, others []Peer, host int64) Ceilings {
-	var fixed int64
-	for _, p := range others {
-		fixed = ledger.Sum(fixed, p.Fixed)
-	}
-	firm := sumFirm(others)
-	c := Ceilings{
-		Ever: max(self.Total-fixed, 0),
-		Now:  max(self.Total-firm, 0),
-		Host: max(min(self.Total, host)-fixed, 0),
-	}
-	if self.Since == 0 {
-		self.Since = math.MaxInt64
-	}
-	for i := range c.InTurn {
-		self.Priority = ledger.Low + ledger.Priority(i)
-		total, before := self.Total, firm
-		if anyRuns(others) {
-			total = totalFor(self, others, host)
-		}
-		for _, p := range others {
-			if p.waits() && !p.Aside && byTurn(p, self) < 0 {
-				total = min(total, p.Total)
-				before = ledger.Sum(before, p.Want)
-			}
-		}
-		c.InTurn[i] = max(total-before, 0)
-	}
-	return c
-}
-
-// mustStepAside reports whether self's want would not fit even when all running work had ended.
-func mustStepAside(self Peer, others []Peer) bool {
-	sum := ledger.Sum(self.Want, max(self.firm()-self.Running, 0))
-	for _, p := range others {
-		if p.Silent {
-			sum = ledger.Sum(sum, p.taken())
-		} else {
-			sum = ledger.Sum(sum, p.Fixed)
-		}
-	}
-	return self.Want > 0 && sum > self.Total
-}
-
 // A line is the members that wait, in their order.
 type line struct {
 	members []Peer // all, waiting or not
 	waiters []Peer
 	aside   []Peer
-	fit     int   // how many of the first waiters fit together
-	short   int64 // what the next one lacks, if there is one
+	paced   []Peer // they wait until fewer of their kin run
+	passers []Peer // of the waiters, those that may go past a first run
+	fit     int    // how many of the first waiters fit together
+	short   int64  // what the next one lacks, if there is one
 }
 
 func newLine(members []Peer) *line {
@@ -137,19 +59,68 @@ func newLine(members []Peer) *line {
 	}
 	slices.SortFunc(l.waiters, byTurn)
 	slices.SortFunc(l.aside, byTurn)
+	l.pace()
 
 	// A waiter must keep within the totals of those ahead too, or one with a small total would never be served.
 	sum, total := sumTaken(members), int64(math.MaxInt64)
 	for _, p := range l.waiters {
-		sum = ledger.Sum(sum, p.Want)
 		total = min(total, p.Total)
-		if sum > total {
-			l.short = sum - total
+		if p.Want > total-sum {
+			l.short = ledger.Sum(sum, p.Want) - total
+			l.letPass(sum, total)
 			break
 		}
+		sum += p.Want
 		l.fit++
 	}
 	return l
+}
+
+// pace takes out of the line the waiters that have enough of their kin running or ahead of them.
+// Limits only grow, and a waiter far back has an old one, so the largest counts.
+func (l *line) pace() {
+	limit, count := map[string]int{}, map[string]int{}
+	for _, p := range l.members {
+		limit[p.Name] = max(limit[p.Name], p.AtOnce)
+		if p.AtOnce > 0 && p.taken() > 0 && !p.Silent && !p.Lasting {
+			count[p.Name]++
+		}
+	}
+	l.waiters = slices.DeleteFunc(l.waiters, func(p Peer) bool {
+		if p.AtOnce == 0 {
+			return false
+		}
+		count[p.Name]++
+		if count[p.Name] <= limit[p.Name] {
+			return false
+		}
+		l.paced = append(l.paced, p)
+		return true
+	})
+}
+
+// letPass finds those who may go past the first waiter that does not fit. All the members that
+// run little stay within what it leaves, so it starts as soon as those that run more have finished.
+func (l *line) letPass(sum, total int64) {
+	passable := l.waiters[l.fit].Passable
+	left := passable
+	for _, p := range l.members {
+		if running := p.Running + p.taken() - p.Held; running <= passable {
+			left -= running
+		}
+	}
+	for _, p := range l.waiters[l.fit+1:] {
+		if p.Passable > 0 {
+			continue // It is a first run too.
+		}
+		total = min(total, p.Total)
+		if p.Running > passable || p.Want > min(left, total-sum) {
+			return
+		}
+		left -= p.Want
+		sum += p.Want
+		l.passers = append(l.passers, p)
+	}
 }
 
 func index(peers []Peer, id ID) int {
@@ -157,7 +128,9 @@ func index(peers []Peer, id ID) int {
 }
 
 // mayClaim reports whether it is a member's turn, and its want fits.
-func (l *line) mayClaim(id ID) bool { return index(l.waiters[:l.fit], id) >= 0 }
+func (l *line) mayClaim(id ID) bool {
+	return index(l.waiters[:l.fit], id) >= 0 || index(l.passers, id) >= 0
+}
 
 // toEvict is a member's part of the evictions for the first waiter that does not fit. Nothing is evicted
 // unless that lets the waiter start. Within each kind of memory, the member served longest ago gives first.
@@ -202,7 +175,7 @@ func (l *line) toEvict(id ID) (part int64) {
 // not, which is what keeps a long line cheap.
 func (l *line) concerned() []ID {
 	var ids []ID
-	for _, p := range slices.Concat(l.waiters[:min(l.fit+1, len(l.waiters))], l.aside[:min(1, len(l.aside))]) {
+	for _, p := range slices.Concat(l.waiters[:min(l.fit+1, len(l.waiters))], l.passers, l.aside[:min(1, len(l.aside))]) {
 		if !p.Follows {
 			ids = append(ids, p.ID)
 		}
@@ -219,6 +192,9 @@ func (l *line) concerned() []ID {
 // The first waiter watches the holders, and each of the others the one before it. One that has
 // stepped aside watches those that it cannot fit beside.
 func (l *line) toWatch(id ID) (peers []Peer, isFirst bool) {
+	if place := index(l.paced, id); place >= 0 {
+		return l.kinToWatch(place)
+	}
 	place, placeAside := index(l.waiters, id), index(l.aside, id)
 	if place > 0 {
 		return l.waiters[place-1 : place], false
@@ -230,4 +206,20 @@ func (l *line) toWatch(id ID) (peers []Peer, isFirst bool) {
 		}
 	}
 	return peers, place == 0 || placeAside == 0
+}
+
+// kinToWatch is toWatch among the kin of a paced waiter.
+func (l *line) kinToWatch(place int) (peers []Peer, isFirst bool) {
+	self := &l.paced[place]
+	for _, p := range slices.Backward(l.paced[:place]) {
+		if p.isKinOf(self) {
+			return []Peer{p}, false
+		}
+	}
+	for _, p := range l.members {
+		if p.isKinOf(self) && index(l.paced, p.ID) < 0 {
+			peers = append(peers, p)
+		}
+	}
+	return peers, true
 }

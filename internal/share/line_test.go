@@ -61,8 +61,38 @@ func TestCeilingsLeaveOutReservesHoldingsAndEarlierWants(t *testing.T) {
 	peers := members(Usage{Held: 30, Fixed: 10, Running: 20}, evictable(Idle, 25), evictable(Idle, 5), Usage{Want: 50}, Usage{})
 	peers[2].Silent = true
 	got := ceilings(peers[4], peers[:4], 90)
-	if want := (Ceilings{Ever: 90, Now: 65, Host: 80, InTurn: [4]int64{5, 5, 55, 65}}); got != want {
+	if want := (Ceilings{Ever: 90, Now: 65, Host: 80, Soon: 75, Keys: 25, InTurn: [4]int64{5, 5, 55, 65}}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
+func TestAFirstRunsRoomLeavesOutWhatMayNeverBeFreed(t *testing.T) {
+	runs := func(n int64) Peer { return members(Usage{Held: n, Running: n})[0] }
+	lasting := func(n int64) Peer {
+		p := runs(n)
+		p.Lasting = true
+		return p
+	}
+	stopped := runs(40)
+	stopped.Silent = true
+	key := members(evictable(Idle, 60))[0]
+	for name, c := range map[string]struct {
+		other    Peer
+		hasGuess bool
+		want     int64
+	}{
+		"work that will end":        {other: runs(40), want: 100},
+		"work that has run long":    {other: lasting(40), want: 60},
+		"a stopped member":          {other: stopped, want: 60},
+		"but a quarter at least":    {other: lasting(90), want: 25},
+		"a reserve, however large":  {other: members(Usage{Held: 90, Fixed: 90})[0], want: 10},
+		"an idle key":               {other: key, want: 100},
+		"an idle key, with a guess": {other: key, hasGuess: true, want: 40},
+	} {
+		ceilings := ceilings(members(Usage{})[0], []Peer{c.other}, 100)
+		if got := ceilings.FirstRunRoom(0, c.hasGuess); got != c.want {
+			t.Errorf("%s: got %d, want %d", name, got, c.want)
+		}
 	}
 }
 

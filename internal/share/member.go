@@ -3,7 +3,6 @@ package share
 import (
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -61,7 +60,7 @@ func (m *Member) run(p *protocol) {
 	for !m.leaving.Load() || p.holder.Usage().Held > 0 {
 		select {
 		case <-m.changed:
-			if !p.holderChanged() {
+			if p.holder.Usage() == p.usage {
 				continue
 			}
 			p.round()
@@ -85,7 +84,8 @@ func (m *Member) report(p *protocol) {
 	if failure != nil {
 		failure = fmt.Errorf("no more memory is taken for now: %w", failure)
 	}
-	old := m.view.Swap(&View{Dir: m.folder.path, Self: p.self.ID, Members: append(slices.Clip(p.others), p.self), Failure: failure})
+	self := p.self
+	old := m.view.Swap(&View{Dir: m.folder.path, Self: &self, Others: p.others, Failure: failure})
 	if failure != nil && (old == nil || old.Failure == nil) {
 		m.warn(failure)
 	}

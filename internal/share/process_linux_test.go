@@ -199,7 +199,7 @@ func TestProcessesThatAreKilledAtAnyPointNeverOverdrawAndAllDrain(t *testing.T) 
 }
 
 func (p *pot) awaitLine() {
-	for !slices.ContainsFunc(p.member.View().Members, func(m Peer) bool { return m.Want > 0 }) {
+	for p.member.View().Self.Want == 0 {
 		time.Sleep(time.Millisecond)
 	}
 }

@@ -34,23 +34,16 @@ type protocol struct {
 	now    func() time.Time
 	host   Host // may be nil
 
-	self      Peer
-	told      Peer   // self, when the others were last rung
-	others    []Peer // as last read
-	watched   []Peer
-	usage     Usage // as the holder last gave it; self has the total that the host leaves
-	lastRound int64
-	isFirst   bool
-	due       bool          // the next poll is to be a round
-	again     bool          // and it is to come at once, or after retry
-	retry     time.Duration // the pause after the last round, if that failed
-	failure   error         // of the last round
+	self   Peer
+	usage  Usage  // as the holder last gave it; self has the total that the host leaves
+	told   Peer   // self, when the others were last rung
+	others []Peer // as last read
+	polls
 }
 
 // round reads all records, takes the holder's want if it may, and tells the others.
 // It is called when the holder has changed, or the bell has rung.
 func (p *protocol) round() {
-	p.lastRound = p.now().UnixNano()
 	before := p.others
 	took := false
 	err := p.readOthers()
@@ -58,10 +51,11 @@ func (p *protocol) round() {
 	if err == nil && p.line().mayClaim(p.self.ID) {
 		took, err = p.claim()
 	}
+	l := p.line()
+	p.self.FarBack = p.self.Held == 0 && max(index(l.waiters, p.self.ID), index(l.paced, p.self.ID)) >= farBack
 	err = cmp.Or(p.write(), err)
 
-	l := p.line()
-	if n := l.toEvict(p.self.ID); n > 0 && err == nil {
+	if n := max(l.toEvict(p.self.ID), p.overdraft()); n > 0 && err == nil {
 		p.holder.Evict(n)
 	}
 	lostOne := slices.ContainsFunc(before, func(was Peer) bool { return index(p.others, was.ID) < 0 })
@@ -69,34 +63,17 @@ func (p *protocol) round() {
 		p.ring(l)
 	}
 
-	p.setFailure(err)
-	p.watched, p.isFirst = l.toWatch(p.self.ID)
-	// A first waiter that the members leave room for waits for the host, which rings no bell.
-	waitsForHost := p.isFirst && !p.self.Aside && p.sumWithWant() <= p.usage.Total
-	p.again = err != nil || took && p.self.Want > 0
-	p.due = p.again || waitsForHost
+	p.planPolls(l, took, err)
 }
 
-// holderChanged reports whether a round is needed for the holder's sake.
-func (p *protocol) holderChanged() bool { return p.holder.Usage() != p.usage }
-
-// pause is how long the member may do nothing, unless it is woken.
-func (p *protocol) pause() time.Duration {
-	switch {
-	case p.again:
-		return p.retry
-	case p.due:
-		return 2 * closeWatch
-	case p.isFirst:
-		return closeWatch
-	case p.self.Running > 0:
-		// New work grows quickly. What it has gained counts twice against the host until the record shows it.
-		return min(max(p.since(p.self.Served)/2, closeWatch), beat)
+// overdraft is how much idle memory must go because some member's work has outgrown its share.
+func (p *protocol) overdraft() int64 {
+	sum := p.self.Held
+	for _, other := range p.others {
+		sum = ledger.Sum(sum, other.Held)
 	}
-	return beat
+	return min(sum-p.usage.Total, p.self.Held-p.self.firm())
 }
-
-func (p *protocol) since(t int64) time.Duration { return p.now().Sub(time.Unix(0, t)).Abs() }
 
 func (p *protocol) sumWithWant() int64 {
 	return ledger.Sum(sumTaken(p.others), p.self.Held, p.self.Want)
@@ -113,13 +90,15 @@ func (p *protocol) claim() (took bool, err error) {
 	if err := p.readOthers(); err != nil {
 		return false, err
 	}
-	if p.sumWithWant() > p.self.Total {
+	if p.sumWithWant() > p.self.Total || index(p.line().paced, p.self.ID) >= 0 {
 		return false, errRace
 	}
 	took = p.holder.Take(p.self.Want)
 	if took {
-		p.self.Since = 0
 		p.self.Served = p.now().UnixNano()
+	}
+	if took && !p.holder.Usage().KeepsTurn {
+		p.self.Since = 0
 	}
 	p.update()
 	return took, nil
@@ -169,7 +148,7 @@ func (p *protocol) update() {
 	self.Usage = p.usage
 	self.Aside = mustStepAside(*self, p.others)
 	self.Total = totalFor(*self, p.others, host)
-	if self.Want == 0 {
+	if self.Want == 0 && !self.KeepsTurn {
 		self.Since = 0
 	} else if self.Since == 0 {
 		// It goes behind all who wait, even if the clock has been set back.
@@ -197,43 +176,4 @@ func (p *protocol) ring(l *line) {
 			p.store.ring(id)
 		}
 	}
-}
-
-// poll is called when nothing has happened for a pause. Far back in the line it reads one file.
-func (p *protocol) poll() {
-	switch age := p.since(p.self.Written); {
-	case p.due, p.self.Follows && p.since(p.lastRound) >= beat/2, age > silence, p.watchedChanged():
-		p.round()
-	case age >= beat/2, p.self.Running > 0:
-		if p.host != nil && p.self.Held > 0 {
-			p.self.Resident = max(p.host.Resident(), 0)
-		}
-		if p.write() != nil {
-			p.round()
-		}
-	}
-}
-
-func (p *protocol) watchedChanged() bool {
-	return slices.ContainsFunc(p.watched, func(was Peer) bool {
-		r, err := p.store.read(was.ID)
-		return err != nil || !newPeer(was.ID, r, p.now()).sameAs(was)
-	})
-}
-
-func (p *protocol) setFailure(err error) {
-	p.failure = err
-	if err == nil {
-		p.retry = 0
-	} else {
-		p.retry = min(max(2*p.retry, firstRetry), beat)
-	}
-}
-
-// lastingFailure is why the member can take no more, if that has lasted.
-func (p *protocol) lastingFailure() error {
-	if p.retry < patience || errors.Is(p.failure, errRace) {
-		return nil
-	}
-	return p.failure
 }

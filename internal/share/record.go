@@ -22,7 +22,7 @@ const (
 	version  = 1
 	fileSize = 1024
 	// maxName keeps a record within fileSize, even if every byte of its name must be escaped.
-	maxName = 80
+	maxName = 64
 )
 
 var (
@@ -45,21 +45,35 @@ type Record struct {
 	Claiming bool  `json:"claiming"` // it is about to take its want, so that counts as held
 	Aside    bool  `json:"aside"`    // no wait would make room for its want, so others may pass
 	Follows  bool  `json:"follows"`  // it is to be rung at every change, and not only in its turn
+	FarBack  bool  `json:"far_back"` // it rewrites its record less often
 	Since    int64 `json:"since"`    // when it joined the line; 0 if it is not in it
 	Served   int64 `json:"served"`   // when it last took memory
 	Written  int64 `json:"written"`
+}
+
+func (r *Record) beat() time.Duration {
+	if r.FarBack {
+		return 3 * beat
+	}
+	return beat
 }
 
 // A Peer is a live member, as last read.
 type Peer struct {
 	ID ID
 	Record
-	Silent bool // it has stopped rewriting its record
+	Silent  bool // it has stopped rewriting its record
+	Lasting bool // all its work has run for [LongRun]
 }
 
 func newPeer(id ID, r Record, now time.Time) Peer {
-	// A record from the future is stale too: the clock has been set back since.
-	return Peer{ID: id, Record: r, Silent: now.Sub(time.Unix(0, r.Written)).Abs() > silence}
+	// A time in the future counts as long ago too: the clock has been set back since.
+	age := func(t int64) time.Duration { return now.Sub(time.Unix(0, t)).Abs() }
+	return Peer{
+		ID: id, Record: r,
+		Silent:  age(r.Written) > r.beat()+grace,
+		Lasting: r.Running > 0 && !r.Claiming && age(r.Served) >= LongRun,
+	}
 }
 
 // sameAs reports whether p has done nothing since it was read as q. It ignores what changes
@@ -100,6 +114,6 @@ func decode(file []byte) (Record, error) {
 }
 
 func (r *Record) valid() bool {
-	least := min(r.Total, r.Held, r.Fixed, r.Running, r.Resident, r.Want, slices.Min(r.Evictable[:]))
+	least := min(r.Total, r.Held, r.Fixed, r.Running, r.Resident, r.Want, r.Passable, r.Outgrown, int64(r.AtOnce), slices.Min(r.Evictable[:]))
 	return least >= 0 && ledger.Low <= r.Priority && r.Priority <= ledger.Critical
 }

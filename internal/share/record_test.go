@@ -12,7 +12,10 @@ import (
 
 var sample = Record{
 	Name: "cuzk", PID: 7, Resident: 500, Follows: true, Since: 3e18, Served: 2e18, Written: 4e18,
-	Usage: Usage{Total: 900, Held: 600, Fixed: 50, Running: 400, Evictable: [kinds]int64{10, 20, 30}, Want: 70, Priority: ledger.High},
+	Usage: Usage{
+		Total: 900, Held: 600, Fixed: 50, Running: 400, Evictable: [kinds]int64{10, 20, 30}, Want: 70, Priority: ledger.High,
+		Passable: 10, AtOnce: 2, Outgrown: 600,
+	},
 }
 
 func TestAFileOfVersion1IsStillRead(t *testing.T) {
@@ -29,7 +32,10 @@ func TestTheLargestRecordFitsItsFile(t *testing.T) {
 	const n = math.MaxInt64
 	want := Record{
 		Name: strings.Repeat("\x01", maxName), PID: math.MaxInt, Resident: n, Since: -n, Served: -n, Written: -n,
-		Usage: Usage{Total: n, Held: n, Fixed: n, Running: n, Evictable: [kinds]int64{n, n, n}, Want: n, Priority: ledger.Low},
+		Usage: Usage{
+			Total: n, Held: n, Fixed: n, Running: n, Evictable: [kinds]int64{n, n, n}, Want: n, Priority: ledger.Low,
+			Passable: n, AtOnce: math.MaxInt, Outgrown: n,
+		},
 	}
 	file := want.encode()
 	if r, err := decode(file); r != want || err != nil || len(file) != fileSize {

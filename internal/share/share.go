@@ -19,11 +19,13 @@
 // Programs that are no members may leave the host less room than a total. So a waiter's total
 // is lowered to the host's room and what the members have resident.
 //
-// The rest only keeps the line moving (line.go):
+// The rest only keeps the line moving (line.go, poll.go):
 //
 //   - Members evict idle memory for the first waiter that does not fit, if that lets it start.
 //   - A member rewrites its record every second. One that has fallen silent keeps what it holds, but not its place.
 //   - A waiter steps aside if it cannot fit beside reserves and silent members, since no wait would help it.
+//   - A first run wants most of the room, so small work may pass it within the rest.
+//   - Commands of one name start slowly: those beyond their limit wait outside the line.
 //   - A member that changes its record rings the bell, a named pipe, of those whom the change concerns.
 package share
 
@@ -33,11 +35,16 @@ import (
 	"github.com/headroom-go/headroom/internal/ledger"
 )
 
+// LongRun is how long work runs before others stop expecting it to end. It may be a server, or have hung.
+const LongRun = 10 * time.Minute
+
 const (
 	// beat is how often a member rewrites its record, to show that it is not stopped.
 	beat = time.Second
-	// silence is how old a record may be before its member counts as stopped.
-	silence = 5 * beat / 2
+	// From this place in the line on, a member that holds nothing beats a third as often. A wake-up costs more than all else.
+	farBack = 16
+	// grace is how late a beat may be before its member counts as stopped.
+	grace = 3 * beat / 2
 	// closeWatch is how often the first waiter looks at the holders. One that is killed rings no bell.
 	closeWatch = 40 * time.Millisecond
 	// hostSteps is how many steps a total has, in which it follows the host.
@@ -68,10 +75,24 @@ type Usage struct {
 
 	Want     int64           `json:"want"` // what its next grant would add to Held; 0 if it does not wait
 	Priority ledger.Priority `json:"priority"`
+	// Passable is how much work may run beside the want, if that is for a first run's pad. So much may go past it.
+	Passable int64 `json:"passable"`
+
+	// These two are for commands whose size is measured. Those of one name are kin.
+	AtOnce   int   `json:"at_once"`  // how many of its kin may run at once; 0 if it has none
+	Outgrown int64 `json:"outgrown"` // Held, if that is what it was seen to use and not what was expected
+
+	// KeepsTurn says that its last grant was only the beginning of one piece of work. Its next want has the same place in the line.
+	KeepsTurn bool `json:"-"`
+	// Frees changes whenever garbage is added. An evicted key may become garbage with no other figure changed.
+	Frees uint64 `json:"-"`
 }
 
 // firm is the part of Held that the member would keep if it were asked for memory.
 func (u *Usage) firm() int64 { return max(u.Held-u.Evictable[Spare]-u.Evictable[Idle], 0) }
+
+// keys is the part of Held that is keys which nothing uses.
+func (u *Usage) keys() int64 { return u.Evictable[Idle] + u.Evictable[Awaited] }
 
 // Ceilings say what the other members leave of a member's total. They are for planning, and
 // may be out of date: only [Holder.Take] allows a charge.
@@ -79,8 +100,23 @@ type Ceilings struct {
 	Ever int64 // once the others have given back all that is not fixed
 	Now  int64 // once they have evicted what is idle
 	Host int64 // Ever, or less if the host lacks the room
+	Soon int64 // Host, less what the others will still hold when their work has ended and their keys have gone
+	Keys int64 // the others' idle keys, which Soon counts as gone
 	// InTurn is Now, less the wants that go first and what the host lacks. It is indexed by priority, from ledger.Low.
 	InTurn [ledger.Critical - ledger.Low + 1]int64
+
+	Kin      int   // how many of the member's kin run
+	Outgrown int64 // the largest of theirs
+}
+
+// FirstRunRoom is the room for work of unknown size, beside what its own member keeps. Without a guess at that size,
+// the others' idle keys all give way. Work that may never end is not waited for, unless it leaves less than a quarter.
+func (c *Ceilings) FirstRunRoom(kept int64, hasGuess bool) int64 {
+	room := c.Soon - kept
+	if hasGuess {
+		room -= c.Keys
+	}
+	return max(room, min(c.Host/4, c.Host-kept), 0)
 }
 
 // For returns the ceiling for work of a priority.

@@ -31,6 +31,7 @@ type world struct {
 
 type simJob struct {
 	bytes    int64
+	first    bool // its size is not known, so it takes most of the room
 	priority ledger.Priority
 	takes    time.Duration
 	ends     time.Time
@@ -53,6 +54,8 @@ type simMember struct {
 	reserve, key          int64
 	hasReserve, keyLoaded bool
 	queue, running        []simJob
+	atOnce                int
+	ceilings              Ceilings
 }
 
 var errKilled = errors.New("killed")
@@ -116,7 +119,7 @@ func (m *simMember) charged() (sum int64) {
 }
 
 func (m *simMember) Usage() Usage {
-	u := Usage{Total: simTotal, Held: m.charged()}
+	u := Usage{Total: simTotal, Held: m.charged(), AtOnce: m.atOnce}
 	if m.hasReserve {
 		u.Fixed = m.reserve
 	}
@@ -133,6 +136,10 @@ func (m *simMember) Usage() Usage {
 		u.Want, u.Priority = m.reserve, ledger.Critical
 	case len(m.queue) > 0:
 		u.Want, u.Priority = m.queue[0].bytes, m.queue[0].priority
+		if m.queue[0].first {
+			room := max(m.ceilings.FirstRunRoom(0, false), 1)
+			u.Want, u.Passable = room-room/8, room/8
+		}
 		if !m.keyLoaded {
 			u.Want += m.key
 		}
@@ -140,7 +147,7 @@ func (m *simMember) Usage() Usage {
 	return u
 }
 
-func (m *simMember) SetCeilings(Ceilings) {}
+func (m *simMember) SetCeilings(c Ceilings) { m.ceilings = c }
 
 func (m *simMember) Take(n int64) bool {
 	m.step()
@@ -152,6 +159,9 @@ func (m *simMember) Take(n int64) bool {
 		return true
 	}
 	j := m.queue[0]
+	if j.first {
+		j.bytes = n
+	}
 	j.ends = m.now.Add(j.takes)
 	m.queue = m.queue[1:]
 	m.running = append(m.running, j)
@@ -222,10 +232,13 @@ func (w *world) joinAtRandom() {
 		if len(w.members) <= 2 {
 			m.reserve = w.rand.Int64N(10)
 		}
+	} else {
+		m.atOnce = w.rand.IntN(3)
 	}
 	for range jobs {
 		m.queue = append(m.queue, simJob{
 			bytes:    1 + w.rand.Int64N(50),
+			first:    !isDaemon && w.rand.IntN(3) == 0,
 			priority: ledger.Low + ledger.Priority(w.rand.IntN(4)),
 			takes:    time.Duration(w.rand.Int64N(int64(300 * time.Millisecond))),
 		})
@@ -396,6 +409,65 @@ func TestStreamsOfSmallJobsDoNotStarveALargeOne(t *testing.T) {
 	}
 }
 
+func TestSmallWorkPassesAFirstRunThatWaitsAndDoesNotDelayIt(t *testing.T) {
+	w := newWorld(t, 1)
+	holder := w.join(false, simJob{bytes: 50, takes: 5 * time.Second})
+	w.run(t, time.Second, holder.started)
+	first := w.join(false, simJob{first: true, takes: time.Second})
+	w.run(t, 10*time.Millisecond, never)
+	small := w.join(true, stream(10000, 5)...)
+	w.run(t, 4*time.Second, never)
+	if done := 10000 - len(small.queue); done < 80 || first.started() {
+		t.Fatalf("%d small jobs have run:\n%s", done, w)
+	}
+	if !w.run(t, 1100*time.Millisecond, first.started) {
+		t.Fatalf("the first run still waits:\n%s", w)
+	}
+}
+
+func TestAFirstRunStopsWaitingForWorkThatNeverEnds(t *testing.T) {
+	w := newWorld(t, 1)
+	server := w.join(false, simJob{bytes: 36, takes: time.Hour})
+	w.run(t, time.Second, server.started)
+	first := w.join(false, simJob{first: true, takes: time.Hour})
+	if w.run(t, LongRun-time.Second, first.started) || !w.run(t, 3*time.Second, first.started) || first.charged() != 56 {
+		t.Fatalf("it did not take most of the rest, once the other had run long:\n%s", w)
+	}
+}
+
+func TestKinStartSlowlyAndHoldUpNoOneElse(t *testing.T) {
+	w := newWorld(t, 1)
+	for range 5 {
+		w.join(false, simJob{bytes: 10, takes: time.Hour}).atOnce = 2
+	}
+	w.run(t, time.Second, never)
+	stranger := w.join(false, simJob{bytes: 70, takes: time.Second})
+	w.run(t, 5*time.Second, never)
+	if w.granted != 3 || !stranger.started() {
+		t.Fatalf("%d have started, want two of the kin and the stranger:\n%s", w.granted, w)
+	}
+	w.members[slices.IndexFunc(w.members, (*simMember).started)].dead = true
+	if !w.run(t, 100*time.Millisecond, func() bool { return w.granted == 4 }) {
+		t.Fatalf("no one has taken the dead one's place:\n%s", w)
+	}
+}
+
+func TestAnIdleKeyGoesWhenAnotherMemberOutgrowsItsShare(t *testing.T) {
+	w := newWorld(t, 1)
+	daemon := w.join(true, simJob{bytes: 1})
+	daemon.key = 50
+	command := w.join(false, simJob{bytes: 10, takes: time.Hour})
+	w.run(t, time.Second, never)
+	command.running[0].bytes = 60
+	command.rung = true
+	for range 100 {
+		w.advance()
+	}
+	if daemon.keyLoaded {
+		t.Fatalf("the key is still loaded:\n%s", w)
+	}
+}
+
 func TestWaitersAreServedByPriorityThenArrival(t *testing.T) {
 	w := newWorld(t, 1)
 	w.join(false, simJob{bytes: 100, takes: time.Second})
@@ -427,6 +499,19 @@ func TestAKilledHoldersMemoryReachesAllWhoFitWithin100ms(t *testing.T) {
 	}
 }
 
+func TestALongLineKeepsItsOrder(t *testing.T) {
+	w := newWorld(t, 1)
+	for range 2 * farBack {
+		w.join(false, simJob{bytes: 60, takes: 2 * time.Second})
+		w.run(t, 10*time.Millisecond, never)
+	}
+	for i, m := range w.members[1:] {
+		if !w.run(t, 2100*time.Millisecond, m.started) || w.granted != i+2 {
+			t.Fatalf("waiter %d was not next:\n%s", i+1, w)
+		}
+	}
+}
+
 func TestAStoppedWaiterLosesItsTurnAndGetsItBack(t *testing.T) {
 	w := newWorld(t, 1)
 	holder := w.join(false, simJob{bytes: 50, takes: 10 * time.Second})
@@ -435,7 +520,7 @@ func TestAStoppedWaiterLosesItsTurnAndGetsItBack(t *testing.T) {
 	w.run(t, time.Second, never)
 	large.stopped = true
 	small := w.join(false, simJob{bytes: 20})
-	if !w.run(t, silence+beat+time.Millisecond, small.started) {
+	if !w.run(t, 2*beat+grace+time.Millisecond, small.started) {
 		t.Fatalf("the stopped waiter blocks the line:\n%s", w)
 	}
 	large.stopped = false

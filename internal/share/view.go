@@ -11,8 +11,8 @@ import (
 // A View is the members at one moment.
 type View struct {
 	Dir     string
-	Self    ID // 0 for one who has not joined
-	Members []Peer
+	Self    *Peer // nil for one who has not joined
+	Others  []Peer
 	Failure error // why no more memory can be taken, if that is so
 }
 
@@ -29,7 +29,11 @@ type Row struct {
 
 // Rows lists the members that do not wait, largest first, and then the line.
 func (v *View) Rows(now time.Time) []Row {
-	members := slices.SortedFunc(slices.Values(v.Members), func(a, b Peer) int {
+	members := slices.Clone(v.Others)
+	if v.Self != nil {
+		members = append(members, *v.Self)
+	}
+	slices.SortFunc(members, func(a, b Peer) int {
 		if a.Want > 0 && b.Want > 0 {
 			return byTurn(a, b)
 		}
@@ -38,8 +42,8 @@ func (v *View) Rows(now time.Time) []Row {
 	rows := make([]Row, len(members))
 	for i, p := range members {
 		rows[i] = Row{
-			Name: p.Name, PID: p.PID, Self: p.ID == v.Self, Stopped: p.Silent,
-			TotalBytes: p.Total, HeldBytes: p.Held, IdleBytes: p.Held - p.firm() + p.Evictable[Awaited],
+			Name: p.Name, PID: p.PID, Self: v.Self != nil && p.ID == v.Self.ID, Stopped: p.Silent,
+			TotalBytes: p.Total, HeldBytes: p.Held, IdleBytes: p.Evictable[Spare] + p.keys(),
 		}
 		if p.Want > 0 {
 			rows[i].WantedBytes = p.Want
@@ -58,5 +62,5 @@ func Look(dir string) (*View, error) {
 	}
 	defer f.close()
 	members, failure := readAll(f, time.Now)
-	return &View{Dir: dir, Members: members, Failure: failure}, nil
+	return &View{Dir: dir, Others: members, Failure: failure}, nil
 }

@@ -306,3 +306,14 @@ fn offers_are_evicted_oldest_first_and_the_rest_can_be_withdrawn() {
     drop(reservation);
     assert_eq!(stat(&c, "used_bytes"), 32 * MIB);
 }
+
+#[test]
+fn controllers_that_name_one_folder_share_a_budget() {
+    let folder = Folder::new();
+    let config = format!("[memory]\ntotal_budget = '64MiB'\nshared_budget = {:?}", folder.0.join("shared"));
+    let [a, b] = [(); 2].map(|()| Options::default().open_toml(&config).unwrap());
+    let held = a.reserve(40 * MIB, Priority::Normal, "first").wait(Some(PATIENCE)).unwrap();
+    assert!(b.reserve(40 * MIB, Priority::Normal, "second").wait(Some(PATIENCE / 600)).is_err());
+    drop(held);
+    b.reserve(40 * MIB, Priority::Normal, "second").wait(Some(PATIENCE)).unwrap();
+}
