@@ -25,7 +25,7 @@ func (d *diagnosis) lookAtShared(dir string) {
 	named := cmp.Or(dir, d.config.SharedBudget)
 	v, err := share.Look(cmp.Or(named, share.DefaultDir()))
 	switch {
-	case named == "" && (err != nil || len(v.Members) == 0 && v.Failure == nil):
+	case named == "" && (err != nil || len(v.Others) == 0 && v.Failure == nil):
 		return
 	case errors.Is(err, fs.ErrNotExist):
 		v = &share.View{Dir: named} // its first member will make it

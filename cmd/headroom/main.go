@@ -43,10 +43,16 @@ func (e usageError) Unwrap() error { return e.error }
 
 func usageErrorf(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-func main() { batch.Exit(run(os.Args[1:], os.Stdin, os.Stdout, os.Stderr)) }
+func main() {
+	status, bySignal := execute(os.Args[1:], os.Stdin, os.Stdout, os.Stderr)
+	if bySignal {
+		batch.Exit(status)
+	}
+	os.Exit(status)
+}
 
-// run is the whole program, and returns its exit status.
-func run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+// execute is the whole program, and returns its exit status. That may stand for a signal.
+func execute(args []string, stdin io.Reader, stdout, stderr io.Writer) (status int, bySignal bool) {
 	root := &cobra.Command{
 		Use:           "headroom",
 		Short:         "Size and check the machines of a proving daemon",
@@ -76,18 +82,25 @@ func run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 
 	cmd, err := root.ExecuteC()
 	if err == nil {
-		return 0
+		return 0, false
+	}
+	var ended *batch.Ended
+	if errors.As(err, &ended) {
+		if ended.Cause != nil {
+			printError(stderr, ended.Cause)
+		}
+		return ended.Status, ended.Killed
 	}
 	printError(stderr, err)
 	var interrupted batch.Interrupted
 	if errors.As(err, &interrupted) {
-		return interrupted.Status()
+		return interrupted.Status(), true
 	}
 	if errors.As(err, new(usageError)) || !started {
 		fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
-		return exitUsage
+		return exitUsage, false
 	}
-	return exitFailed
+	return exitFailed, false
 }
 
 // version is the module's, which the go command takes from the tag or the commit that it builds.

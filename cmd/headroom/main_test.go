@@ -2,14 +2,33 @@ package main
 
 import (
 	"errors"
+	"io"
+	"log"
+	"os"
 	"strings"
 	"testing"
 )
+
+// TestMain gives these tests a default shared folder of their own, apart from the user's and from other runs'.
+func TestMain(m *testing.M) {
+	dir, err := os.MkdirTemp("", "headroom-test")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer os.RemoveAll(dir)
+	os.Setenv("TMPDIR", dir)
+	m.Run()
+}
 
 // An invocation is what one run of the program left behind.
 type invocation struct {
 	status         int
 	stdout, stderr string
+}
+
+func run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	status, _ := execute(args, stdin, stdout, stderr)
+	return status
 }
 
 func invoke(args ...string) invocation {

@@ -26,6 +26,7 @@ import (
 type runFlags struct {
 	batch.Options
 	budget, config, state string
+	shared, circuit       string
 }
 
 func newRunCommand() *cobra.Command {
@@ -33,8 +34,8 @@ func newRunCommand() *cobra.Command {
 	f.WorkingSet = admit.Auto
 	f.Jobs = min(runtime.NumCPU(), runtime.GOMAXPROCS(0)) // the second obeys a container's CPU quota
 	cmd := &cobra.Command{
-		Use:   "run [FILE]",
-		Short: "Run a list of commands, as many at once as fit in memory",
+		Use:   "run [FILE | -- COMMAND ARGS...]",
+		Short: "Run commands, as many at once as fit in memory",
 		Long: `Run the commands in FILE, or on standard input, as many at once as fit in memory.
 
 A line is a shell command, or a JSON object such as {"circuit":"a","argv":["prove","in.json"]},
@@ -45,10 +46,13 @@ A command must be able to run again. When memory runs short, the youngest gets S
 at most 2 s later, and is run again when there is room. Only the output of its last run is printed,
 whole, when that ends. A command that fails does not stop the others, and gives exit status 1.
 
+After --, give one command. It waits until it fits beside the other runs on this host, and then runs
+once, with this input, output, terminal and exit status. Its size is learnt from run to run.
+
 Files that a command writes to /dev/shm are not counted. A systemd unit needs OOMPolicy=continue,
 or it ends as a whole when the kernel kills one command.`,
-		Example: "  headroom run --budget 64GiB < proofs.txt\n  headroom run --joblog night.log --resume --timeout 2h proofs.txt",
-		Args:    cobra.MaximumNArgs(1),
+		Example: "  headroom run --budget 64GiB < proofs.txt\n  headroom run --joblog night.log --resume --timeout 2h proofs.txt\n  headroom run -- prove in.json",
+		Args:    checkRunArgs,
 		RunE:    f.run,
 	}
 	flags := cmd.Flags()
@@ -67,6 +71,8 @@ or it ends as a whole when the kernel kills one command.`,
 	flags.Func("gpus", "give each command one of the `DEVICES`, such as 0,1, in CUDA_VISIBLE_DEVICES", f.setGPUs)
 	file("joblog", "add a line to `FILE` as each command ends", &f.JobLog)
 	flags.BoolVar(&f.Resume, "resume", false, "leave out the commands that the job log shows to have ended well")
+	file("shared", "share the budget with all that name `DIR`, or with none if it is off (default a folder of your own, unless a list has a --budget)", &f.shared)
+	file("circuit", "learn the size of the command after -- under `NAME` (default the program's)", &f.circuit)
 	file("config", "take settings and circuits from `FILE`", &f.config)
 	file("state", "remember measured sizes in `FILE`, for the next run", &f.state)
 	file("trace", "record the run in `FILE`, for simulate and plan", &f.Trace)
@@ -121,6 +127,9 @@ func (f *runFlags) setGPUs(s string) error {
 }
 
 func (f *runFlags) run(cmd *cobra.Command, args []string) error {
+	if cmd.ArgsLenAtDash() >= 0 {
+		return f.runSingle(cmd, args)
+	}
 	if f.Resume && f.JobLog == "" {
 		return usageErrorf("--resume needs --joblog")
 	}
@@ -134,6 +143,7 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) error {
 	if err := f.loadConfig(); err != nil {
 		return err
 	}
+	f.chooseSharedForList(cmd)
 	f.Stdout = cmd.OutOrStdout()
 	f.Stderr = cmd.ErrOrStderr()
 	ctx, stop := batch.HandleSignals(cmd.Context())

@@ -17,6 +17,7 @@ type members struct {
 	groups         map[int]lifeline // the process groups that members lead, or did
 	born, searched time.Time
 	sharing        sharing
+	attached       *attachment // nil if the root has a group of its own
 
 	waitsForTerminal bool
 	killedForMemory  bool // a member went just as the kernel killed some process for memory
@@ -28,6 +29,7 @@ type member struct {
 	statm, stat, children int
 	parent                *member   // nil for the root and for orphans
 	seen                  time.Time // when it last had memory
+	line                  lifeline  // only in an attached tree
 	fresh                 bool      // it has not been counted yet
 	forked                bool      // it has not called exec
 	exiting               bool
@@ -36,11 +38,15 @@ type member struct {
 	share                     share
 }
 
-func (m *members) init(root int) {
+func (m *members) init(root int, attached *attachment) {
+	m.attached = attached
 	m.root = root
 	m.born = time.Now()
 	m.known = map[int]bool{}
-	m.groups = map[int]lifeline{root: tie(root)}
+	m.groups = map[int]lifeline{}
+	if attached == nil {
+		m.groups[root] = tie(root)
+	}
 	m.add(nil, root)
 }
 
@@ -53,6 +59,9 @@ func (m *members) add(parent *member, pids ...int) {
 		p.statm = open(path(pid, "statm"))
 		p.stat = open(path(pid, "stat"))
 		p.children = open(childrenPath(pid, pid))
+		if m.attached != nil && pid != m.root {
+			p.line = tie(-pid)
+		}
 		m.known[pid] = true
 		m.list = append(m.list, p)
 		// If memory runs out all the same, the kernel is to take a child and not the daemon.
@@ -88,7 +97,7 @@ func (m *members) resident() int64 {
 	m.update(search, min(max(age/4, searchInterval/10), 2*searchInterval))
 	if search {
 		m.searched = now
-		m.waitsForTerminal = slices.ContainsFunc(m.list, func(p *member) bool {
+		m.waitsForTerminal = m.attached == nil && slices.ContainsFunc(m.list, func(p *member) bool {
 			s, _ := p.readStat()
 			return s.wantsTerminal
 		})
@@ -101,6 +110,9 @@ func (m *members) resident() int64 {
 func (m *members) update(search bool, maxAge time.Duration) {
 	lastKill(searchInterval)
 	m.findOrphans(maxAge)
+	if search && m.attached != nil {
+		m.adoptOrphans()
+	}
 	var buf [1024]byte
 	for i := 0; i < len(m.list); i++ { //nolint:intrange // the list grows meanwhile
 		p := m.list[i]
@@ -176,6 +188,7 @@ func (m *members) drop(p *member) {
 	for _, fd := range []int{p.statm, p.stat, p.children} {
 		_ = unix.Close(fd)
 	}
+	p.line.cut()
 	delete(m.known, p.pid)
 	p.pid = 0
 }

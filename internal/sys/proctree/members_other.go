@@ -61,7 +61,7 @@ func children() int64 {
 }
 
 // start bounds the wait for pipes that are held by what the command left behind. That is no failure of the command's.
-func start(cmd *exec.Cmd) (exited <-chan struct{}, wait func() error, err error) {
+func start(cmd *exec.Cmd, _ bool) (exited <-chan struct{}, wait func() error, err error) {
 	if cmd.WaitDelay == 0 {
 		cmd.WaitDelay = Grace
 	}
@@ -83,6 +83,11 @@ func start(cmd *exec.Cmd) (exited <-chan struct{}, wait func() error, err error)
 	}, nil
 }
 
+// An attachment is empty here, where no command has a process group of its own.
+type attachment struct{}
+
+func attach() *attachment { return nil }
+
 // members is the processes of a tree that have been found.
 type members struct {
 	list []identity
@@ -92,7 +97,7 @@ type members struct {
 	waitsForTerminal, killedForMemory bool
 }
 
-func (m *members) init(root int) {
+func (m *members) init(root int, _ *attachment) {
 	if id, ok := identify(root); ok {
 		m.list = append(m.list, id)
 	}

@@ -75,11 +75,21 @@ func WithReport(ctx context.Context, r *Report) context.Context {
 // Run is cmd.Run, but calls started with the tree, stops the tree when ctx or the command's own process
 // ends, and returns only once all of it has gone. A command that was stopped has failed, whatever its status.
 func Run(ctx context.Context, cmd *exec.Cmd, started func(*Tree)) (Report, error) {
+	return run(ctx, cmd, nil, started)
+}
+
+// RunAttached is [Run] for a program that starts just this one command. The command stays in the program's
+// process group, so it can use the terminal, and the shell's job control reaches it directly.
+func RunAttached(ctx context.Context, cmd *exec.Cmd, started func(*Tree)) (Report, error) {
+	return run(ctx, cmd, attach(), started)
+}
+
+func run(ctx context.Context, cmd *exec.Cmd, attached *attachment, started func(*Tree)) (Report, error) {
 	if cmd.Cancel != nil {
 		// The command's own context may end together with ctx.
 		cmd.Cancel = sync.OnceValue(cmd.Cancel)
 	}
-	t, wait, err := begin(cmd)
+	t, wait, err := begin(cmd, attached)
 	if err != nil {
 		return Report{}, err
 	}
@@ -113,15 +123,15 @@ func Run(ctx context.Context, cmd *exec.Cmd, started func(*Tree)) (Report, error
 }
 
 // begin starts cmd, and makes its tree known to [Suspend] in the same step. The function is cmd.Wait, for when the tree has gone.
-func begin(cmd *exec.Cmd) (*Tree, func() error, error) {
+func begin(cmd *exec.Cmd, attached *attachment) (*Tree, func() error, error) {
 	gate.RLock()
 	defer gate.RUnlock()
-	exited, wait, err := start(cmd)
+	exited, wait, err := start(cmd, attached == nil)
 	if err != nil {
 		return nil, nil, err
 	}
 	t := &Tree{exited: exited, prompted: make(chan struct{}, 1)}
-	t.members.init(cmd.Process.Pid)
+	t.members.init(cmd.Process.Pid, attached)
 	trees.Store(cmd.Process.Pid, t)
 	return t, wait, nil
 }

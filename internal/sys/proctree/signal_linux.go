@@ -77,7 +77,7 @@ func (m *members) close() {
 // and the owner and the signal can be chosen.
 type lifeline []int
 
-// tie returns an empty lifeline if there is no descriptor to spare.
+// tie takes a negative group for one process. It returns an empty lifeline if there is no descriptor to spare.
 func tie(group int) lifeline {
 	ends := make(lifeline, 2)
 	if unix.Pipe2(ends, unix.O_CLOEXEC) != nil {

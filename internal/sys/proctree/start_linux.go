@@ -15,13 +15,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// start starts cmd in a process group of its own. The channel is closed when its process has ended.
-func start(cmd *exec.Cmd) (exited <-chan struct{}, wait func() error, err error) {
+// start starts cmd, perhaps in a process group of its own. The channel is closed when its process has ended.
+func start(cmd *exec.Cmd, ownGroup bool) (exited <-chan struct{}, wait func() error, err error) {
 	var attr syscall.SysProcAttr
 	if cmd.SysProcAttr != nil {
 		attr = *cmd.SysProcAttr
 	}
-	attr.Setpgid = attr.Setpgid || !attr.Setsid // a session is a group already
+	attr.Setpgid = attr.Setpgid || ownGroup && !attr.Setsid // a session is a group already
 	attr.Pdeathsig = cmp.Or(attr.Pdeathsig, syscall.SIGKILL)
 	cmd.SysProcAttr = &attr
 
