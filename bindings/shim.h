@@ -18,6 +18,9 @@ typedef bool (*evictor)(void *);
 
 enum { message_size = 2048 };
 
+/* A shared library does not export these. */
+#pragma GCC visibility push(hidden)
+
 /* ---- state.c: what a thread and a controller keep in C's memory ---- */
 
 /* Sets this thread's last error. It takes over message, which is from malloc. */
@@ -38,6 +41,8 @@ callbacks *headroom_copy_callbacks(const headroom_options *options, headroom_fet
 void headroom_runtime_started(void);
 /* Makes it safe for this thread to run Go code. */
 void headroom_enter(void);
+
+#pragma GCC visibility pop
 
 /* ---- Calls of the daemon's functions ---- */
 

@@ -78,12 +78,13 @@ func testSignals(t *testing.T) {
 
 	for _, s := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP} {
 		t.Run("it lets commands clean up, names the unfinished, and dies of "+s.String(), func(t *testing.T) {
-			r := newLiveRun(t, "-j 1", "true", "trap 'echo yes >cleaned' TERM; "+sleeper, "true", "", "true")
+			r := newLiveRun(t, "-j 1 --joblog log", "true", "trap 'echo yes >cleaned' TERM; "+sleeper, "true", "", "true")
 			pid := r.start()
 			r.endWith(s)
 			lt.Equal(t, "the sleeper's state", state(pid), "Z")
 			lt.Equal(t, "cleaned", r.read("cleaned"), "yes\n")
 			invocation{stderr: r.stderr.String()}.wantFailure(t, 0, "3 commands are unfinished: lines 2-3, 5")
+			lt.Equal(t, "the cause is in "+r.read("log"), strings.Contains(r.read("log"), `"error":"stopped by a signal`), true)
 		})
 	}
 

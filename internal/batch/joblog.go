@@ -146,7 +146,7 @@ func (l *jobLog) record(o outcome) {
 	}
 	r := record{
 		Line: o.Line, Status: ExitStatus(o.err), Attempts: o.attempts, PeakBytes: o.peak,
-		Seconds: o.took.Round(time.Millisecond).Seconds(), Ended: time.Now().Truncate(time.Second),
+		Seconds: float64(o.took.Milliseconds()) / 1000, Ended: time.Now().Truncate(time.Second),
 		Command: describe(o.Command), List: l.list, Version: jobLogVersion,
 	}
 	if o.err != nil {

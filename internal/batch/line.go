@@ -84,6 +84,9 @@ func (b *batch) runLine(ctx context.Context, c *workload.Command) outcome {
 		output.discard()
 	}
 	o.err = explain(err, c)
+	if errors.Is(err, context.Canceled) && ctx.Err() != nil {
+		o.err = context.Cause(ctx)
+	}
 	if ctx.Err() == nil || o.attempts > 0 {
 		b.log.record(o)
 	}
