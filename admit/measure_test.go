@@ -430,3 +430,34 @@ func TestAdviceFromAMixSaysThatItIsALowerBound(t *testing.T) {
 		lt.Mentions(t, errors.New(p.logged()), `put this in the config" circuit=small estimate="4 MiB" measured="43 MiB"`)
 	})
 }
+
+func TestPartitionsThatEndedUnseenDuringALoadEarnNoTrust(t *testing.T) {
+	measured(t, 400, func(t *testing.T, p *process) {
+		p.keys["other"] = 50
+		p.onLoad = func(context.Context, string) error {
+			time.Sleep(2 * time.Second)
+			p.grow(50, 0)
+			return nil
+		}
+		p.open()
+		p.add("a", admit.Circuit{WorkingSet: 36 * mib})
+		p.add("other", admit.Circuit{SRSFile: p.file("other.key", 50), WorkingSet: mib})
+		late := func(context.Context, *admit.Grant) error {
+			p.grow(36, 1)
+			time.Sleep(200 * time.Millisecond)
+			p.grow(16, 0)
+			time.Sleep(200 * time.Millisecond)
+			p.grow(-52, -1)
+			return nil
+		}
+		loading := p.job("other")
+		lt.Pass(10 * time.Millisecond)
+		// The load is charged before it is resident, which hides what these use.
+		for range 3 {
+			lt.Is(t, p.Run(t.Context(), admit.Job{Circuit: "a", Partitions: 2}, late), nil)
+		}
+		p.finish(loading)
+		lt.Is(t, p.Run(t.Context(), admit.Job{Circuit: "a", Partitions: 20}, late), nil)
+		p.staysWithinTheBudget()
+	})
+}

@@ -124,7 +124,7 @@ type view struct {
 
 	// The sample is clear if it shows just what the partitions use. During a load, which is charged
 	// before it is resident, or beside much garbage, which is not known exactly, it shows too little.
-	clear, blurred, littleGarbage bool
+	clear, blurred, loading, littleGarbage bool
 	// It is ambiguous while a first run or a first load may have taken any part of the growth.
 	ambiguous, firstLoad bool
 
@@ -172,12 +172,12 @@ func (a *Adapter) look(s *Sample, out *Corrections) view {
 	a.idle = min(a.idle, s.resident())
 	v := view{at: s.At, started: s.Started, blurred: s.Blurred, littleGarbage: s.Garbage <= noise(s.Total), ambiguous: s.Firsts > 0}
 	v.firstLoad = s.Firsts > s.firstRuns()
-	loading := s.Loading > s.HungLoads
-	v.clear = !v.blurred && !loading && v.littleGarbage
+	v.loading = s.Loading > s.HungLoads
+	v.clear = !v.blurred && !v.loading && v.littleGarbage
 
 	charges := s.Used - s.PartitionBytes + s.Adopted // all but those of running partitions
 	// An eviction frees its bytes before they are credited. Taken for the size at rest, that dip would count against every later partition.
-	calm := !v.blurred && !loading && !s.Freeing
+	calm := !v.blurred && !v.loading && !s.Freeing
 	if calm {
 		charges -= a.correctNewestKey(a.floor-(s.Resident-charges), charges, out)
 	}
@@ -190,7 +190,7 @@ func (a *Adapter) look(s *Sample, out *Corrections) view {
 	}
 	v.floor = a.floor
 	v.uncharged = uncharged
-	if loading {
+	if v.loading {
 		v.uncharged += s.LoadingBytes
 	}
 	v.use = uncharged - s.Garbage - a.rest

@@ -45,6 +45,10 @@ type stated struct {
 
 	firstSeen   time.Duration // the first excess of the span; negative if there has been none
 	round, span period
+
+	// These two are of the last sample.
+	ended  int64
+	hidden bool // a load, a first run or garbage may have hidden an excess
 }
 
 // A period is what the samples have shown since some of a circuit's partitions had ended.
@@ -99,6 +103,7 @@ func (a *Adapter) learnFromUses(sample *Sample, v *view, out *Corrections) {
 		}
 		s := &e.stated
 		before := s.state
+		s.skipUnseen(u.Ended, v)
 		if u.Partitions > 0 && !v.ambiguous {
 			e.compare(u, v)
 		}
@@ -113,6 +118,16 @@ func (a *Adapter) learnFromUses(sample *Sample, v *view, out *Corrections) {
 		}
 		out.touch(e)
 	}
+}
+
+// skipUnseen keeps the partitions that ended while samples were misleading from counting toward a round.
+// The first few samples of the next partitions, which have not grown yet, would otherwise take the pad away.
+func (s *stated) skipUnseen(ended int64, v *view) {
+	if s.hidden && s.state < Trusted {
+		s.round.ended += ended - s.ended
+	}
+	s.ended = ended
+	s.hidden = v.loading || v.ambiguous || !v.littleGarbage
 }
 
 // compare shares what is not yet explained among the running partitions, by their estimates.
