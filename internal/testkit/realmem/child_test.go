@@ -52,6 +52,8 @@ type workload struct {
 	Fixed   bool // adaptive = false
 	Handles bool // use Submit, not Run
 	Die     bool // be killed in the first partition
+
+	Queue *fullQueue // if it is set, it runs in place of all that
 }
 
 // A memory is where a partition takes its bytes from.
@@ -151,6 +153,9 @@ func child(spec string) error {
 	var w workload
 	if err := json.Unmarshal([]byte(spec), &w); err != nil {
 		return err
+	}
+	if w.Queue != nil {
+		return w.Queue.run()
 	}
 	cfg := admit.EmptyConfig()
 	w.WorkingSet = cmp.Or(w.WorkingSet, workingSet)
