@@ -31,8 +31,8 @@ type Circuit struct {
 	SRSSize int64
 	// pce_size: an estimate, used where the file does not exist.
 	PCESize int64
-	// working_set: what one partition takes from the start of synthesis. With [Auto],
-	// the first runs alone and is measured, as is the load of an SRS whose size nothing gives.
+	// working_set: what one partition takes from the start of synthesis. With [Auto] it is
+	// measured, as is an SRS whose size nothing gives. Only small work runs beside the first.
 	WorkingSet int64
 	// early_release: the part of WorkingSet that [Grant.ProveStarted] frees.
 	EarlyRelease int64

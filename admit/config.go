@@ -61,8 +61,8 @@ type Config struct {
 	// Auto covers the critical circuits whose SRS can be loaded.
 	UrgentReserve int64
 	// [memory] eviction_min_idle: an SRS or PCE idle for less than this is
-	// spared while running partitions will free enough without it, unless
-	// reloading it would cost less than the wait.
+	// spared while running partitions will free enough without it, unless that
+	// would leave too little for the circuit's other waiting partitions.
 	EvictionMinIdle time.Duration
 	// [memory] unload_after: an SRS or PCE that has been idle for this long is freed,
 	// though nothing needs its bytes. Zero keeps it.

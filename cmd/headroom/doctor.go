@@ -166,7 +166,7 @@ func (d *diagnosis) addCircuit(cs admit.CircuitStatus, builtin bool) {
 	}
 	spec, known := d.config.Circuits[c.ID], d.sizes[c.ID]
 	if c.Measured = known.Use.Measured > 0; !c.Measured && spec.WorkingSet == admit.Auto {
-		// Its first partition runs alone, to be measured.
+		// Until it has been measured, it runs one partition at a time.
 		c.WorkingSetBytes, c.WithPCE, c.WithoutPCE, c.UsesPCE = 0, 0, min(c.WithoutPCE, 1), false
 	}
 	room := d.BudgetBytes

@@ -193,6 +193,19 @@ func TestAFileWithOwnersOpensWhole(t *testing.T) {
 	})
 }
 
+func TestAFileWithReadingsOpensWhole(t *testing.T) {
+	data, err := os.ReadFile("testdata/state-v1-readings.json")
+	check(t, err)
+	want := Circuit{
+		Memory: adapt.Memory{WorkingSet: 700, Measured: 700, Settled: true, Auto: true, KeyBytes: 4, Readings: adapt.Readings{650, 700, 600}, AtOnce: 4},
+		Key:    adapt.Key{FileBytes: 4, Bytes: 20, Peak: 30, Reported: true},
+	}
+	inBubble(t, func(t *testing.T, path string) {
+		overwrite(t, path, string(data))
+		wantCircuits(t, path, map[string]Circuit{"c": want})
+	})
+}
+
 func TestOneCircuitWithImpossibleSizesCostsTheOthersNothing(t *testing.T) {
 	for _, bad := range []string{
 		`{"working_set_bytes":0,"measured_bytes":0}`, `{"working_set_bytes":5,"measured_bytes":-9223372036854775808}`,
