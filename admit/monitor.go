@@ -189,9 +189,11 @@ func (m *monitor) beforeStart(cc *served, j *engine.Job) {
 	case cc.WorkingSet == Auto && j.Priority < ledger.Critical && e.TrialIsNext(j):
 		m.collectAtRest()
 	case !cc.unsettled.Load() && !m.filesChanged.Load():
+	case !m.filesChanged.Load() && !m.sampleIsOld():
 	default:
 		s := e.Stats()
-		if s.Started == 0 && s.Partitions > 0 && (m.filesChanged.Swap(false) || m.sampleIsOld()) {
+		if s.Started == 0 && s.Partitions > 0 {
+			m.filesChanged.Store(false)
 			m.sampleNow()
 		}
 	}

@@ -37,9 +37,8 @@ type gpus struct {
 	waiting int
 }
 
-// turn is a partition's part of that.
+// turn is a partition's part of that. It is made at the first request, since many partitions make none.
 type turn struct {
-	turnState  turnState
 	device     int
 	turnAsked  time.Duration
 	turnWaker  Waker
@@ -93,8 +92,7 @@ func (p *Partition) RequestTurn(w Waker) error {
 	}
 	p.advance(Synthesized)
 	p.turnState = awaitingTurn
-	p.turnAsked = e.tx.Now()
-	p.turnWaker = w
+	p.turn = &turn{turnAsked: e.tx.Now(), turnWaker: w}
 	e.gpus.queue[t.Priority-ledger.Low].PutPair(&p.inGPUQueue, p, p.job.turn, t.Seq<<indexBits|int64(p.Index))
 	e.gpus.waiting++
 	e.serveGPUs()
@@ -104,7 +102,10 @@ func (p *Partition) RequestTurn(w Waker) error {
 // Turn returns the index of p's device, if it has its turn. It may be called after Free.
 func (p *Partition) Turn() (device int, ok bool) {
 	defer p.engine.Lock().Leave()
-	return p.device, p.turnState == inTurn
+	if p.turnState != inTurn {
+		return 0, false
+	}
+	return p.device, true
 }
 
 // EndTurn gives the device back, or withdraws the request for one.

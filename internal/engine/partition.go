@@ -56,13 +56,14 @@ type Partition struct {
 	lastCharge  int64     // what it held when it was freed
 	passed      int64     // its part of trials.passers
 	trial       trial
-	observed    bool
 	inRuns      heap.Node[*Partition]
+	observed    bool
+	turnState   turnState
 	stage       Stage
 	outcome     Outcome
 	inCircuit   heap.Node[*Partition]
 	metered
-	turn
+	*turn
 	watch
 	stop
 }
