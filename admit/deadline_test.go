@@ -271,3 +271,19 @@ func TestAGrantSaysHowLongItWaitedAndWhoseItIs(t *testing.T) {
 		}))
 	})
 }
+
+func TestALoadGoesOnAfterItsJobsTimeHasRunOutThoughItsMemoryIsWanted(t *testing.T) {
+	everyWay(t, 100, func(t *testing.T, d *daemon) {
+		d.define("slow", 60, 0, 10)
+		d.define("other", 60, 0, 10)
+		d.slowLoads(30*time.Second, "slow SRS")
+		d.boot()
+		late := d.prove(order{circuit: "slow", due: 10 * time.Second})
+		other := d.prove(order{circuit: "other"})
+		lt.Pass(15 * time.Second)
+		lt.Is(t, late.Err(), admit.ErrTooLate)
+		d.prove(order{circuit: "slow", due: 20 * time.Second})
+		other.startsWithin(time.Minute)
+		lt.Equal(t, "jobs done", d.circuit("slow").Jobs.Done, 1)
+	})
+}

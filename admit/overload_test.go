@@ -77,6 +77,9 @@ type stream struct {
 	work, timeout   float64 // seconds
 	load            float64 // as a part of what the machine can serve
 	cancels         bool    // a proof stops when its client gives up
+	retries         bool    // a refused client comes back when it is told to, with a new deadline
+	begins          time.Duration
+	holds           func() (release func()) // takes a proof's real memory; it may be nil
 
 	offered, inTime, refused int     // refused on arrival
 	used                     float64 // the part of the machine's time, while clients came, that went into proofs that were in time
@@ -95,46 +98,66 @@ func serveStreams(t *testing.T, on limit, length time.Duration, streams ...*stre
 			r.cfg.Circuits[s.circuit] = admit.Circuit{WorkingSet: gib, Partitions: 1}
 		}
 		r.open()
-		machine := &cores{width: on.width, left: map[chan struct{}]float64{}}
-		end := time.Now().Add(length)
-		var mu sync.Mutex
-		request := func(s *stream, work float64) {
-			arrived := time.Now()
-			job := admit.Job{Circuit: s.circuit, Tenant: s.tenant, Deadline: arrived.Add(seconds(s.timeout))}
-			ctx := context.Background()
-			if s.cancels {
-				var cancel context.CancelFunc
-				ctx, cancel = context.WithDeadline(ctx, job.Deadline)
-				defer cancel()
-			}
-			err := r.Run(ctx, job, func(ctx context.Context, _ *admit.Grant) error { return machine.prove(ctx, work) })
-			mu.Lock()
-			defer mu.Unlock()
-			s.offered++
-			if err == nil && !time.Now().After(job.Deadline) {
-				s.inTime++
-				if time.Now().Before(end) {
-					s.used += work / on.width / length.Seconds()
-				}
-			} else if errors.Is(err, admit.ErrTooLate) && time.Since(arrived) == 0 {
-				s.refused++
-			}
-		}
-		var clients sync.WaitGroup
-		for i, s := range streams {
-			random := rand.New(rand.NewPCG(1, uint64(i)))
-			clients.Go(func() {
-				for time.Now().Before(end) {
-					work := s.work * (0.8 + 0.4*random.Float64())
-					clients.Go(func() { request(s, work) })
-					time.Sleep(seconds(random.ExpFloat64() * s.work / s.load / on.width))
-				}
-			})
-		}
-		clients.Wait()
+		r.offer(on, length, streams...)
 	})
+}
+
+func (r *rig) offer(on limit, length time.Duration, streams ...*stream) {
+	machine := &cores{width: on.width, left: map[chan struct{}]float64{}}
+	end := time.Now().Add(length)
+	var mu sync.Mutex
+	request := func(s *stream, work float64) error {
+		arrived := time.Now()
+		job := admit.Job{Circuit: s.circuit, Tenant: s.tenant, Deadline: arrived.Add(seconds(s.timeout))}
+		ctx := context.Background()
+		if s.cancels {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithDeadline(ctx, job.Deadline)
+			defer cancel()
+		}
+		err := r.Run(ctx, job, func(ctx context.Context, _ *admit.Grant) error {
+			if s.holds != nil {
+				defer s.holds()()
+			}
+			return machine.prove(ctx, work)
+		})
+		mu.Lock()
+		defer mu.Unlock()
+		s.offered++
+		if err == nil && !time.Now().After(job.Deadline) {
+			s.inTime++
+			if time.Now().Before(end) {
+				s.used += work / on.width / length.Seconds()
+			}
+		} else if errors.Is(err, admit.ErrTooLate) && time.Since(arrived) == 0 {
+			s.refused++
+		}
+		return err
+	}
+	client := func(s *stream, work float64) {
+		for {
+			after, refused := admit.RetryAfter(request(s, work))
+			if !refused || !s.retries || time.Until(end) < after {
+				return
+			}
+			time.Sleep(after)
+		}
+	}
+	var clients sync.WaitGroup
+	for i, s := range streams {
+		random := rand.New(rand.NewPCG(1, uint64(i)))
+		clients.Go(func() {
+			time.Sleep(s.begins)
+			for time.Now().Before(end) {
+				work := s.work * (0.8 + 0.4*random.Float64())
+				clients.Go(func() { client(s, work) })
+				time.Sleep(seconds(random.ExpFloat64() * s.work / s.load / on.width))
+			}
+		})
+	}
+	clients.Wait()
 	for _, s := range streams {
-		t.Log(s)
+		r.t.Log(s)
 	}
 }
 
@@ -193,4 +216,54 @@ func TestAFloodLeavesAnotherTenantsProofsInTime(t *testing.T) {
 			lt.Equal(t, "two thirds of the modest tenant's were in time", 3*modest.inTime >= 2*modest.offered, true)
 		})
 	}
+}
+
+// holding is a proof's real use of n MiB.
+func (p *process) holding(n int64) func() func() {
+	return func() func() {
+		p.grow(n, 1)
+		return func() { p.grow(-n, -1) }
+	}
+}
+
+func TestOverloadIsServedAsWellWhenSizesAreMeasured(t *testing.T) {
+	for _, on := range limits {
+		t.Run(on.name, func(t *testing.T) {
+			measured(t, 20+44*on.budget, func(t *testing.T, p *process) {
+				p.open()
+				p.add("a", unsized)
+				s := &stream{circuit: "a", work: 1, timeout: 10, load: 6, holds: p.holding(40)}
+				p.offer(on, time.Minute, s)
+				lt.Equal(t, "four fifths of the machine were used well", s.used >= 0.8, true)
+				p.staysWithinTheBudget()
+			})
+		})
+	}
+}
+
+// besideARareCircuit offers a busy circuit and one that is asked for every 20 s. Four proofs fit, or three and the rare one's key.
+func besideARareCircuit(t *testing.T, loadTime time.Duration, busy, rare *stream) {
+	plain(t, 226, func(_ *testing.T, r *rig) {
+		r.onLoad = func(ctx context.Context, _ string) error { return pause(ctx, loadTime) }
+		r.cfg.Circuits["busy"] = admit.Circuit{WorkingSet: 52 * mib, Partitions: 1}
+		r.cfg.Circuits["rare"] = admit.Circuit{WorkingSet: 52 * mib, Partitions: 1, SRSFile: r.file("rare", 60)}
+		r.open()
+		busy.circuit, busy.work, busy.timeout = "busy", 1, 10
+		rare.circuit, rare.work, rare.timeout = "rare", 1, 10
+		rare.load = 1.0 / 80
+		r.offer(limit{width: 4}, 10*time.Minute, busy, rare)
+	})
+}
+
+func TestRoomIsLeftForTheLoadOfACircuitThatWasShutOut(t *testing.T) {
+	rare := &stream{}
+	besideARareCircuit(t, time.Second, &stream{load: 2}, rare)
+	lt.Equal(t, "half of the rare circuit's jobs were in time", 2*rare.inTime >= rare.offered, true)
+}
+
+func TestALoadThatOutlastsEveryDeadlineEndsOnAFullMachineAndStopsNoOtherCircuit(t *testing.T) {
+	busy, rare := &stream{load: 2}, &stream{retries: true}
+	besideARareCircuit(t, 30*time.Second, busy, rare)
+	lt.Equal(t, "clients that came back were served", rare.inTime >= 20, true)
+	lt.Equal(t, "the other circuit kept its three seats", busy.used >= 0.7, true)
 }

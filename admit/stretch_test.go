@@ -25,20 +25,32 @@ func TestALoadHoldsBackNoCircuitThatHasNotPassedItsJob(t *testing.T) {
 	})
 }
 
+// switching returns once a job of "next" that was passed has begun its load.
+func (d *daemon) switching() {
+	d.crowded()
+	d.prove(order{circuit: "last", partitions: 7, length: time.Second})
+	d.prove(order{circuit: "next"})
+	d.prove(order{circuit: "last", partitions: 1})
+	for i := 0; len(d.Status().Allocations.SRS) < 2; i++ {
+		lt.Equal(d.t, "the load starts", i < 10, true)
+		lt.Pass(time.Second)
+	}
+}
+
 func TestTheLastStretchWaitsForTheNextOnesLoadButNotIfItHangs(t *testing.T) {
 	everyWay(t, 100, func(_ *testing.T, d *daemon) {
-		d.crowded()
-		d.prove(order{circuit: "last", partitions: 7, length: time.Second})
-		d.prove(order{circuit: "next"})
-		d.prove(order{circuit: "last", partitions: 1})
-		for i := 0; len(d.Status().Allocations.SRS) < 2; i++ {
-			lt.Equal(d.t, "the load starts", i < 10, true)
-			lt.Pass(time.Second)
-		}
+		d.switching()
 		p := d.prove(order{circuit: "last"})
 		lt.Pass(5 * time.Second)
 		p.hasNotStarted()
 		p.startsWithin(5 * time.Second)
+	})
+}
+
+func TestAJobWithADeadlineDoesNotWaitForAnotherCircuitsStretch(t *testing.T) {
+	everyWay(t, 100, func(_ *testing.T, d *daemon) {
+		d.switching()
+		d.prove(order{circuit: "last", due: time.Minute}).startsWithin(3 * time.Second)
 	})
 }
 

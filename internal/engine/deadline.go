@@ -113,7 +113,9 @@ func (e *Engine) retryAfter(j *Job, f forecast, allowed time.Duration) time.Dura
 	over := f.total() - usable(allowed)
 	switch {
 	case over <= f.wait+f.load:
-		return over // Both shrink as time passes.
+		// Both shrink as time passes, but a run that overruns holds the wait still. A client that
+		// was told of the last few nanoseconds would then spin.
+		return max(over, allowed/100)
 	case e.runTime(j, 1) <= usable(allowed):
 		return min(max(over, f.firstEnd), f.drain+f.load) // The crowd must thin out.
 	}
@@ -133,7 +135,14 @@ func (e *Engine) warmUp(refused *Job) {
 	}
 	j.ticket = e.tx.Ticket(refused.ticket.Priority)
 	e.place(j)
+	e.limitPassing(j, 0) // The refused client is told to come back when the load should have ended.
 	e.accept(j)
+}
+
+// outlastsItsJobs reports whether v's load is kept though no job waits for it. If it lasts longer than
+// their deadlines, a full machine would otherwise cancel it each time, and the circuit would never be served.
+func (v *value) outlastsItsJobs() bool {
+	return v.timed && v.kind == SRS && v.State() == ledger.Loading && v.age < hung && v.circuit.removed == nil
 }
 
 type nobody struct{}

@@ -90,7 +90,7 @@ func (e *Engine) refile(c *Circuit) {
 	for _, v := range c.values {
 		present := v.State() != ledger.Absent && !v.State().InEviction()
 		extracts := v.work == extracting && v.age < overdue && c.removed == nil
-		e.want(v, awaited && present || extracts)
+		e.want(v, awaited && present || extracts || v.outlastsItsJobs())
 	}
 }
 

@@ -41,6 +41,7 @@ type load struct {
 	age       age
 	stopAging func()
 	hasSlot   bool
+	timed     bool // it began for a job with a deadline
 	trial     trial
 	priority  ledger.Priority // of the most urgent job that has waited for it
 	began     time.Duration
@@ -105,6 +106,7 @@ func (e *Engine) startRead(v *value, p ledger.Priority, scratch int64) {
 func (e *Engine) beginLoad(v *value, w work, p ledger.Priority) {
 	v.work = w
 	v.context = v.circuit.firstJob().Context
+	v.timed = v.circuit.firstJob().timed()
 	v.age = fresh
 	v.began = e.tx.Now()
 	v.priority = p

@@ -126,9 +126,10 @@ func (e *Engine) crowds(a, b *Circuit) bool {
 // switchEnds is until when j waits because a job that was passed is loading for its own stretch, or 0.
 // The last stretch would otherwise fill the room again meanwhile, and both would run half empty.
 // In case the load hangs, j waits at most twice as long as such a load has taken.
+// A job with a deadline does not wait, since its time would run out beside an empty machine.
 func (e *Engine) switchEnds(j *Job) time.Duration {
 	next := first(&e.level(j.ticket.Priority).parked)
-	if next == nil || !next.passed || !next.before(j) {
+	if next == nil || j.timed() || !next.passed || !next.before(j) {
 		return 0
 	}
 	srs := next.Circuit.values[SRS]

@@ -33,7 +33,7 @@ func (j *Job) hasOthers(by party) bool {
 	if by == byTenant {
 		return j.tenant != nil
 	}
-	return j.lane().jobs.Len() > 0 || j.lane().running > 0
+	return j.lane().waiting > 0 || j.lane().running > 0 // A preload has no partitions, and so does not count.
 }
 
 // noteShutOut follows the refusal of a job that would have been in time on an empty machine.
@@ -66,7 +66,9 @@ func (e *Engine) refuseForShutOut(j *Job) error {
 		}
 		other := e.standIn(s.pattern)
 		f := e.forecast(other, j)
-		f.load = 0 // Refusing j would not shorten that.
+		if f.load+f.run > usable(s.allowed) {
+			f.load = 0 // No room would make up for that, so the room is left for a retry that finds the key.
+		}
 		if f.total() > usable(s.allowed) {
 			err := fmt.Errorf("%w: the machine is overloaded, and room is left for jobs of %q that have only %v", ErrTooLate, s.circuit.ID, brief(s.allowed))
 			return &Refusal{err, min(e.retryAfter(other, f, s.allowed), s.until-e.tx.Now())}
