@@ -335,6 +335,21 @@ func TestASpikeDuringAKeysLoadRefusesNoJobAndIsForgotten(t *testing.T) {
 	}
 }
 
+func TestAJobThatArrivesDuringALoadNeedNotFitBesideItsScratch(t *testing.T) {
+	measured(t, 100, func(t *testing.T, p *process) {
+		p.keys["a"] = 40
+		p.open()
+		p.add("a", admit.Circuit{SRSFile: p.file("a.key", 10), WorkingSet: admit.Auto})
+		p.work("a", 1, 10)
+		p.restart()
+		p.add("a", admit.Circuit{SRSFile: p.file("a.key", 10), WorkingSet: admit.Auto})
+		first := p.run(t.Context(), admit.Job{Circuit: "a"}, p.takes(10))
+		lt.Pass(100 * time.Millisecond)
+		lt.Is(t, p.Run(t.Context(), admit.Job{Circuit: "a", WorkingSet: 50 * mib}, p.takes(50)), nil)
+		p.finish(first)
+	})
+}
+
 func TestAStatedSizeIsCorrectedWhileAnotherCircuitsLoadHangs(t *testing.T) {
 	measured(t, 1024, func(t *testing.T, p *process) {
 		p.onLoad = func(ctx context.Context, _ string) error { return pause(ctx, forever) }

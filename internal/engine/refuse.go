@@ -23,6 +23,10 @@ func (e *Engine) fits(c *Circuit, workingSet int64, p ledger.Priority) error {
 // leastBytes is what one partition takes with its SRS, or else the load of that if it takes more.
 func (e *Engine) leastBytes(c *Circuit, workingSet int64) int64 {
 	srs, beside := c.values[SRS], cmp.Or(workingSet, e.leastWorkingSet(c), 1)
+	if srs.State().InLoad() {
+		// Until the load ends, the entry's size has its scratch too.
+		return ledger.Sum(min(srs.Bytes(), c.files.SRSBytes), beside)
+	}
 	if srs.State() == ledger.Absent {
 		beside = max(beside, c.files.Scratch[SRS])
 	}
