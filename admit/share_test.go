@@ -319,6 +319,20 @@ func TestFirstRunsOfTwoMembersDoNotOverlapAndSmallWorkGoesOn(t *testing.T) {
 	c.sees("87 0 0")
 }
 
+func TestAFirstRunWaitsForAnotherMembersLoad(t *testing.T) {
+	dir := t.TempDir()
+	a, b := join(t, dir, 50), join(t, dir, 0, unknown)
+	loaded := make(chan struct{})
+	a.onLoad = func() { <-loaded }
+	keyed := a.submit("keyed", 1, budget.Normal)
+	b.sees("51 0")
+	first := b.submit("any", 0, budget.Normal)
+	b.sees("51 0+87")
+	close(loaded)
+	a.next(keyed).Release()
+	b.next(first)
+}
+
 func TestSmallWorkPassesItsOwnMembersFirstRunThatWaits(t *testing.T) {
 	m := join(t, t.TempDir(), 0, unknown)
 	m.take("small", 30)

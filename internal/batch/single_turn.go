@@ -157,7 +157,7 @@ func (t *turn) SetCeilings(c share.Ceilings) {
 }
 
 // Take implements [share.Holder].
-func (t *turn) Take(n int64) bool {
+func (t *turn) Take(n, _ int64) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.started {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"maps"
 	"math"
 	"slices"
 
@@ -25,10 +26,11 @@ type Share struct {
 	pads     int64 // the running partitions' pads, as far as they have been taken
 	trials   int64 // and the first runs' and loads'
 	advances []advance
-	// loadedFor is the job that a load was last paid for. It keeps the turn for all its
-	// partitions, or members whose keys do not fit together would load them for each.
-	loadedFor *Job
-	askers    []*asker
+	turn     int64 // the member's place in the line at the last Take
+	// turns has the jobs that a load was paid for. Each keeps that place for all its partitions,
+	// or members whose keys do not fit together would evict each other's before they were used.
+	turns  map[*Job]int64
+	askers []*asker
 }
 
 // An advance is a partition's share that was taken together with its key's. Without
@@ -52,7 +54,7 @@ func newShare(e *Engine) *Share {
 	if e.settings.Changed == nil {
 		return nil
 	}
-	return &Share{e: e}
+	return &Share{e: e, turns: map[*Job]int64{}}
 }
 
 // Usage implements [share.Holder].
@@ -62,6 +64,7 @@ func (s *Share) Usage() share.Usage {
 	if reason := e.tx.Blocked().Reason; reason != ledger.Reclaiming && reason != ledger.Eviction {
 		s.endAdvances() // their jobs have gone, or wait for something slow
 	}
+	maps.DeleteFunc(s.turns, func(j *Job, _ int64) bool { return !j.queued })
 	_, missing := e.tx.SharedReserve()
 	r, waits := s.waiter()
 	u := share.Usage{Total: e.tx.Total(), Fixed: e.tx.FixedFootprint()}
@@ -72,15 +75,11 @@ func (s *Share) Usage() share.Usage {
 		u.Want, u.Priority = missing, ledger.Critical
 	case waits:
 		u.Want, u.Priority = s.cost(&r), min(r.Priority, ledger.Critical)
+		u.Resumes = s.turns[r.job]
 		if r.claim == mostRoom {
 			u.Passable = max(s.firstRunRoom(&r)-u.Want, 0)
 		}
 	}
-
-	if s.loadedFor != nil && !s.loadedFor.queued {
-		s.loadedFor = nil
-	}
-	u.KeepsTurn = s.loadedFor != nil && (!waits || r.job == s.loadedFor)
 
 	all := e.tx.Footprint(&r.Need, ledger.InUse)
 	var garbage int64
@@ -112,8 +111,9 @@ func (s *Share) keptFree() int64 {
 	return sum
 }
 
+// running is what will be free or idle once the partitions and the loads have ended.
 func (s *Share) running() int64 {
-	return s.e.running.ordinaryBytes + s.e.running.valueBytes + s.keptFree()
+	return s.e.running.ordinaryBytes + s.e.running.valueBytes + s.e.tx.LoadingBytes() + s.keptFree()
 }
 
 // waiter returns the request that the engine stands in the line for. One that waits for
@@ -148,7 +148,7 @@ func (s *Share) cost(r *request) int64 {
 	if r.circuit == nil {
 		return e.tx.Growth(e.tx.Head().Cost(), r.Priority)
 	}
-	least, withExcess := s.growth(r, r.floor), s.growth(r, r.excess)
+	least, withExcess := s.least(r), s.growth(r, r.excess)
 	var withTrial int64
 	if r.claim == mostRoom {
 		free := s.firstRunRoom(r) - least
@@ -160,9 +160,18 @@ func (s *Share) cost(r *request) int64 {
 	// On its own the engine lets the load's scratch and the partition share their room. Here
 	// the scratch would be given back before the partition had been granted.
 	padded := ledger.Sum(withExcess, r.pad, min(r.srsScratch(), r.workingSet))
-	stays := max(s.firm(r)-s.running(), 0)
+	stays := s.stays(r)
 	return max(least, withTrial, min(withExcess, s.ceilings.Ever-stays), min(padded, s.ceilings.Host-stays))
 }
+
+// least is what r cannot start without. A measured size that could never be had means all that can be: it runs alone.
+func (s *Share) least(r *request) int64 {
+	n := s.growth(r, r.floor)
+	return max(n-r.doubt, min(n, s.ceilings.Ever-s.stays(r)))
+}
+
+// stays is what the engine would still hold beside r, once its running work had ended.
+func (s *Share) stays(r *request) int64 { return max(s.firm(r)-s.running(), 0) }
 
 // firstRunRoom is what r's pad is most of. The engine's own work stays: that has been found small enough to run beside it.
 func (s *Share) firstRunRoom(r *request) int64 {
@@ -238,7 +247,7 @@ func (s *Share) pay(r *request, v *verdict) {
 	}
 	if r.circuit != nil {
 		s.paidUpTo = s.e.tx.Footprint(&r.Need, ledger.InUse) + cost
-		s.padPaid = cost - s.growth(r, r.floor)
+		s.padPaid = cost - s.least(r)
 		v.waived = max(v.waived, s.growth(r, r.excess)-cost)
 	}
 }
@@ -271,7 +280,7 @@ func (s *Share) keepRest(r *request, granted bool) {
 		s.pads += min(rest, r.pad)
 	} else {
 		s.advances = append(s.advances, advance{r.job.lane(), rest})
-		s.loadedFor = r.job
+		s.turns[r.job] = s.turn
 	}
 }
 
@@ -297,7 +306,7 @@ func (s *Share) SetCeilings(c share.Ceilings) {
 }
 
 // Take implements [share.Holder]. A loan or the reserve does not use up the turn of a job that waits.
-func (s *Share) Take(n int64) bool {
+func (s *Share) Take(n, turn int64) bool {
 	tx := s.e.Lock()
 	defer tx.Unlock()
 	s.held += n
@@ -310,6 +319,7 @@ func (s *Share) Take(n int64) bool {
 		tx.TakeReserve()
 	default:
 		s.permit = n
+		s.turn = turn
 		tx.Settle()
 		spent := s.permit < n
 		s.permit = 0

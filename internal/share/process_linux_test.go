@@ -30,7 +30,7 @@ func (p *pot) Usage() Usage {
 	return p.usage
 }
 
-func (p *pot) Take(n int64) bool {
+func (p *pot) Take(n, _ int64) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.usage.Want == 0 || p.usage.Want > n {

@@ -38,6 +38,8 @@ type protocol struct {
 	usage  Usage  // as the holder last gave it; self has the total that the host leaves
 	told   Peer   // self, when the others were last rung
 	others []Peer // as last read
+	// arrived is when it joined the line. A want that resumes earlier work has an older place.
+	arrived int64
 	polls
 }
 
@@ -93,12 +95,10 @@ func (p *protocol) claim() (took bool, err error) {
 	if p.sumWithWant() > p.self.Total || index(p.line().paced, p.self.ID) >= 0 {
 		return false, errRace
 	}
-	took = p.holder.Take(p.self.Want)
+	took = p.holder.Take(p.self.Want, p.self.Since)
 	if took {
 		p.self.Served = p.now().UnixNano()
-	}
-	if took && !p.holder.Usage().KeepsTurn {
-		p.self.Since = 0
+		p.arrived = 0
 	}
 	p.update()
 	return took, nil
@@ -131,6 +131,7 @@ func readAll(s store, now func() time.Time) (peers []Peer, failure error) {
 func (p *protocol) update() {
 	self := &p.self
 	self.Usage = p.holder.Usage()
+	self.Since = cmp.Or(self.Resumes, p.arrived)
 	host := int64(math.MaxInt64)
 	if p.host != nil {
 		self.Resident = max(p.host.Resident(), 0)
@@ -148,15 +149,16 @@ func (p *protocol) update() {
 	self.Usage = p.usage
 	self.Aside = mustStepAside(*self, p.others)
 	self.Total = totalFor(*self, p.others, host)
-	if self.Want == 0 && !self.KeepsTurn {
-		self.Since = 0
-	} else if self.Since == 0 {
+	if self.Want == 0 {
+		p.arrived = 0
+	} else if p.arrived == 0 {
 		// It goes behind all who wait, even if the clock has been set back.
-		self.Since = p.now().UnixNano()
+		p.arrived = p.now().UnixNano()
 		for _, other := range p.others {
-			self.Since = max(self.Since, other.Since+1)
+			p.arrived = max(p.arrived, other.Since+1)
 		}
 	}
+	self.Since = cmp.Or(self.Resumes, p.arrived)
 }
 
 func (p *protocol) line() *line { return newLine(append(slices.Clip(p.others), p.self)) }

@@ -82,8 +82,8 @@ type Usage struct {
 	AtOnce   int   `json:"at_once"`  // how many of its kin may run at once; 0 if it has none
 	Outgrown int64 `json:"outgrown"` // Held, if that is what it was seen to use and not what was expected
 
-	// KeepsTurn says that its last grant was only the beginning of one piece of work. Its next want has the same place in the line.
-	KeepsTurn bool `json:"-"`
+	// Resumes is the turn of an earlier Take, if the want is for the rest of the work that began then. It has that place in the line.
+	Resumes int64 `json:"-"`
 	// Frees changes whenever garbage is added. An evicted key may become garbage with no other figure changed.
 	Frees uint64 `json:"-"`
 }
@@ -137,7 +137,7 @@ type Holder interface {
 	// SetCeilings tells it what the others leave.
 	SetCeilings(Ceilings)
 	// Take lets Held rise by n during the call, and reports whether the want was met.
-	Take(n int64) bool
+	Take(n, turn int64) bool
 	// Evict asks that n evictable bytes be on their way out, counting those that already are.
 	Evict(n int64)
 }

@@ -149,7 +149,7 @@ func (m *simMember) Usage() Usage {
 
 func (m *simMember) SetCeilings(c Ceilings) { m.ceilings = c }
 
-func (m *simMember) Take(n int64) bool {
+func (m *simMember) Take(n, _ int64) bool {
 	m.step()
 	if want := m.Usage().Want; want == 0 || want > n {
 		return false

@@ -155,7 +155,9 @@ func scale(n int64, by float64) int64 { return int64(math.Round(float64(n) * by)
 
 // awaitsQuiet reports whether j may be waiting for a measurement, its own or another's, or for its slow start.
 func (w *world) awaitsQuiet(j *job) bool {
-	firstLoad := func(v *value) bool { return v.c != nil && v.loadsForUnder(engine.TrialTime+time.Second) && v.c.files.MeasureSRS }
+	firstLoad := func(v *value) bool {
+		return v.c != nil && v.loadsForUnder(engine.TrialTime+time.Second) && v.c.files.MeasureSRS
+	}
 	if slices.ContainsFunc(w.grants, (*grant).unsized) || slices.ContainsFunc(w.values, firstLoad) {
 		return true
 	}
