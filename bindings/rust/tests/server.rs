@@ -315,5 +315,5 @@ fn controllers_that_name_one_folder_share_a_budget() {
     let held = a.reserve(40 * MIB, Priority::Normal, "first").wait(Some(PATIENCE)).unwrap();
     assert!(b.reserve(40 * MIB, Priority::Normal, "second").wait(Some(PATIENCE / 600)).is_err());
     drop(held);
-    b.reserve(40 * MIB, Priority::Normal, "second").wait(Some(PATIENCE)).unwrap();
+    drop(b.reserve(40 * MIB, Priority::Normal, "second").wait(Some(PATIENCE)).unwrap());
 }
