@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/headroom-go/headroom/internal/size"
 )
@@ -27,6 +28,7 @@ func TestAKeyIsMeasuredWholeThoughItsLoadCouldReuseGarbage(t *testing.T) {
 		}
 		defer c.Close()
 		heap.garbage.Store(3 * size.GiB)
+		time.Sleep(time.Second) // A sample takes it for the process at rest.
 		if err := c.Run(t.Context(), Job{Circuit: "c"}, func(context.Context, *Grant) error { return nil }); err != nil {
 			t.Fatal(err)
 		}

@@ -188,11 +188,15 @@ func (a *Adapter) look(s *Sample, out *Corrections) view {
 	if own := uncharged - s.Garbage; calm && v.clear && (s.Started == s.Watched.Partitions || own < a.rest) {
 		a.rest = own
 	}
-	v.floor = a.floor
 	v.uncharged = uncharged
 	if v.loading {
 		v.uncharged += s.LoadingBytes
 	}
+	// Garbage is collected as a measured load begins, and the load would otherwise seem that much smaller.
+	if !v.blurred && !s.Freeing {
+		a.floor = min(a.floor, v.uncharged)
+	}
+	v.floor = a.floor
 	v.use = uncharged - s.Garbage - a.rest
 	a.newestKey.chargesNow = charges - s.LoadingBytes
 
