@@ -54,6 +54,36 @@ func TestAJobWithADeadlineDoesNotWaitForAnotherCircuitsStretch(t *testing.T) {
 	})
 }
 
+func TestOnceASwitchIsPaidForTheLastStretchDoesNotUndoIt(t *testing.T) {
+	everyWay(t, 100, func(_ *testing.T, d *daemon) {
+		d.crowded()
+		d.slowLoads(5*time.Second, "next SRS")
+		d.prove(order{circuit: "last", partitions: 7, length: time.Second})
+		next := d.prove(order{circuit: "next", partitions: 8, length: time.Minute})
+		d.prove(order{circuit: "last", partitions: 1, length: time.Second})
+		lt.Pass(4 * time.Second)
+		later := d.prove(order{circuit: "last", partitions: 8, length: time.Minute})
+		next.startsWithin(4 * time.Second)
+		later.hasNotStarted()
+	})
+}
+
+func TestCircuitsThatWaitShareMaxBypass(t *testing.T) {
+	everyWay(t, 100, func(_ *testing.T, d *daemon) {
+		d.cfg.MaxBypass = time.Minute
+		for _, id := range []string{"busy", "b", "c"} {
+			d.define(id, 60, 0, 5)
+		}
+		d.slowLoads(5*time.Second, "busy SRS", "b SRS", "c SRS")
+		d.boot()
+		d.keepBusy("busy", 500*time.Millisecond, time.Second)
+		lt.Pass(20 * time.Second)
+		b := d.prove(order{circuit: "b"})
+		d.prove(order{circuit: "c"})
+		b.startsWithin(40 * time.Second)
+	})
+}
+
 func TestStretchesCountTheDaemonsReservationsAndAJobsOwnWorkingSet(t *testing.T) {
 	for name, c := range map[string]struct{ held, workingSet int64 }{
 		"a reservation": {90, 0}, "large jobs": {1, 100},

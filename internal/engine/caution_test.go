@@ -55,3 +55,51 @@ func TestNothingStartsThatAGrowingPartitionWouldStopAtOnce(t *testing.T) {
 	e.Measured(Reading{growing, 600})
 	lt.Equal(t, "partitions once it is steady", e.Stats().Partitions, 2)
 }
+
+func TestAPaddedPartitionWaitsForGarbageThatLiesInItsPad(t *testing.T) {
+	var clock vtime.Clock
+	world := new(inert)
+	e, err := New(Settings{Total: 100, Slots: 4, Runtime: &clock, Reclaim: func(int64, int64) {}})
+	lt.Is(t, err, nil)
+	c := e.Add(Spec{WorkingSet: 30, Keyless: true}, Files{}, world)
+	e.Correct(c, Correction{Pad: 1})
+	first := &Job{Circuit: c, Partitions: 1, Waker: world}
+	lt.Is(t, e.Submit(first), nil)
+	p, err := e.Take(first)
+	lt.Is(t, err, nil)
+	p.End(Done, nil)
+	p.Free([2]*Buffers{}) // It may have used 60, which are still resident.
+
+	lt.Is(t, e.Submit(&Job{Circuit: c, Partitions: 1, Waker: world}), nil)
+	lt.Equal(t, "partitions before the collection", e.Stats().Partitions, 0)
+	clock.Advance(0)
+	lt.Equal(t, "partitions after it", e.Stats().Partitions, 1)
+}
+
+func TestCriticalWorkWaitsForNoEvictionThatOnlyItsExcessNeeds(t *testing.T) {
+	world := new(inert)
+	e, err := New(Settings{Total: 100, Slots: 4, Runtime: world})
+	lt.Is(t, err, nil)
+	other := &Job{Circuit: e.Add(Spec{WorkingSet: 70, Keyless: true}, Files{}, world), Partitions: 1, Waker: world}
+	lt.Is(t, e.Submit(other), nil)
+	p, err := e.Take(other)
+	lt.Is(t, err, nil)
+	p.End(Done, nil)
+	p.Free([2]*Buffers{Late: {Bytes: 70}}) // In this world they would never finish leaving.
+
+	c := e.Add(Spec{WorkingSet: 20, Keyless: true}, Files{}, world)
+	e.Correct(c, Correction{Measured: 1, Charged: 1})
+	lt.Is(t, e.Submit(&Job{Circuit: c, Partitions: 1, Priority: ledger.Critical, Waker: world}), nil)
+	lt.Equal(t, "partitions", e.Stats().Partitions, 1)
+}
+
+func TestHighWorkWaitsForNoRoomToExtractIn(t *testing.T) {
+	world := new(inert)
+	e, err := New(Settings{Total: 100, Slots: 4, Mode: Always, Runtime: world})
+	lt.Is(t, err, nil)
+	running := e.Add(Spec{WorkingSet: 80, Keyless: true}, Files{}, world)
+	lt.Is(t, e.Submit(&Job{Circuit: running, Partitions: 1, Waker: world}), nil)
+	c := e.Add(Spec{WorkingSet: 10, Keyless: true}, Files{PCE: Extractor, PCEBytes: 30}, world)
+	lt.Is(t, e.Submit(&Job{Circuit: c, Partitions: 1, Priority: ledger.High, Waker: world}), nil)
+	lt.Equal(t, "partitions", e.Stats().Partitions, 2)
+}
