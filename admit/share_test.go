@@ -344,7 +344,7 @@ func TestAFirstRunGrowsIntoItsOwnPad(t *testing.T) {
 	m := join(t, t.TempDir(), 0, unknown)
 	g := m.take("any", 0)
 	lt.Equal(t, "it grows", g.TryGrow(60*size.MiB), true)
-	lt.Equal(t, "its share", m.Status().Shared.Members[0].HeldBytes/size.MiB, 87)
+	m.sees("87")
 }
 
 func TestAFirstLoadTakesMostOfTheBudgetAndItsKeyIsChargedOutOfThat(t *testing.T) {
