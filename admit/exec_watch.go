@@ -161,10 +161,11 @@ func (ch *children) warnOfOverruns() {
 	}
 }
 
-// resident returns what all the trees use now.
-func (ch *children) resident() int64 {
+// resident returns what all the trees use now, and whether that is just what they used at the reading before.
+func (ch *children) resident() (sum int64, steady bool) {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
+	before := ch.sum
 	ch.read()
-	return ch.sum
+	return ch.sum, ch.sum == before
 }

@@ -75,14 +75,18 @@ func newMonitor(c *Controller, p probes, margin int64) (*monitor, error) {
 
 func (m *monitor) readHost() error {
 	// The process may grow or shrink while the host is read, so take the smaller of before and after.
-	trees := m.c.children.resident()
+	trees, steady := m.c.children.resident()
 	before, beforeErr := m.resident()
 	mem, hostErr := m.host()
 	after, afterErr := m.resident()
 	if err := cmp.Or(beforeErr, hostErr, afterErr); m.failed(err) {
 		return err
 	}
-	reach := min(before, after) + min(trees, m.c.children.resident()) + mem.Room
+	if !steady { // A second reading is an eighth of what it costs to watch steady commands.
+		later, _ := m.c.children.resident()
+		trees = min(trees, later)
+	}
+	reach := min(before, after) + trees + mem.Room
 	if mem.Room == 0 {
 		reach = min(reach, mem.Limit) // room stops at zero, though usage may be past the limit
 	}
