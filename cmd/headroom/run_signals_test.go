@@ -49,11 +49,17 @@ func (r *liveRun) read(name string) string {
 	return string(content)
 }
 
-// start returns the ID of the sleeper, once that runs.
+// start returns the ID of the sleeper, once that runs and is watched.
 func (r *liveRun) start() string {
 	lt.Is(r.t, r.Start(), nil)
 	eventually(r.t, "the command runs", func() bool { return r.read("pid") != "" })
-	return strings.TrimSpace(r.read("pid"))
+	pid := strings.TrimSpace(r.read("pid"))
+	// On a busy machine a command can fork before its process group has been tied to the run.
+	eventually(r.t, "it is watched", func() bool {
+		score, _ := os.ReadFile("/proc/" + pid + "/oom_score_adj")
+		return string(score) == "1000\n"
+	})
+	return pid
 }
 
 func (r *liveRun) endWith(s syscall.Signal) {
