@@ -81,3 +81,24 @@ func TestAPartitionThatGrowsSlowlyFinishesBesideWorkThatCannotBeStopped(t *testi
 		t.Errorf("it was stopped %d times", p.Stops)
 	}
 }
+
+func TestChargesThatAreNotUsedAreNoPressure(t *testing.T) {
+	b := newBench(t, 1000)
+	old := b.take(b.submit(Job{WorkingSet: 400, Preemptible: true}))
+	young := b.take(b.submit(Job{WorkingSet: 400, Preemptible: true}))
+	b.Measured(Reading{old, 100}, Reading{young, 100})
+	b.Squeeze(500, 500)
+	lt.Equal(t, "while they use little", young.Stopped(), "")
+	b.Measured(Reading{old, 250}, Reading{young, 250})
+	lt.Equal(t, "once they use it all", young.Stopped(), Pressure)
+}
+
+func TestPressureStopsAPartitionThatWasStoppedOftenLast(t *testing.T) {
+	b := newBench(t, 1000)
+	old := b.take(b.submit(Job{WorkingSet: 400, Preemptible: true}))
+	young := b.take(b.submit(Job{WorkingSet: 400, Preemptible: true}))
+	young.Stops = mostStops
+	b.Squeeze(500, 500)
+	lt.Equal(t, "the one that was stopped often", young.Stopped(), "")
+	lt.Equal(t, "the other", old.Stopped(), Pressure)
+}
