@@ -234,7 +234,8 @@ func (h *Handle) take(ctx context.Context) (*engine.Partition, error) {
 			h.signal.CompareAndSwap(nil, &signal)
 			continue
 		}
-		if deadline, ok := ctx.Deadline(); ok && !woken && h.underRun {
+		// The engine forgets the deadline when a job leaves the queue, and a preempted one comes back.
+		if deadline, ok := ctx.Deadline(); ok && h.underRun && (!woken || h.job.Preemptible) {
 			e.SetDeadline(&h.job, time.Until(deadline))
 		}
 		select {

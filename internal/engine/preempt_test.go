@@ -102,3 +102,16 @@ func TestPressureStopsAPartitionThatWasStoppedOftenLast(t *testing.T) {
 	lt.Equal(t, "the one that was stopped often", young.Stopped(), "")
 	lt.Equal(t, "the other", old.Stopped(), Pressure)
 }
+
+func TestAStoppedPartitionThatNoLongerFitsIsRefusedThoughItsCircuitIsLarger(t *testing.T) {
+	b := newBench(t, 1000)
+	b.c = b.Add(Spec{WorkingSet: 500, Keyless: true}, Files{}, b.world)
+	j := b.submit(Job{WorkingSet: 100, Preemptible: true})
+	p := b.take(j)
+	b.Measured(Reading{p, 400})
+	b.Squeeze(0, 0)
+	b.end(p, Preempted)
+	lt.Is(t, b.Resize(300), nil)
+	_, err := b.Take(j)
+	lt.Is(t, err, ledger.ErrTooLarge)
+}

@@ -91,7 +91,7 @@ func (j *Job) nextAttempt() attempt {
 func (j *Job) largest() int64 {
 	n := j.WorkingSet
 	for _, a := range j.reruns {
-		if a.needs > max(n, j.Circuit.WorkingSet) {
+		if a.needs > cmp.Or(n, j.Circuit.WorkingSet) {
 			n = a.needs
 		}
 	}

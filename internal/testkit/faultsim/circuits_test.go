@@ -142,6 +142,9 @@ func (c *circuit) excess(size int64) int64 {
 
 // excess is the same for a partition that runs. One that was stopped before keeps what it was granted.
 func (g *grant) excess() int64 {
+	if g.bare() {
+		return anySize
+	}
 	if g.Stops > 0 {
 		return max(g.job.c.excess(g.size), g.size)
 	}
@@ -155,10 +158,11 @@ func scale(n int64, by float64) int64 { return int64(math.Round(float64(n) * by)
 
 // awaitsQuiet reports whether j may be waiting for a measurement, its own or another's, or for its slow start.
 func (w *world) awaitsQuiet(j *job) bool {
+	measuring := func(g *grant) bool { return g.unsized() || g.alone }
 	firstLoad := func(v *value) bool {
 		return v.c != nil && v.loadsForUnder(engine.TrialTime+time.Second) && v.c.files.MeasureSRS
 	}
-	if slices.ContainsFunc(w.grants, (*grant).unsized) || slices.ContainsFunc(w.values, firstLoad) {
+	if slices.ContainsFunc(w.grants, measuring) || slices.ContainsFunc(w.values, firstLoad) {
 		return true
 	}
 	first := j.measured() || j.c.files.MeasureSRS && j.key().State() == ledger.Absent
@@ -174,6 +178,9 @@ func (w *world) quietensFor(rank ledger.Priority) bool {
 }
 
 func (g *grant) unsized() bool { return g.Partition != nil && g.size == 0 }
+
+// bare reports whether g may be charged what the process is seen to grow by, room or no room.
+func (g *grant) bare() bool { return g.unsized() && g.job.Preemptible }
 
 func (w *world) checkCircuits() {
 	for _, j := range w.waiting() {

@@ -30,6 +30,7 @@ type job struct {
 	stops, kills      int
 	foundBusy         bool          // other work was waiting or running when it came
 	passedAt, halfway time.Duration // when it was first passed, and halfway to its deadline; or 0
+	deadline          time.Duration
 }
 
 func (j *job) Wake() { j.w.woken = append(j.w.woken, j) }
@@ -51,6 +52,7 @@ type grant struct {
 	buffers           [2]*buffers
 	child             *child
 	uses              int64 // in the process, if its size is measured
+	alone             bool  // it may be measured so, and have all the room as its pad
 	released          bool
 	interrupted       bool // it has stopped as it was asked to
 }
@@ -127,6 +129,7 @@ func (w *world) submit() {
 	case j.c != nil && w.fault("deadline"):
 		j.halfway = w.Now() + d/2
 		w.check()
+		j.deadline = w.Now() + d
 		w.e.SetDeadline(&j.Job, d)
 		w.After(d, func() { w.cancel(j) })
 	case w.fault("cancel"):
@@ -186,6 +189,7 @@ func (w *world) take(j *job, p *engine.Partition) {
 	}
 	j.ended = j.taken == j.Partitions && j.reruns == 0
 	g := &grant{Partition: p, job: j, size: p.Bytes(), bytes: p.Bytes(), slot: j.rank < ledger.Critical}
+	g.alone = p.Measured && !slices.ContainsFunc(w.grants, func(other *grant) bool { return other.Partition != nil })
 	require(p.Measured || g.size == j.size(), "1: a partition is charged the size that was stated")
 	w.start(g)
 }
@@ -287,6 +291,9 @@ func (w *world) release(g *grant) {
 			w.end(g)
 		}
 		g.Free([2]*engine.Buffers{w.pool(g, engine.Early), w.pool(g, engine.Late)})
+		if j := g.job; !j.ended && j.deadline > 0 {
+			w.e.SetDeadline(&j.Job, j.deadline-w.Now()) // Package admit says it whenever it must wait.
+		}
 	} else if g.job.request.Hold.Release(); w.fault("second release") {
 		w.soon(time.Minute, g.job.request.Hold.Release)
 	}

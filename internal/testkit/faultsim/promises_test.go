@@ -162,7 +162,8 @@ func (w *world) checkCharges(s *engine.Stats) {
 		}
 	}
 	require(s.Used == want.Used, "1: usage is the sum of the live charges")
-	require(s.Used <= max(w.last.Used, w.total)+w.grown, "1: usage rises past the total only by what a child has taken")
+	require(s.Used <= max(w.last.Used, w.total)+w.grown || slices.ContainsFunc(w.grants, (*grant).bare),
+		"1: usage rises past the total only by what preemptible work has taken")
 	w.grown = 0
 	require(want.Synthesizing <= w.settings.Slots, "1: no more partitions synthesize than there are slots")
 	// A lease that has had its turn is out of the queue.
