@@ -35,6 +35,12 @@ func (g *Grant) judge(ctx context.Context, result error) (engine.Outcome, error)
 // end gives the partition its outcome, unless it has one. All that depends on the outcome follows from here.
 func (g *Grant) end(outcome engine.Outcome, cause error) {
 	h, p, c := g.h, g.partition, g.h.cc.c
+	// An error's text comes from the daemon's code, which may use the grant, so it is taken before the lock.
+	var causeText string
+	if cause != nil {
+		causeText = errorText(cause)
+		cause = fmt.Errorf("partition %d: %w", p.Index, cause)
+	}
 	g.mu.Lock()
 	if p.Outcome() != engine.Pending {
 		g.mu.Unlock()
@@ -47,10 +53,7 @@ func (g *Grant) end(outcome engine.Outcome, cause error) {
 		g.notePreemption(ended)
 		c.fitRerun(&h.job, p.Peak())
 	} else if w := c.trace.Load(); w != nil {
-		g.record(w, ended, cause)
-	}
-	if cause != nil {
-		cause = fmt.Errorf("partition %d: %w", p.Index, cause)
+		g.record(w, ended, causeText)
 	}
 	jobEnded := p.End(outcome, cause)
 	c.monitor.seeRun(g)
@@ -69,14 +72,14 @@ func (g *Grant) end(outcome engine.Outcome, cause error) {
 }
 
 // record is called with the grant locked.
-func (g *Grant) record(w *trace.Writer, ended time.Duration, err error) {
+func (g *Grant) record(w *trace.Writer, ended time.Duration, cause string) {
 	p, t := g.partition, g.turns
 	if t.held {
 		t.ended = ended
 	}
 	w.Partition(trace.Partition{
 		Seq: g.h.seq, Index: p.Index, Admitted: p.Admitted, Started: p.Started, Synthesized: g.times[engine.Synthesized],
-		ProveStarted: g.times[engine.Proving], Ended: ended, Busy: trace.Busy() - g.busy, WithPCE: p.Owner(engine.PCE) != nil, Err: errorText(err),
+		ProveStarted: g.times[engine.Proving], Ended: ended, Busy: trace.Busy() - g.busy, WithPCE: p.Owner(engine.PCE) != nil, Err: cause,
 		Device: t.device, TurnBegan: t.began, TurnEnded: t.ended, Peak: p.Peak(),
 	})
 }

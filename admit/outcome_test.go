@@ -3,6 +3,7 @@ package admit_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"testing"
 	"time"
@@ -74,6 +75,18 @@ func TestADeadlineThatPassesWhileAStoppedPartitionWindsDownIsTheError(t *testing
 		lt.Is(t, job.Err(), context.DeadlineExceeded)
 		lt.Equal(t, "it says preempted", errors.Is(job.Err(), admit.ErrPreempted), false)
 		lt.Equal(t, "jobs", r.circuit("a").Jobs, admit.JobCounts{Done: 1, Cancelled: 1})
+	})
+}
+
+// A nosyError uses the grant to say what went wrong.
+type nosyError struct{ g *admit.Grant }
+
+func (e nosyError) Error() string { return fmt.Sprint("no proof; it has a PCE: ", e.g.PCE() != nil) }
+
+func TestAnErrorsTextMayComeFromItsGrant(t *testing.T) {
+	preemption(t, func(t *testing.T, r *rig) {
+		err := r.Run(t.Context(), sized("a", budget.Normal, 1), func(_ context.Context, g *admit.Grant) error { return nosyError{g} })
+		lt.Mentions(t, err, "no proof")
 	})
 }
 

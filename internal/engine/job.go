@@ -47,6 +47,7 @@ type Job struct {
 	loading         time.Duration // since its last partition
 	granted, newest *Partition    // admitted but not taken, oldest first
 	running         int           // taken, and not yet both ended and freed
+	returning       int           // of those, the preempted, which are queued again once they are freed
 	err             error         // the first reason to stop
 	inLane          heap.Node[*Job]
 	place
@@ -200,7 +201,11 @@ func (e *Engine) Take(j *Job) (*Partition, error) {
 // Stop withdraws, because of err, the partitions of j that have not been taken, if there are any.
 func (e *Engine) Stop(j *Job, err error) (ended bool) {
 	defer e.Lock().Unlock()
-	e.withdraw(j, err)
+	if j.returning > 0 && err != nil {
+		e.fail(j, err)
+	} else {
+		e.withdraw(j, err)
+	}
 	return j.end()
 }
 

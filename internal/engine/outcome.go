@@ -34,6 +34,8 @@ func (p *Partition) End(outcome Outcome, cause error) (jobEnded bool) {
 		j.done++
 	case Failed, Abandoned:
 		e.fail(j, cause)
+	case Preempted:
+		j.returning++
 	}
 	return p.stage == Freed && p.retire()
 }
@@ -43,6 +45,7 @@ func (p *Partition) retire() (jobEnded bool) {
 	j := p.job
 	p.learnCost()
 	if p.outcome == Preempted {
+		j.returning--
 		p.requeue()
 	}
 	if !p.observed {

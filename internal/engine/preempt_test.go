@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -114,4 +115,16 @@ func TestAStoppedPartitionThatNoLongerFitsIsRefusedThoughItsCircuitIsLarger(t *t
 	lt.Is(t, b.Resize(300), nil)
 	_, err := b.Take(j)
 	lt.Is(t, err, ledger.ErrTooLarge)
+}
+
+func TestAJobThatIsStoppedBeforeItsPreemptedPartitionIsFreedHasFailed(t *testing.T) {
+	b := newBench(t, 1000)
+	j := b.submit(Job{WorkingSet: 100, Preemptible: true})
+	p := b.take(j)
+	p.End(Preempted, nil) // Its commands are still cleaning up.
+	b.Stop(j, context.Canceled)
+	_, err := b.Result(j)
+	lt.Is(t, err, context.Canceled)
+	lt.Equal(t, "the job ends", p.Free([2]*Buffers{}), true)
+	lt.Equal(t, "charged", b.Stats().Used, 0)
 }
