@@ -47,7 +47,7 @@ type Circuit struct {
 	SRSMemory int64
 	// pce_memory: the same for the PCE.
 	PCEMemory int64
-	// gpu_memory: what a turn needs of its GPU. Zero means all of it.
+	// gpu_memory: what a turn needs of its GPU. Zero means all of it, divided by [Config.GPUWorkers].
 	GPUMemory int64
 	// keep_loaded: once loaded, its SRS is neither evicted nor unloaded, but by [Controller.Evict].
 	// Work that can never fit beside the kept keys is refused.

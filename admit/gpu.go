@@ -52,7 +52,7 @@ func (s turnSignal) Wake() {
 	}
 }
 
-// GPU waits for a turn on one of the configured devices, by priority, then job arrival, then partition.
+// GPU waits for a turn on one of the configured devices, in the order of the jobs in the queue, then by partition.
 // It implies Synthesized. A turn has its device to itself, unless [Config.GPUWorkers] is above 1, or the circuit's
 // GPUMemory and the config's say that several fit. A grant may take several turns, one after another.
 func (g *Grant) GPU(ctx context.Context) (Turn, error) {

@@ -150,7 +150,7 @@ func (g *Grant) Release() {
 }
 
 // Fail is Release for a partition whose work did not end well. Its job fails with err, the job's partitions that
-// are still queued never start, and no size is learnt from the run. After Release or Fail, it does nothing.
+// are still queued never start, and no size is learnt from the run. Once a grant from Submit is released, it does nothing.
 //
 // Under [Controller.Run], return the error instead. If the function calls Fail and returns nil, err is its result.
 func (g *Grant) Fail(err error) {

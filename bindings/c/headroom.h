@@ -9,7 +9,8 @@
  * Every function may be called from any thread, and from a callback. Text is NUL-terminated UTF-8,
  * and is copied. Zero a struct before filling it in: later versions may add fields.
  *
- * The library needs no care with signals, but a child of fork must exec before it calls the library. */
+ * The static archive needs no care with signals. With the shared library, install handlers before
+ * dlopen, or give them SA_ONSTACK. A child of fork must exec before it calls the library. */
 #ifndef HEADROOM_H
 #define HEADROOM_H
 

@@ -65,7 +65,7 @@ impl Grant {
         unsafe { sys::headroom_prove_started(self.handle.0) };
     }
 
-    /// Asks for a turn on a GPU, by priority, then job arrival, then partition. It implies
+    /// Asks for a turn on a GPU, in the order of the jobs, then by partition. It implies
     /// [`synthesized`](Self::synthesized). A grant may take several turns, one after another.
     pub fn gpu(&self) -> Request<Turn> {
         // SAFETY: any number is a safe handle.

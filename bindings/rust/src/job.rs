@@ -6,7 +6,7 @@ use std::future::poll_fn;
 use std::ptr;
 use std::time::{Duration, Instant};
 
-/// Orders all that waits. Those of one priority go in order of arrival.
+/// Orders all that waits. Within one priority, tenants take turns, and each one's jobs go in order of arrival.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Priority {
     /// After all else.
