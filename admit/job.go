@@ -196,7 +196,7 @@ func (h *Handle) yield(ctx context.Context, p *engine.Partition, err error) (*Gr
 		return h.start(p), nil
 	case errors.Is(err, engine.ErrNoMore):
 		return nil, io.EOF
-	case ctx.Err() == nil:
+	case !errors.Is(err, ctx.Err()): // The job has failed, even if ctx has just ended too.
 		h.stop(err)
 	}
 	if errors.Is(err, io.EOF) {

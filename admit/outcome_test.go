@@ -90,6 +90,32 @@ func TestAnErrorsTextMayComeFromItsGrant(t *testing.T) {
 	})
 }
 
+// An endingContext ends just after it has first been asked.
+type endingContext struct {
+	context.Context
+	asked *bool
+}
+
+func (c endingContext) Err() error {
+	if *c.asked {
+		return context.DeadlineExceeded
+	}
+	*c.asked = true
+	return nil
+}
+
+func TestAJobThatFailsJustAsNextsContextEndsIsCounted(t *testing.T) {
+	preemption(t, func(t *testing.T, r *rig) {
+		defer r.hold(60 * gib).Value().Release()
+		h, err := r.Submit(admit.Job{Circuit: "a", WorkingSet: 80 * gib})
+		lt.Is(t, err, nil)
+		lt.Is(t, r.Budget().Resize(70*gib), nil)
+		_, err = h.Next(endingContext{t.Context(), new(bool)})
+		lt.Is(t, err, budget.ErrTooLarge)
+		lt.Equal(t, "jobs", r.circuit("a").Jobs, admit.JobCounts{TooLarge: 1})
+	})
+}
+
 func TestFailEndsASubmittedJobAndTheFirstOutcomeStands(t *testing.T) {
 	preemption(t, func(t *testing.T, r *rig) {
 		failing, err := r.Submit(admit.Job{Circuit: "a", Partitions: 3, WorkingSet: 50 * gib})

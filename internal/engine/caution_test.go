@@ -103,3 +103,22 @@ func TestHighWorkWaitsForNoRoomToExtractIn(t *testing.T) {
 	lt.Is(t, e.Submit(&Job{Circuit: c, Partitions: 1, Priority: ledger.High, Waker: world}), nil)
 	lt.Equal(t, "partitions", e.Stats().Partitions, 2)
 }
+
+func TestAFirstRunOnAnIdleMachineWaitsForGarbageThatItCouldReuse(t *testing.T) {
+	var clock vtime.Clock
+	world := new(inert)
+	e, err := New(Settings{Total: 100, Slots: 4, Runtime: &clock, Reclaim: func(int64, int64) {}})
+	lt.Is(t, err, nil)
+	earlier := &Job{Circuit: e.Add(Spec{WorkingSet: 10, Keyless: true}, Files{}, world), Partitions: 1, Waker: world}
+	lt.Is(t, e.Submit(earlier), nil)
+	p, err := e.Take(earlier)
+	lt.Is(t, err, nil)
+	p.End(Done, nil)
+	p.Free([2]*Buffers{})
+
+	c := e.Add(Spec{WorkingSet: Unsized, Keyless: true}, Files{}, world)
+	lt.Is(t, e.Submit(&Job{Circuit: c, Partitions: 1, Waker: world}), nil)
+	lt.Equal(t, "partitions before the collection", e.Stats().Partitions, 0)
+	clock.Advance(0)
+	lt.Equal(t, "partitions after it", e.Stats().Partitions, 1)
+}
