@@ -192,9 +192,7 @@ func (m *monitor) beforeStart(cc *served, j *engine.Job) {
 	case m == nil:
 	case cc.WorkingSet == Auto && j.Priority < ledger.Critical && e.TrialIsNext(j):
 		m.collectAtRest()
-	case !cc.unsettled.Load() && !m.filesChanged.Load():
-	case !m.filesChanged.Load() && !m.sampleIsOld():
-	default:
+	case m.filesChanged.Load(), cc.unsettled.Load() && m.sampleIsOld():
 		s := e.Stats()
 		if s.Started == 0 && s.Partitions > 0 {
 			m.filesChanged.Store(false)

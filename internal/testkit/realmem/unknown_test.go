@@ -53,12 +53,13 @@ func (q *fullQueue) run() error {
 	for i := range q.Proofs {
 		circuit := random.IntN(1 + i*circuits/q.Proofs)
 		lasts := life + time.Duration(random.Int64N(int64(life/2)))
-		work := func() error {
+		hold := func() error {
 			time.Sleep(lasts)
 			return nil
 		}
+		work := hold
 		if q.Spike && i == 0 {
-			work = func() error { return spike(lasts) }
+			work = func() error { return huge.use(budget*40/100, 0, hold) }
 		}
 		h, err := c.Submit(admit.Job{Circuit: fmt.Sprint(circuit)})
 		if err != nil {
@@ -77,13 +78,6 @@ func (q *fullQueue) run() error {
 	o.Took = time.Since(start)
 	o.Peak = procStatus("VmHWM")
 	return errors.Join(err, c.Close(), json.NewEncoder(os.Stdout).Encode(o))
-}
-
-func spike(lasts time.Duration) error {
-	return huge.use(budget*40/100, 0, func() error {
-		time.Sleep(lasts)
-		return nil
-	})
 }
 
 func BenchmarkUnknownSizes(b *testing.B) {
