@@ -14,6 +14,7 @@ import (
 	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/trace"
+	"github.com/headroom-go/headroom/internal/waiting"
 )
 
 // ErrQueueFull is wrapped by the error for a job that finds [Config.MaxQueuedJobs] waiting ahead of it.
@@ -238,6 +239,7 @@ func (h *Handle) take(ctx context.Context) (*engine.Partition, error) {
 		if deadline, ok := ctx.Deadline(); ok && h.underRun && (!woken || h.job.Preemptible) {
 			e.SetDeadline(&h.job, time.Until(deadline))
 		}
+		waiting.Begin(ctx)
 		select {
 		case <-*h.signal.Load():
 			woken = true

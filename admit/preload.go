@@ -7,6 +7,7 @@ import (
 
 	"github.com/headroom-go/headroom/budget"
 	"github.com/headroom-go/headroom/internal/engine"
+	"github.com/headroom-go/headroom/internal/waiting"
 )
 
 // Preload loads a circuit's SRS now, and its PCE if jobs would use it, extracting that if need be.
@@ -36,6 +37,7 @@ func (cc *served) preload(ctx context.Context) error {
 	if load == nil {
 		return nil
 	}
+	waiting.Begin(ctx)
 	select {
 	case <-load.Ended:
 		return load.Err

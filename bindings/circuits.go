@@ -101,6 +101,6 @@ func headroom_go_request_capacity(h C.headroom_handle, circuit *C.const_char, ou
 //export headroom_go_request_preload
 func headroom_go_request_preload(h C.headroom_handle, circuit *C.const_char, out *C.headroom_handle) C.headroom_code {
 	return askCircuit(h, circuit, out, func(c *controller, id string) (C.headroom_handle, error) {
-		return register(newWait(func(ctx context.Context) error { return c.Preload(ctx, id) })), nil
+		return register(newRequest(func(ctx context.Context) (item, error) { return nil, c.Preload(ctx, id) })), nil
 	})
 }

@@ -138,10 +138,22 @@ fn a_key_can_be_preloaded_and_evicted() {
     let c = folder.open(Options::default().loader(Keys));
     block_on(c.preload("b")).unwrap();
     assert_eq!(stat(&c, "used_bytes"), 40 * MIB);
+    c.preload("b").wait(NOW).unwrap();
     c.evict("b").unwrap();
     assert_eq!(stat(&c, "used_bytes"), 0);
     let _running = grant(&c, "b").unwrap();
     assert_eq!(c.evict("b").unwrap_err().kind(), ErrorKind::InUse);
+}
+
+#[test]
+fn a_preload_that_must_wait_does_not_block_its_thread() {
+    let folder = Folder::new();
+    let c = folder.open(Options::default().loader(Keys));
+    let all = c.reserve(64 * MIB, Priority::Normal, "all").wait(NOW).unwrap();
+    let loaded = c.preload("a");
+    assert_eq!(stat(&c, "jobs"), 1);
+    drop(all);
+    block_on(loaded).unwrap();
 }
 
 #[test]
