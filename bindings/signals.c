@@ -22,7 +22,7 @@ static bool lacks_stack(const struct sigaction *action) {
     return action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN && !(action->sa_flags & SA_ONSTACK);
 }
 
-/* ---- In an executable, these stand in for glibc's functions, so no handler ever lacks the flag ---- */
+/* ---- In a program that links the library, these stand in for glibc's functions, so no handler ever lacks the flag ---- */
 
 static int sigaction_on_stack(int number, const struct sigaction *action, struct sigaction *old) {
     if (!action || !lacks_stack(action)) return __sigaction(number, action, old);
@@ -53,7 +53,7 @@ __attribute__((weak)) sighandler_t __sysv_signal(int number, sighandler_t handle
     return install(number, handler, SA_RESETHAND | SA_NODEFER);
 }
 
-/* ---- A shared library cannot stand in, so it looks at every handler before every call ---- */
+/* ---- They cannot after dlopen, so a shared library looks at every handler before every call ---- */
 
 static bool stands_in(void) {
     extern const ElfW(Ehdr) __ehdr_start __attribute__((visibility("hidden")));

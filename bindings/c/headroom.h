@@ -9,8 +9,8 @@
  * Every function may be called from any thread, and from a callback. Text is NUL-terminated UTF-8,
  * and is copied. Zero a struct before filling it in: later versions may add fields.
  *
- * The static archive needs no care with signals. With the shared library, install handlers before
- * dlopen, or give them SA_ONSTACK. A child of fork must exec before it calls the library. */
+ * A program that links the library needs no care with signals. One that loads it with dlopen must install
+ * its handlers first, or give them SA_ONSTACK. A child of fork must exec before it calls the library. */
 #ifndef HEADROOM_H
 #define HEADROOM_H
 
