@@ -108,6 +108,7 @@ func TestThePageInABrowser(t *testing.T) {
 		b.serve(Handler(c))
 		b.Visit(b.server.URL)
 		wantParts(t, b.Text("#members"), "(this one)")
+		wantParts(t, b.Text("#figures"), "0 with a synthesis slot") // Two critical partitions are in synthesis without one.
 		wantParts(t, b.Text("#circuits"), "Preemptions", "1 too large, 1 too late", "not loaded", "not measured")
 		for _, id := range ids {
 			b.Type("find", id)

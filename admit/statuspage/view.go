@@ -152,7 +152,7 @@ func figures(r reading, usesGPU bool) []figure {
 		total.Note = size.Format(m.UsableBytes) + " usable"
 	}
 	charged := figure{"Charged", size.Format(m.UsedBytes), "peak " + size.Format(m.PeakBytes)}
-	partitions := figure{"Running partitions", count(q.Running), count(q.Synthesizing) + " in synthesis"}
+	partitions := figure{"Running partitions", count(q.Running), count(q.Synthesizing) + " with a synthesis slot"}
 	if usesGPU {
 		partitions.Note += ", " + count(q.AwaitingGPU) + " awaiting a GPU"
 	}

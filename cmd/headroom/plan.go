@@ -313,7 +313,7 @@ func (p budgetPlan) choice() string {
 		return fmt.Sprintf("Up to %s the budget to take is %s, at %s a proof and %s a job. A larger --budget would be faster.",
 			size.Format(p.top().Budget), budget, perProof, latency)
 	case p.Promptest != nil:
-		return fmt.Sprintf("Past %s more memory buys nothing: a job takes %s on average and 99%% take %s or less, within %s of the best, and no deadline is missed.",
+		return fmt.Sprintf("Past %s more memory buys nothing: a job takes %s on average and 99%% take %s or less, within %s of the best at that speed, and no deadline is missed.",
 			budget, latency, duration(r.P99), percent(plan.LatencyTolerance))
 	}
 	return fmt.Sprintf("Past %s more memory buys nothing: a proof takes %s, within %s of the fastest.", budget, perProof, percent(plan.Tolerance))
