@@ -33,7 +33,11 @@ type member struct {
 	fresh                 bool      // it has not been counted yet
 	forked                bool      // it has not called exec
 	exiting               bool
+	memory
+}
 
+// memory is what a member was last read to map.
+type memory struct {
 	anonymous, lumped, shared int64
 	share                     share
 }
@@ -155,7 +159,7 @@ func (p *member) read(buf []byte) bool {
 		s, _ := p.readStat()
 		p.forked = s.forked
 		if !p.forked {
-			p.share = share{}
+			p.memory = memory{} // that was its parent's, and would stay if the new program is exiting already
 		}
 	}
 	anonymous, lumped := parseStatm(pread(p.statm, buf))

@@ -116,6 +116,23 @@ func TestAPageThatProcessesShareCountsOnce(t *testing.T) {
 	}
 }
 
+func TestSharedMemoryThatAWorkerMapsLaterIsNotCountedAgain(t *testing.T) {
+	// At the exact reading, only the parent had mapped the segment.
+	parent := &member{memory: memory{anonymous: 5, shared: 120, share: share{offset: 120, shared: 120}}}
+	worker := &member{memory: memory{anonymous: 5, shared: 120}}
+	lt.Equal(t, "the size", estimate([]*member{parent, worker}), 130)
+	worker.shared = 150
+	lt.Equal(t, "the size once it maps more than that", estimate([]*member{parent, worker}), 160)
+}
+
+func TestAForkThatRunsABriefProgramDoesNotKeepItsParentsSize(t *testing.T) {
+	// It has called exec since the last reading, and is exiting, so it shows no memory.
+	p := &member{statm: -1, stat: open("/proc/self/stat"), forked: true, memory: memory{anonymous: 120 * size.MiB}}
+	defer os.NewFile(uintptr(p.stat), "stat").Close()
+	lt.Equal(t, "it is still there", p.read(nil), true)
+	lt.Equal(t, "its size", new(sharing).size([]*member{p}, nil), 0)
+}
+
 func TestDescendantsAreFoundWhereTheKernelListsNoChildren(t *testing.T) {
 	defer func(name string) { childrenFile = name }(childrenFile)
 	childrenFile = "absent"

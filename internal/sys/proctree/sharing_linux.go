@@ -86,19 +86,20 @@ func (p *member) borrows() bool {
 	return p.anonymous == p.parent.anonymous && p.lumped == p.parent.lumped
 }
 
-// estimate adds to the members' exact shares what they must have gained since. New anonymous
-// pages are a process's own, but the shared memory that several have gained may be the same.
+// estimate adds to the members' exact shares what they must have gained since. New anonymous pages are
+// a process's own. Shared memory is surely new only where one member maps more than all of them did then.
 func estimate(list []*member) int64 {
-	var sum, newlyShared, largest int64
+	var sum, largest, mostShared, sharedBefore int64
 	for _, p := range list {
 		largest = max(largest, p.anonymous)
+		sharedBefore += p.share.shared
 		if p.exiting {
 			continue // its share has passed to the others
 		}
 		sum += min(max(p.anonymous+p.share.offset, 0), p.anonymous+p.shared)
-		newlyShared = max(newlyShared, p.shared-p.share.shared)
+		mostShared = max(mostShared, p.shared)
 	}
-	return max(sum+newlyShared, largest)
+	return max(sum+max(mostShared-sharedBefore, 0), largest)
 }
 
 // refresh begins an exact reading, if one is due.
