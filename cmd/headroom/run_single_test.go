@@ -207,6 +207,12 @@ func TestASingleCommand(t *testing.T) {
 		}
 	})
 
+	t.Run("leaves the default folder private if it was deleted meanwhile", func(t *testing.T) {
+		u := newUser(t)
+		lt.Is(t, u.single("", "mv "+share.DefaultDir()+" deleted").Run(), nil)
+		lt.Is(t, u.single("", "true").Run(), nil)
+	})
+
 	t.Run("is charged what it uses beyond its share, and warned", func(t *testing.T) {
 		u := newUser(t)
 		r := u.background(u.single("--working-set 5MiB", "HOG_UNTIL=end hog 40 0s 0s"))

@@ -22,7 +22,8 @@ func amend(path, id string, log *slog.Logger, change func(adapt.Memory) adapt.Me
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(filepath.Dir(target), 0o755); err != nil {
+	// This may be a shared budget's folder that was deleted meanwhile, which is refused unless it is private.
+	if err := os.MkdirAll(filepath.Dir(target), 0o700); err != nil {
 		return err
 	}
 	w := &writer{path: target, log: log}
