@@ -123,6 +123,17 @@ func TestASingleCommand(t *testing.T) {
 		lt.Mentions(t, r.Wait(), "exit status 7")
 	})
 
+	t.Run("ends silently at SIGQUIT while it waits", func(t *testing.T) {
+		u := newUser(t)
+		u.background(u.single("", until("end")))
+		u.awaitShares(1, 0)
+		waiter := u.background(u.single("", "echo ran >&2"))
+		u.awaitShares(1, 1)
+		lt.Is(t, waiter.Process.Signal(syscall.SIGQUIT), nil)
+		lt.Mentions(t, waiter.Wait(), "exit status 131")
+		lt.Equal(t, "what it printed", waiter.stderr.String(), "")
+	})
+
 	t.Run("is never run twice", func(t *testing.T) {
 		r := newUser(t).single("", "echo ran >>runs; kill -KILL $$")
 		lt.Mentions(t, r.Run(), "exit status 137")

@@ -8,7 +8,9 @@ import (
 	"math"
 	"os"
 	"os/exec"
+	"os/signal"
 	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/term"
@@ -69,6 +71,10 @@ func awaitTurn(ctx context.Context, s *Single, out *console) (*turn, error) {
 	if s.Config.SharedBudget == "" {
 		return t, nil
 	}
+	// Other signals end the wait by themselves, but Go would answer Ctrl-\ with a dump of its goroutines.
+	quit := make(chan os.Signal, 1)
+	signal.Notify(quit, syscall.SIGQUIT)
+	defer signal.Stop(quit)
 	if err := t.join(s.Config.SharedBudget); err != nil {
 		return nil, fmt.Errorf("the shared budget cannot be used: %w; name another folder with --shared, or give --shared off", err)
 	}
@@ -81,6 +87,9 @@ func awaitTurn(ctx context.Context, s *Single, out *console) (*turn, error) {
 	select {
 	case <-t.taken:
 		return t, nil
+	case <-quit:
+		t.leave()
+		return nil, &Ended{Status: Interrupted{syscall.SIGQUIT}.Status(), Killed: true}
 	case <-ctx.Done():
 		t.leave()
 		return nil, ctx.Err()
