@@ -21,7 +21,7 @@ func AfterCommand(m Memory, peak int64, crowd int, endedWell bool) Memory {
 	e.measured.add(reading{children: peak}, shortfall, 0)
 	e.measured.recalled = Memory{}
 	if endedWell {
-		e.measured.atOnce = max(e.measured.atOnce, 2*crowd)
+		e.measured.ranAtOnce(crowd)
 	}
 	return e.Memory()
 }

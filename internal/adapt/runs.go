@@ -43,6 +43,9 @@ func (m *measured) size() engine.Size {
 	return s
 }
 
+// ranAtOnce is the slow start: twice as many may run at once as have before.
+func (m *measured) ranAtOnce(n int) { m.atOnce = max(m.atOnce, 2*n) }
+
 // weighRuns adds the running partitions of unsized circuits to the view.
 func (a *Adapter) weighRuns(s *Sample, v *view) {
 	for _, r := range s.Runs {
@@ -120,7 +123,7 @@ func (a *Adapter) learnFromRun(e *Estimate, r *engine.Run, v *view, out *Correct
 
 	// Partitions that never end must not hold their circuit's slow start back for ever.
 	if r.Outcome == engine.Done || r.Running && v.at-r.Started >= engine.TrialTime {
-		m.atOnce = max(m.atOnce, 2*seen.crowd)
+		m.ranAtOnce(seen.crowd)
 	}
 	switch {
 	case r.Outcome == engine.Pending:

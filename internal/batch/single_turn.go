@@ -18,6 +18,7 @@ import (
 	"github.com/headroom-go/headroom/admit"
 	"github.com/headroom-go/headroom/budget"
 	"github.com/headroom-go/headroom/budget/host"
+	"github.com/headroom-go/headroom/internal/engine"
 	"github.com/headroom-go/headroom/internal/ledger"
 	"github.com/headroom-go/headroom/internal/share"
 	"github.com/headroom-go/headroom/internal/size"
@@ -160,8 +161,8 @@ func (t *turn) SetCeilings(c share.Ceilings) {
 	t.passable = 0
 	if t.firstRun {
 		room := max(c.FirstRunRoom(0, false), 1)
-		t.passable = room / 8
-		t.want = room - t.passable
+		t.want = engine.FirstRunPad(room)
+		t.passable = room - t.want
 	}
 }
 
@@ -226,7 +227,7 @@ func (t *turn) used(resident, peak int64, age time.Duration) bool {
 	defer t.mu.Unlock()
 	t.resident = resident
 	// A first run that hangs, or is a server, must not keep its guess for ever.
-	lapsed := t.firstRun && age >= share.LongRun
+	lapsed := t.firstRun && age >= engine.TrialTime
 	if t.held == 0 || peak <= t.held && !lapsed {
 		return false
 	}

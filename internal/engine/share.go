@@ -151,8 +151,7 @@ func (s *Share) cost(r *request) int64 {
 	least, withExcess := s.least(r), s.growth(r, r.excess)
 	var withTrial int64
 	if r.claim == mostRoom {
-		free := s.firstRunRoom(r) - least
-		withTrial = least + free - free/eighth
+		withTrial = least + FirstRunPad(s.firstRunRoom(r)-least)
 	}
 	if !classOf(r.Priority).mindsOthers {
 		return max(least, min(max(withExcess, withTrial), s.ceilings.For(r.Priority)-s.firm(r)))

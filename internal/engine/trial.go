@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/headroom-go/headroom/internal/ledger"
+	"github.com/headroom-go/headroom/internal/share"
 )
 
 // A process has one resident size, so only work that runs alone can be measured exactly. But emptying the
@@ -13,10 +14,13 @@ import (
 const (
 	eighth = 8
 	// TrialTime is how long a first run or load keeps its pad, in case it hangs.
-	TrialTime = 10 * time.Minute
+	TrialTime = share.LongRun
 	// aloneGrowth is how many times as long each interval between runs alone is as the one before.
 	aloneGrowth = 8
 )
+
+// FirstRunPad is how much of the room a first run or load keeps free. Small work goes on in the rest.
+func FirstRunPad(room int64) int64 { return room - room/eighth }
 
 // A claim is how much of the room a request wants as its pad.
 type claim uint8
@@ -118,7 +122,7 @@ func (e *Engine) beginTrial(t *trial, r *request, lapsed func()) {
 	if r.claim == mostRoom {
 		room := free + e.running.ordinaryBytes
 		lasts = TrialTime
-		t.pad = room - room/eighth
+		t.pad = FirstRunPad(room)
 		e.trials.firsts++
 	}
 	e.trials.count++
