@@ -123,13 +123,17 @@ func (s *sharing) passOn(cmd *exec.Cmd) (restore func(), err error) {
 	if err != nil {
 		return nil, err
 	}
+	const standardStreams = 3
 	env, files := cmd.Env, cmd.ExtraFiles
+	added := append(share.Inherited(standardStreams+len(files)), lock)
 	cmd.Env = append(cmd.Environ(), m.ChildVariable())
-	cmd.ExtraFiles = append(slices.Clip(files), lock)
+	cmd.ExtraFiles = slices.Concat(files, added)
 	return func() {
 		cmd.Env = env
 		cmd.ExtraFiles = files
-		lock.Close()
+		for _, f := range added {
+			f.Close()
+		}
 	}, nil
 }
 

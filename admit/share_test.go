@@ -406,7 +406,7 @@ func TestAClosedMemberKeepsItsShareUntilItsWorkIsReleased(t *testing.T) {
 func TestACommandOfExecInheritsTheLockAndKnowsThatItIsInside(t *testing.T) {
 	dir := t.TempDir()
 	var out strings.Builder
-	cmd := exec.Command("sh", "-c", `echo "$HEADROOM_INSIDE"; head -c 16 <&3`)
+	cmd := exec.Command("sh", "-c", `echo "$HEADROOM_INSIDE"; head -qc 16 $(find /proc/$$/fd -lname '*.member')`)
 	cmd.Stdout = &out
 	lt.Is(t, join(t, dir, 0).take("any", 10).Exec(t.Context(), cmd), nil)
 	if want := dir + "\nheadroom-share 1"; !strings.HasSuffix(out.String(), want) {

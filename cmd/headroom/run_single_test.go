@@ -267,6 +267,17 @@ func TestASingleCommand(t *testing.T) {
 		lt.Is(t, waiter.Wait(), nil)
 	})
 
+	t.Run("like a list that shares, leaves its command the jobserver of make", func(t *testing.T) {
+		need(t, "make")
+		u := newUser(t)
+		// Make complains at its end if a token has been lost or made up.
+		const makefile = "all:\n\t+headroom run -- make inner\n\t+echo make inner | headroom run 2>log\ninner: a b c\na b c:\n\tsleep 0.05\n"
+		lt.Is(t, os.WriteFile(filepath.Join(u.dir, "Makefile"), []byte(makefile), 0o600), nil)
+		out, err := exec.Command("make", "-s", "-j2", "-C", u.dir).CombinedOutput()
+		lt.Equal(t, "what make says", string(out), "")
+		lt.Is(t, err, nil)
+	})
+
 	t.Run("refuses a default folder that is not private, which a list does without", func(t *testing.T) {
 		u := newUser(t)
 		lt.Is(t, os.Symlink(t.TempDir(), share.DefaultDir()), nil)

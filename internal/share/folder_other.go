@@ -26,6 +26,9 @@ type folder struct {
 
 func makeDir(string) error { return errUnsupported }
 
+// Inherited returns nothing, since there is no lock to pass on.
+func Inherited(int) []*os.File { return nil }
+
 func (*folder) open() error                 { return errUnsupported }
 func (*folder) copyLock() (*os.File, error) { return nil, errUnsupported }
 func (*folder) remove()                     {}

@@ -344,6 +344,19 @@ func (f *folder) copyLock() (*os.File, error) {
 	return os.NewFile(uintptr(fd), f.lock.Name()), nil
 }
 
+// Inherited returns copies of the descriptors that a child would inherit, from first up to one that it would not.
+// With these before it in a command's ExtraFiles, a lock displaces none of them, such as make's jobserver.
+func Inherited(first int) (copies []*os.File) {
+	for fd := uintptr(first); ; fd++ {
+		flags, err := unix.FcntlInt(fd, unix.F_GETFD, 0)
+		if err != nil || flags&unix.FD_CLOEXEC != 0 {
+			return copies
+		}
+		copied, _ := unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) // with none to spare, the command cannot start either
+		copies = append(copies, os.NewFile(uintptr(copied), "inherited"))
+	}
+}
+
 func (f *folder) closeFiles() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
