@@ -45,7 +45,6 @@ type Controller struct {
 	total     atomic.Int64 // the ledger's, readable under its lock
 	allocated atomic.Int64 // by the user's allocator
 	jobs      atomic.Int64 // submitted so far
-	longest   atomic.Int64 // the longest that a partition has run
 
 	sizing          sizing
 	sharing         sharing

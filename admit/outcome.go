@@ -46,23 +46,18 @@ func (g *Grant) end(outcome engine.Outcome, cause error) {
 		g.mu.Unlock()
 		return
 	}
-	done := outcome == engine.Done
-	ended := cmp.Or(g.times[engine.Freed], c.engine.Now())
 	// The records come first, or another partition could record the job's end before them.
 	if outcome == engine.Preempted {
-		g.notePreemption(ended)
+		g.notePreemption()
 		c.fitRerun(&h.job, p.Peak())
 	} else if w := c.trace.Load(); w != nil {
-		g.record(w, ended, causeText)
+		g.record(w, causeText)
 	}
 	jobEnded := p.End(outcome, cause)
 	c.monitor.seeRun(g)
 	g.mu.Unlock()
 
-	if took := int64(ended - p.Started); took > c.longest.Load() {
-		c.longest.Store(took)
-	}
-	if done && c.keeper.Healthy() {
+	if outcome == engine.Done && c.keeper.Healthy() {
 		c.fitTotal()
 	}
 	if cause != nil && h.interrupt != nil {
@@ -71,9 +66,12 @@ func (g *Grant) end(outcome engine.Outcome, cause error) {
 	h.endIf(jobEnded)
 }
 
+// endedAt is when a locked grant was freed, or now if it has not been.
+func (g *Grant) endedAt() time.Duration { return cmp.Or(g.times[engine.Freed], g.h.cc.c.engine.Now()) }
+
 // record is called with the grant locked.
-func (g *Grant) record(w *trace.Writer, ended time.Duration, cause string) {
-	p, t := g.partition, g.turns
+func (g *Grant) record(w *trace.Writer, cause string) {
+	p, t, ended := g.partition, g.turns, g.endedAt()
 	if t.held {
 		t.ended = ended
 	}

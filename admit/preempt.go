@@ -33,8 +33,9 @@ func (g *Grant) interrupt() {
 	}
 }
 
-func (g *Grant) notePreemption(ended time.Duration) {
+func (g *Grant) notePreemption() {
 	h, p, c := g.h, g.partition, g.h.cc.c
+	ended := g.endedAt()
 	cause, peak, lost := string(p.Stopped()), p.Peak(), ended-p.Started
 	h.cc.counts.preemptions.observe(lost)
 	c.trace.Load().Preemption(trace.Preemption{Seq: h.seq, Index: p.Index, Started: p.Started, Ended: ended, Cause: cause, Peak: peak})

@@ -123,7 +123,7 @@ func (c *Controller) warnOfStalls(now time.Duration) {
 		if h.Turn != s.turn || h.Reason == engine.Passed {
 			*s = stall{h.Turn, now, leastStall}
 		}
-		if stalled := now - s.since; stalled >= max(s.warnAfter, 4*time.Duration(c.longest.Load())) {
+		if stalled := now - s.since; stalled >= max(s.warnAfter, 4*r.LongestRun) {
 			s.warnAfter = 2 * stalled
 			head := describe(h)
 			c.log.Warn("the head of the queue has waited unusually long", "label", head.Label, "circuit", head.Circuit,

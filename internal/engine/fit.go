@@ -92,10 +92,15 @@ func (e *Engine) mayUsePCE(c *Circuit) bool {
 // usesPCE weighs the PCE's speed against the partitions that it displaces. On a small machine
 // its bytes buy more as further partitions.
 func (e *Engine) usesPCE(c *Circuit) bool {
+	if !e.mayUsePCE(c) || c.workingSet == 0 {
+		return false
+	}
 	without := e.roomBesideSRS(c)
 	with := without - c.files.PCEBytes
-	return e.mayUsePCE(c) && c.workingSet > 0 && with >= c.each() &&
-		(e.settings.Mode == Always || c.critical() || Speedup*e.rate(c, with) >= e.rate(c, without))
+	if with < c.each() {
+		return false
+	}
+	return e.settings.Mode == Always || c.critical() || Speedup*e.rate(c, with) >= e.rate(c, without)
 }
 
 // rate is how much synthesis gets done in the given room, where one partition alone does 1.

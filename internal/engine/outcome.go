@@ -27,10 +27,9 @@ func (p *Partition) End(outcome Outcome, cause error) (jobEnded bool) {
 		defer e.Lock().Unlock()
 	}
 	p.outcome = outcome
-	switch c := j.Circuit; outcome {
+	switch outcome {
 	case Done:
-		c.runTime = e.tx.Now() - p.Started
-		c.use.Ended++
+		j.Circuit.use.Ended++
 		j.done++
 	case Failed, Abandoned:
 		e.fail(j, cause)
@@ -42,9 +41,13 @@ func (p *Partition) End(outcome Outcome, cause error) (jobEnded bool) {
 
 // retire takes a partition that has its outcome and has been freed off its job.
 func (p *Partition) retire() (jobEnded bool) {
-	j := p.job
+	e, j := p.engine, p.job
 	p.learnCost()
-	if p.outcome == Preempted {
+	e.running.longest = max(e.running.longest, p.ran)
+	switch p.outcome {
+	case Done:
+		j.Circuit.runTime = p.ran
+	case Preempted:
 		j.returning--
 		p.requeue()
 	}
@@ -52,7 +55,7 @@ func (p *Partition) retire() (jobEnded bool) {
 		p.inRuns.Remove() // It was too brief for a sample, or no one takes any.
 	}
 	j.running--
-	p.engine.forgetIfFinished(j)
+	e.forgetIfFinished(j)
 	if j.Preemptible {
 		j.Waker.Wake() // Take waits while a partition may yet run again.
 	}

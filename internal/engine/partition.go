@@ -17,6 +17,8 @@ type running struct {
 	// What the partitions that are not critical will free: their own bytes, and those of the values they pin.
 	ordinaryBytes, valueBytes int64
 	ordinaryPads              int64
+
+	longest time.Duration // that any has held its memory
 }
 
 // A Stage says how much of its grant a partition still holds. It only moves forward, and may skip.

@@ -68,12 +68,14 @@ type Report struct {
 	Next    *Progress // the job at which serving stopped, if it did at one
 	Holders ledger.Holders
 	Devices []Device
+
+	LongestRun time.Duration // of any partition so far
 }
 
 // Report describes the engine, with at most n holders.
 func (e *Engine) Report(n int) Report {
 	defer e.Lock().Leave()
-	r := Report{Stats: e.stats(), Holders: e.tx.Holders(n), Devices: e.devices()}
+	r := Report{Stats: e.stats(), Holders: e.tx.Holders(n), Devices: e.devices(), LongestRun: e.running.longest}
 	if e.next != nil && e.next.queued {
 		next := e.progressOf(e.next)
 		r.Next = &next
