@@ -29,7 +29,8 @@ func (g *Grant) EarlyBuffer(n int64) ([]byte, error) {
 func Reuse[T any](g *Grant, n int64, early bool, allocate func(n int64) (value T, free func(), err error)) (T, error) {
 	which, until := engine.Late, engine.Freed
 	if early {
-		which, until = engine.Early, engine.Proving
+		which = engine.Early
+		until = engine.Proving
 	}
 	value, _, err := pooled(g, which, until, n, allocate)
 	return value, err
@@ -93,7 +94,8 @@ func pooled[T any](g *Grant, which engine.Phase, until engine.Stage, n int64, al
 	if !late {
 		set.promised -= n
 		if err == nil {
-			set.used, set.bytes = append(set.used, b), set.bytes+n
+			set.used = append(set.used, b)
+			set.bytes += n
 		}
 	}
 	g.mu.Unlock()
@@ -118,7 +120,8 @@ func (g *Grant) claim(which engine.Phase, until engine.Stage, n int64, suits fun
 	set = g.buffers[which]
 	if i := slices.IndexFunc(set.unused, suits); i >= 0 {
 		b := set.unused[i]
-		set.used, set.unused = append(set.used, b), slices.Delete(set.unused, i, i+1)
+		set.used = append(set.used, b)
+		set.unused = slices.Delete(set.unused, i, i+1)
 		return set, &b, nil, nil
 	}
 	left := func() int64 {
@@ -143,17 +146,21 @@ func (s *bufferSet) dropUnused() (dropped []buffer) {
 	for _, b := range s.unused {
 		s.bytes -= b.size
 	}
-	dropped, s.unused = s.unused, nil
+	dropped = s.unused
+	s.unused = nil
 	return dropped
 }
 
 // giveBack takes one of its sets from a locked grant, for the circuit's pool. It returns nil if there is none.
 func (g *Grant) giveBack(which engine.Phase) *engine.Buffers {
 	set := g.buffers[which]
-	if g.buffers[which] = nil; set == nil {
+	g.buffers[which] = nil
+	if set == nil {
 		return nil
 	}
-	set.unused, set.used, set.promised = append(set.unused, set.used...), nil, 0
+	set.unused = append(set.unused, set.used...)
+	set.used = nil
+	set.promised = 0
 	return &engine.Buffers{Owner: set, Bytes: set.bytes}
 }
 

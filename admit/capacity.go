@@ -52,15 +52,18 @@ func (cc *served) capacity(ctx context.Context) (_ Capacity, answered bool, _ er
 // what it has room for. It reserves nothing. Its errors are those of Capacity and ctx, and [budget.ErrClosed].
 func (c *Controller) WaitCapacity(ctx context.Context, circuit string) (Capacity, error) {
 	cc, err := c.served(circuit)
-	for err == nil {
-		var capacity Capacity
-		var answered bool
-		if capacity, answered, err = cc.capacity(ctx); err != nil || capacity.Jobs > 0 && ctx.Err() == nil {
+	if err != nil {
+		return Capacity{}, err
+	}
+	for {
+		capacity, answered, err := cc.capacity(ctx)
+		if err != nil || capacity.Jobs > 0 && ctx.Err() == nil {
 			return capacity, err
 		}
-		err = cc.awaitVacancy(ctx, answered)
+		if err := cc.awaitVacancy(ctx, answered); err != nil {
+			return Capacity{}, err
+		}
 	}
-	return Capacity{}, err
 }
 
 // awaitVacancy waits until the engine has room for a partition, or never will. It looks at no file.

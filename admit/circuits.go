@@ -106,7 +106,8 @@ func builtinCircuits() map[string]Circuit {
 	// The 64 GiB circuits have files of their own. Their sizes are unconfirmed:
 	// like cuzk, take those of the 32 GiB ones.
 	withFiles := func(c Circuit, srsFile, pceFile string) Circuit {
-		c.SRSFile, c.PCEFile = srsFile, pceFile
+		c.SRSFile = srsFile
+		c.PCEFile = pceFile
 		return c
 	}
 	circuits["porep-64g"] = withFiles(circuits["porep-32g"],

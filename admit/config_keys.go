@@ -127,7 +127,8 @@ func (c *Config) applyCircuit(table config.Entry) error {
 	id := text.Fold(table.Name())
 	base, builtin := c.Circuits[id]
 	if !builtin {
-		id, base = strings.TrimSpace(table.Name()), Circuit{Partitions: 1}
+		id = strings.TrimSpace(table.Name())
+		base = Circuit{Partitions: 1}
 	}
 	circuit := base
 	if err := table.Apply(circuitKeys(&circuit)); err != nil {

@@ -87,11 +87,12 @@ func Open(cfg Config, opts ...Option) (*Controller, error) {
 		return nil, fmt.Errorf("memory.urgent_reserve = %s: leaves nothing of a budget of %s",
 			size.Exact(cfg.UrgentReserve), size.Format(total))
 	}
-	if c.sizing.full = total; cfg.TotalBudget == Auto {
+	c.sizing.full = total
+	if cfg.TotalBudget == Auto {
 		c.sizing.limit = c.followLimit(o.probes.host)
 	}
 	c.total.Store(total)
-	if c.engine, err = engine.New(engine.Settings{
+	c.engine, err = engine.New(engine.Settings{
 		Total: total, Reserve: cfg.UrgentReserve, Mode: engine.Mode(cfg.PCE),
 		Slots: cfg.SynthesisSlots, Loads: cfg.MaxConcurrentLoads, MaxJobs: cfg.MaxQueuedJobs,
 		MinIdle: cfg.EvictionMinIdle, MaxBypass: cfg.MaxBypass, Reclaim: c.reclaimCredited, Needless: c.reclaimIsNeedless, OnResize: c.resized,
@@ -99,7 +100,8 @@ func Open(cfg Config, opts ...Option) (*Controller, error) {
 		Changed:      c.sharing.changed(cfg),
 		PreemptAfter: cfg.PreemptAfter, UnloadAfter: cfg.UnloadAfter,
 		GPUs: engine.GPUSettings{Devices: min(cfg.GPUs, mostGPUs), Memory: cfg.GPUMemory, Workers: cfg.GPUWorkers, QueueDepth: cfg.MaxGPUQueueDepth},
-	}); err != nil {
+	})
+	if err != nil {
 		return nil, err
 	}
 	if err := c.circuits.init(cfg, &o); err != nil {
@@ -128,7 +130,8 @@ func Open(cfg Config, opts ...Option) (*Controller, error) {
 func (c *Controller) start(o options, margin int64) (err error) {
 	cfg := c.cfg
 	if cfg.Adaptive {
-		if c.monitor, err = newMonitor(c, o.probes, margin); err != nil {
+		c.monitor, err = newMonitor(c, o.probes, margin)
+		if err != nil {
 			c.log.Warn("adaptive is off: cannot read this process's memory use", "error", err)
 			c.cfg.Adaptive = false
 		}
@@ -137,12 +140,14 @@ func (c *Controller) start(o options, margin int64) (err error) {
 		}
 	}
 	if cfg.StateFile != "" {
-		if c.keeper, err = recovery.Open(cfg.StateFile, c.log); err != nil {
+		c.keeper, err = recovery.Open(cfg.StateFile, c.log)
+		if err != nil {
 			return fmt.Errorf("memory.state_file: %w", err)
 		}
 	}
 	if cfg.GoMemoryLimit {
-		if c.heapLimit = goheap.NewLimit(); c.heapLimit == nil {
+		c.heapLimit = goheap.NewLimit()
+		if c.heapLimit == nil {
 			c.log.Info("go_memory_limit is left to the limit that this program already has")
 		}
 		c.limitHeap()

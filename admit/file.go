@@ -39,7 +39,10 @@ type file struct {
 
 func (f *file) init(cc *served, kind engine.Kind, name string, stated int64, l loader) {
 	f.stated = stated
-	f.cc, f.kind, f.path, f.loader = cc, kind, cc.c.cfg.path(name), l
+	f.cc = cc
+	f.kind = kind
+	f.path = cc.c.cfg.path(name)
+	f.loader = l
 	f.looks.ask = func() error {
 		s := f.look()
 		if !s.fetchable() {
@@ -96,7 +99,8 @@ func (f *file) examine(s *fileInfo) (err error) {
 	s.File = File{Circuit: f.cc.ID, Path: f.path, Size: s.info.Size()}
 	switch {
 	case s.info.IsDir():
-		if s.Size, err = binfile.FolderSize(f.path); err != nil {
+		s.Size, err = binfile.FolderSize(f.path)
+		if err != nil {
 			return named(err)
 		}
 	case !s.info.Mode().IsRegular():
@@ -123,7 +127,8 @@ func (f *file) check(info fs.FileInfo) error {
 	}
 	err := f.loader.inspect(f.path, info.IsDir())
 	if err == nil || damaged(err) {
-		if err = f.judge(info, err); err != nil {
+		err = f.judge(info, err)
+		if err != nil {
 			f.failed(err)
 		}
 	}
@@ -139,7 +144,9 @@ func (f *file) judge(info fs.FileInfo, err error) error {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.checked, f.damage, f.problem = info, err, err
+	f.checked = info
+	f.damage = err
+	f.problem = err
 	return err
 }
 
@@ -166,13 +173,15 @@ func (f *file) publish(s fileInfo) {
 	f.cc.update(func(files *engine.Files) {
 		bytes := &files.PCEBytes
 		if f.kind == engine.SRS {
-			bytes, files.HasSRS = &files.SRSBytes, s.err == nil
+			bytes = &files.SRSBytes
+			files.HasSRS = s.err == nil
 		} else {
 			files.PCE = source
 		}
 		// A file that has failed keeps its last size, so that its jobs are told of the failure and not of a size.
 		if s.err == nil {
-			*bytes, files.Scratch[f.kind] = s.Kept, s.Peak-s.Kept
+			*bytes = s.Kept
+			files.Scratch[f.kind] = s.Peak - s.Kept
 		}
 		files.Fetch[f.kind] = s.fetchable()
 		if f.isMeasured() && s.err == nil {

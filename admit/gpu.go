@@ -91,8 +91,11 @@ func (g *Grant) GPU(ctx context.Context) (Turn, error) {
 	}
 	t, now := &g.turns, c.engine.Now()
 	g.h.cc.counts.gpuWaits.observe(now - asked)
-	if t.number, t.held = t.number+1, true; t.number == 1 {
-		t.device, t.began = device, now
+	t.number++
+	t.held = true
+	if t.number == 1 {
+		t.device = device
+		t.began = now
 	}
 	return Turn{g, t.number, c.cfg.device(device)}, nil
 }
@@ -100,7 +103,8 @@ func (g *Grant) GPU(ctx context.Context) (Turn, error) {
 // endTurn is called with the grant locked.
 func (g *Grant) endTurn() {
 	if t := &g.turns; t.held {
-		t.held, t.ended = false, g.h.cc.c.engine.Now()
+		t.held = false
+		t.ended = g.h.cc.c.engine.Now()
 		g.partition.EndTurn()
 	}
 }

@@ -41,7 +41,8 @@ func (h *Handle) start(p *engine.Partition) *Grant {
 	} else {
 		cc.counts.waits.observe(p.Started - h.job.Since)
 	}
-	g.h, g.partition = h, p
+	g.h = h
+	g.partition = p
 	for kind := range g.loaded {
 		if owner := p.Owner(engine.Kind(kind)); owner != nil {
 			g.loaded[kind] = owner.(*resident).value()

@@ -35,7 +35,8 @@ func (cc *served) Bind(kind engine.Kind, e *ledger.Entry) {
 	f := &cc.files[kind]
 	r := &resident{file: f, entry: e}
 	r.value = evict.Bind(e, &evict.Loader[*file, closer]{Load: r.load, Measure: r.measure, TryClose: r.tryClose}, f)
-	r.Owner, e.Owner = e.Owner, r
+	r.Owner = e.Owner
+	e.Owner = r
 	f.current.Store(r)
 }
 
@@ -70,7 +71,8 @@ func (r *resident) read(ctx context.Context, a *attempt) (closer, error) {
 		}
 	}
 	// The file may have changed since the charge was made, and nothing is allocated uncharged.
-	if a.fileInfo = f.look(); a.err != nil {
+	a.fileInfo = f.look()
+	if a.err != nil {
 		return nil, a.err
 	}
 	if err := r.entry.Confirm(a.Peak); err != nil {

@@ -162,7 +162,8 @@ func srsLoader(manifestPath string) (loader, error) {
 	var manifest srs.Manifest
 	if manifestPath != "" {
 		var err error
-		if manifest, err = srs.ReadManifest(manifestPath); err != nil {
+		manifest, err = srs.ReadManifest(manifestPath)
+		if err != nil {
 			return nil, fmt.Errorf("srs.manifest: %w", err)
 		}
 	}

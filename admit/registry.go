@@ -76,8 +76,11 @@ func (r *registry) init(cfg Config, o *options) error {
 	if err != nil {
 		return err
 	}
-	r.byID, r.byFold, r.critical = map[string]*served{}, map[string]*served{}, map[*served]bool{}
-	r.srs.all, r.pce.all = ownSRSLoader, pceLoader
+	r.byID = map[string]*served{}
+	r.byFold = map[string]*served{}
+	r.critical = map[*served]bool{}
+	r.srs.all = ownSRSLoader
+	r.pce.all = pceLoader
 	for _, choice := range slices.Concat(o.srs, o.pce) {
 		if err := choice.value.check(); err != nil {
 			return err
@@ -140,7 +143,8 @@ func (c *Controller) add(id string, spec Circuit) *served {
 		Priority: ledger.Priority(spec.Priority), GPUMemory: spec.GPUMemory, Keyless: spec.SRSFile == "", KeepLoaded: spec.KeepLoaded,
 	}, files, cc)
 	c.monitor.watch(cc)
-	r.byID[id], r.byFold[text.Fold(id)] = cc, cc
+	r.byID[id] = cc
+	r.byFold[text.Fold(id)] = cc
 	if spec.Priority == budget.Critical {
 		r.critical[cc] = true
 	}

@@ -44,7 +44,8 @@ func (c *Controller) survey() {
 	for _, cc := range c.circuits.sorted() {
 		ctx, cancel := context.WithTimeout(context.Background(), callPatience*3/4)
 		err := reads.Acquire(ctx, 1)
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			break
 		}
 		go func() {

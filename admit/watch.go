@@ -55,7 +55,9 @@ func (w *watcher) wake() {
 
 func (c *Controller) startWatching() {
 	w := &c.watcher
-	w.kick, w.quit, w.done = make(chan struct{}, 1), make(chan struct{}), make(chan struct{})
+	w.kick = make(chan struct{}, 1)
+	w.quit = make(chan struct{})
+	w.done = make(chan struct{})
 	go func() {
 		defer close(w.done)
 		timer := time.NewTimer(0)

@@ -46,12 +46,14 @@ func checkNesting(source string) error {
 			i += n - 1
 			continue
 		case c == '=':
-			key, inValue = word.below(open[len(open)-1]), true
+			key = word.below(open[len(open)-1])
+			inValue = true
 			keys += word.depth + 1
 		case c == '[' && !inValue:
 			inHeader = true
 		case c == ']' && inHeader:
-			key, inHeader = word.below(keyExtent{}), false
+			key = word.below(keyExtent{})
+			inHeader = false
 			open[0] = key
 			keys += key.depth
 		case c == '[' || c == '{':

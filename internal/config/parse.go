@@ -77,7 +77,8 @@ func tidy(source string) string {
 	for line := range strings.Lines(source) {
 		first, last := strings.IndexAny(line, `"'`), strings.LastIndexAny(line, `"'`)+1
 		if first < 0 {
-			first, last = len(line), len(line)
+			first = len(line)
+			last = len(line)
 		}
 		head := strings.ReplaceAll(line[:first], noBreakSpace, " ")
 		key, rest, _ := strings.Cut(head, "=")
@@ -105,7 +106,8 @@ func syntaxError(source string, err error) error {
 	_, value, _ := strings.Cut(line, "=")
 	value, _, _ = strings.Cut(value, "#")
 	hint := ""
-	switch value = strings.TrimSpace(value); {
+	value = strings.TrimSpace(value)
+	switch {
 	case strings.Contains(value, `\`):
 		hint = "; put a path with backslashes in single quotes"
 	case value != "" && !strings.ContainsAny(value, `"'[{`) && !strings.Contains(parseErr.Message, "already"):

@@ -102,9 +102,11 @@ func Devices(count *int, numbers *[]int) Setter {
 			if err != nil || n < 0 {
 				return fmt.Errorf("%s is not a GPU number", describeValue(device))
 			}
-			*numbers, inOrder = append(*numbers, n), inOrder && n == i
+			*numbers = append(*numbers, n)
+			inOrder = inOrder && n == i
 		}
-		if *count = len(devices); inOrder {
+		*count = len(devices)
+		if inOrder {
 			*numbers = nil
 		}
 		return nil

@@ -38,7 +38,8 @@ func decide(r *request, s *sums) verdict {
 	}
 	v := verdict{waived: waiver(r, s)}
 	bytes := r.Bytes - v.waived
-	switch v.reason = s.Lacks(bytes); {
+	v.reason = s.Lacks(bytes)
+	switch {
 	case s.sharedLeft < 0 && v.reason != ledger.Memory:
 		v.reason = Shared
 	case v.reason == ledger.Eviction && spares(r, s):

@@ -54,7 +54,10 @@ func (tx *Tx) wait(ctx context.Context, label string, n int64, p Priority, e *En
 		w.Notify = func() { w.signal <- struct{}{} }
 	}
 	defer tx.queue.sleepers.Put(w)
-	w.Label, w.Bytes, w.Priority, w.Entry = label, n, p, e
+	w.Label = label
+	w.Bytes = n
+	w.Priority = p
+	w.Entry = e
 	if err := tx.Submit(&w.Waiter); err != nil {
 		tx.Leave()
 		return Hold{}, err

@@ -26,7 +26,8 @@ func (l *Ledger) Now() time.Duration { return l.cfg.Runtime.Now() }
 // Now is [Ledger.Now], read once for each time that the lock is held.
 func (tx *Tx) Now() time.Duration {
 	if !tx.timed {
-		tx.now, tx.timed = tx.cfg.Runtime.Now(), true
+		tx.now = tx.cfg.Runtime.Now()
+		tx.timed = true
 	}
 	return tx.now
 }

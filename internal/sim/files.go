@@ -227,10 +227,12 @@ func (f *file) extract(ctx context.Context) {
 
 func (f *file) read(ctx context.Context) {
 	d, reloads := &f.m.disk, 0
-	if *f.count++; f.evicted {
+	*f.count++
+	if f.evicted {
 		reloads = 1
 	}
-	f.m.Reloads, d.reloading = f.m.Reloads+reloads, d.reloading+reloads
+	f.m.Reloads += reloads
+	d.reloading += reloads
 	alone := Clamp(float64([...]int64{f.c.SRSBytes, f.c.PCEBytes}[f.kind]) / loadRate * float64(time.Second))
 	if n := len(f.measured); n > 0 {
 		// The last is the best guess for further ones: the first may have had a cold page cache.

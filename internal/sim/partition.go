@@ -36,12 +36,19 @@ func (j *job) start(g *engine.Partition) {
 	m, c := j.m, j.m.circuits[j.Circuit]
 	var p *partition
 	if n := len(m.spare); n > 0 {
-		p, m.spare = m.spare[n-1], m.spare[:n-1]
+		p = m.spare[n-1]
+		m.spare = m.spare[:n-1]
 	} else {
 		p = new(partition)
-		p.synthesis.then, p.onTurn, p.proved, p.ended = p.synthesized, p.beginTurn, p.endTurn, p.end
+		p.synthesis.then = p.synthesized
+		p.onTurn = p.beginTurn
+		p.proved = p.endTurn
+		p.ended = p.end
 	}
-	p.job, p.Partition, p.work, p.stage = j, g, c.Typical, inSynthesis
+	p.job = j
+	p.Partition = g
+	p.work = c.Typical
+	p.stage = inSynthesis
 	if g.Index < len(j.Work) {
 		p.work = j.Work[g.Index]
 	}
@@ -100,7 +107,8 @@ func (p *partition) reach(now Moment) {
 
 func (p *partition) synthesized() {
 	m := p.job.m
-	m.underWay, p.stage = true, offGPU
+	m.underWay = true
+	p.stage = offGPU
 	p.times.Synthesized = m.clock.Now()
 	p.reach(AtSynthesisEnd)
 	if !p.work.NoGPU {
@@ -200,7 +208,9 @@ func (p *partition) stop() {
 	}
 	now, t := m.clock.Now(), &p.times
 	t.Stopped = true
-	t.Synthesized, t.GPUStarted, t.GPUEnded = min(t.Synthesized, now), min(t.GPUStarted, now), min(t.GPUEnded, now)
+	t.Synthesized = min(t.Synthesized, now)
+	t.GPUStarted = min(t.GPUStarted, now)
+	t.GPUEnded = min(t.GPUEnded, now)
 	m.Preempted.Add(now - t.Started)
 	m.Circuits[j.Circuit].Preempted.Add(now - t.Started)
 	p.End(engine.Preempted, nil)
@@ -214,7 +224,9 @@ func (p *partition) finish() {
 	m.seeRun(p)
 	m.monitor.use(-p.uses)
 	m.circuits[p.job.Circuit].running--
-	p.stage, m.end, p.times.Ended = over, m.clock.Now(), m.clock.Now()
+	p.stage = over
+	m.end = m.clock.Now()
+	p.times.Ended = m.clock.Now()
 	if m.Page != nil {
 		row := &m.Page.Jobs[p.job.index]
 		row.Partitions = append(row.Partitions, p.times)

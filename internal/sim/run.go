@@ -23,10 +23,13 @@ type Watch struct {
 // Run simulates s.
 func Run(s *Scenario, watch Watch) (*Result, error) {
 	r := &run{s: s, Watch: watch, start: s.Jobs[0].At, end: s.Jobs[0].At}
-	r.Budget, r.Circuits = s.Budget, make([]CircuitResult, len(s.Circuits))
-	r.extracted, r.latencies = make([]bool, len(s.Circuits)), make([][]time.Duration, len(s.Circuits))
+	r.Budget = s.Budget
+	r.Circuits = make([]CircuitResult, len(s.Circuits))
+	r.extracted = make([]bool, len(s.Circuits))
+	r.latencies = make([][]time.Duration, len(s.Circuits))
 	if r.Page != nil {
-		r.Page.GPUs, r.Page.Jobs = s.GPUs, make([]report.Job, len(s.Jobs))
+		r.Page.GPUs = s.GPUs
+		r.Page.Jobs = make([]report.Job, len(s.Jobs))
 	}
 
 	// A restart waits for the jobs before it, and all that follows is later by that wait.
@@ -54,7 +57,9 @@ func Run(s *Scenario, watch Watch) (*Result, error) {
 		if err := m.live(begins+late, resizes[:n]); err != nil {
 			return nil, err
 		}
-		begins, next, resizes = until, m.last, resizes[n:]
+		begins = until
+		next = m.last
+		resizes = resizes[n:]
 	}
 
 	r.Makespan = r.end - r.start
@@ -157,7 +162,8 @@ func (m *machine) live(begins time.Duration, resizes []trace.Resize) error {
 
 func (m *machine) boot() (err error) {
 	s := m.s
-	m.cpu, m.disk.share = newShare(&m.clock, s.Contention), newShare(&m.clock, 1)
+	m.cpu = newShare(&m.clock, s.Contention)
+	m.disk.share = newShare(&m.clock, 1)
 	m.turns = make([]int, s.GPUs)
 	m.startMonitor()
 	m.engine, err = engine.New(engine.Settings{
@@ -195,7 +201,8 @@ func (m *machine) arrive() {
 func (m *machine) observe(d time.Duration) {
 	stats := m.engine.Stats()
 	resident := m.monitor.resident(&stats)
-	m.RealPeak, m.Overrun = max(m.RealPeak, resident), max(m.Overrun, resident-max(stats.Total, stats.Used))
+	m.RealPeak = max(m.RealPeak, resident)
+	m.Overrun = max(m.Overrun, resident-max(stats.Total, stats.Used))
 	m.Reserve = max(m.Reserve, stats.Reserve)
 	if m.underWay {
 		m.proving += float64(float64(d) * float64(m.gpusBusy))

@@ -60,7 +60,8 @@ const unarmed = time.Duration(math.MaxInt64)
 
 func newShare(clock *vtime.Clock, contention float64) *share {
 	s := &share{clock: clock, contention: contention, armed: unarmed}
-	s.tick, s.tasks.before = s.finishDue, (*task).before
+	s.tick = s.finishDue
+	s.tasks.before = (*task).before
 	return s
 }
 
@@ -68,7 +69,8 @@ func newShare(clock *vtime.Clock, contention float64) *share {
 func (s *share) start(t *task, alone time.Duration) {
 	s.catchUp()
 	s.seq++
-	t.end, t.seq = s.done+float64(alone), s.seq
+	t.end = s.done + float64(alone)
+	t.seq = s.seq
 	heap.Push(&s.tasks, t)
 	s.arm()
 }
@@ -85,7 +87,8 @@ func (s *share) catchUp() {
 func (s *share) abandon(t *task) {
 	s.catchUp()
 	heap.Remove(&s.tasks, slices.Index(s.tasks.items, t))
-	if s.armed = unarmed; s.tasks.Len() > 0 {
+	s.armed = unarmed
+	if s.tasks.Len() > 0 {
 		s.arm()
 	}
 }
