@@ -36,9 +36,8 @@ func (g *Grant) judge(ctx context.Context, result error) (engine.Outcome, error)
 func (g *Grant) end(outcome engine.Outcome, cause error) {
 	h, p, c := g.h, g.partition, g.h.cc.c
 	// An error's text comes from the daemon's code, which may use the grant, so it is taken before the lock.
-	var causeText string
-	if cause != nil {
-		causeText = errorText(cause)
+	causeText := errorText(cause)
+	if cause != nil && h.job.Partitions > 1 {
 		cause = fmt.Errorf("partition %d: %w", p.Index, cause)
 	}
 	g.mu.Lock()

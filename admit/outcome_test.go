@@ -141,8 +141,22 @@ func TestAFailureThatWrapsEOFIsNotTheEndOfAJob(t *testing.T) {
 		h := r.submit("a", 1)
 		r.next(h).Value().Fail(io.EOF)
 		err := r.next(h).Err()
-		lt.Mentions(t, err, "partition 0: EOF")
+		lt.Mentions(t, err, "EOF")
 		lt.Equal(t, "it passes for the end", errors.Is(err, io.EOF), false)
+	})
+}
+
+func TestAnErrorNamesThePartitionOnlyIfItsJobHasSeveral(t *testing.T) {
+	preemption(t, func(t *testing.T, r *rig) {
+		for partitions, want := range map[int]string{1: `job "j" of "a": `, 2: `job "j" of "a": partition 0: `} {
+			err := r.Run(t.Context(), admit.Job{ID: "j", Circuit: "a", Partitions: partitions}, func(_ context.Context, g *admit.Grant) error {
+				if g.Partition() > 0 {
+					return nil
+				}
+				return errWitness
+			})
+			lt.Equal(t, "the error", err.Error(), want+errWitness.Error())
+		}
 	})
 }
 
