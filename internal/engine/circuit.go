@@ -80,6 +80,7 @@ type Circuit struct {
 	workingSet int64 // 0 until an unsized one has been measured
 	size       Size
 	alone      aloneState
+	backoff    backoff
 	correction Correction // of stated working sets
 
 	partitions heap.Heap[*Partition] // youngest first

@@ -78,7 +78,7 @@ func (e *Engine) startLoads(r *request) bool {
 	if srs.State() == ledger.Absent {
 		e.startRead(srs, r.Priority, c.files.Scratch[SRS])
 		if r.claim != noClaim {
-			e.beginTrial(&srs.trial, r, func() { e.endTrial(&srs.trial) })
+			e.beginTrial(&srs.trial, r, func() { e.endTrial(c, &srs.trial) })
 		}
 	}
 	switch {
@@ -153,7 +153,7 @@ func (e *Engine) loadEnded(v *value, failure error) {
 	if v.age == hung {
 		e.loads.hung--
 	}
-	e.endTrial(&v.trial)
+	e.endTrial(c, &v.trial)
 	v.work = idle
 	v.inLoads.Remove()
 	e.freeLoadSlot(v)
@@ -167,6 +167,9 @@ func (e *Engine) loadEnded(v *value, failure error) {
 		files.PCE = e.sourceAfterLoad(v, failure)
 	} else if failure != nil {
 		e.refuseQueued(c, failure)
+		if files.MeasureSRS {
+			e.trialFailed(c)
+		}
 	}
 	e.setFiles(c, files)
 }

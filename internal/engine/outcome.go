@@ -47,6 +47,10 @@ func (p *Partition) retire() (jobEnded bool) {
 	switch p.outcome {
 	case Done:
 		j.Circuit.runTime = p.ran
+	case Failed, Abandoned:
+		if p.Measured && p.workingSet == 0 {
+			e.trialFailed(j.Circuit)
+		}
 	case Preempted:
 		j.returning--
 		p.requeue()

@@ -53,6 +53,7 @@ func (e *Engine) serve(end ledger.Ticket) ledger.Blocked {
 // admit starts the loads that r lacks, or else grants it, or else says why it can do neither.
 func (e *Engine) admit(r *request) ledger.Blocked {
 	e.noteWaitForPCE(r)
+	e.noteTrialTurn(r)
 	unwaived := r.Need
 	switch reason := e.makeRoom(r, r.job.Since); reason {
 	case ledger.None:

@@ -131,8 +131,8 @@ func (e *Engine) beginTrial(t *trial, r *request, lapsed func()) {
 	t.stopTimer = e.tx.After(lasts, lapsed)
 }
 
-// endTrial takes t's pad away, if it has one.
-func (e *Engine) endTrial(t *trial) {
+// endTrial takes the pad of one of c's trials away, if it has one.
+func (e *Engine) endTrial(c *Circuit, t *trial) {
 	if t.claim == noClaim {
 		return
 	}
@@ -142,6 +142,7 @@ func (e *Engine) endTrial(t *trial) {
 	e.share.uncover(t, t.shared)
 	if t.claim == mostRoom {
 		e.trials.firsts--
+		e.noteTrialEnd(c)
 	}
 	*t = trial{}
 }
@@ -154,7 +155,7 @@ func (p *Partition) beginTrial(r *request) {
 
 func (p *Partition) endTrial() {
 	if p.trial.claim != noClaim {
-		p.engine.endTrial(&p.trial)
+		p.engine.endTrial(p.job.Circuit, &p.trial)
 		p.job.lane().trials--
 		p.engine.refile(p.job.Circuit)
 	}

@@ -24,7 +24,8 @@ type circuit struct {
 	uses       int64           // what a partition really takes
 	estimate   *adapt.Estimate // nil unless it is unsized
 	readings   int
-	spawns     bool // its partitions are child processes
+	failures   []time.Duration // when the first runs that did not end well were freed
+	spawns     bool            // its partitions are child processes
 	correction engine.Correction
 	urgency    ledger.Priority // of the jobs that have waited during its present loads
 	fetching   [2]bool         // by Kind
@@ -175,6 +176,12 @@ func (w *world) quietensFor(rank ledger.Priority) bool {
 	return slices.ContainsFunc(w.jobs, func(j *job) bool {
 		return !j.ended && j.c != nil && j.rank >= rank && !j.c.fetching[engine.SRS] && w.awaitsQuiet(j)
 	})
+}
+
+// backsOff reports whether j may be waiting because its circuit's first runs have failed more than once.
+func (w *world) backsOff(j *job) bool {
+	n := len(j.c.failures)
+	return j.measured() && j.c.size == 0 && j.rank < ledger.Critical && n > 1 && w.Now() <= j.c.failures[n-1]+engine.TrialTime
 }
 
 func (g *grant) unsized() bool { return g.Partition != nil && g.size == 0 }

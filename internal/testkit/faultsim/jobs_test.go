@@ -290,6 +290,9 @@ func (w *world) release(g *grant) {
 		if g.Outcome() == engine.Pending {
 			w.end(g)
 		}
+		if g.unsized() && g.Outcome() != engine.Done && g.Outcome() != engine.Preempted {
+			g.job.c.failures = append(g.job.c.failures, w.Now())
+		}
 		g.Free([2]*engine.Buffers{w.pool(g, engine.Early), w.pool(g, engine.Late)})
 		if j := g.job; !j.ended && j.deadline > 0 {
 			w.e.SetDeadline(&j.Job, j.deadline-w.Now()) // Package admit says it whenever it must wait.

@@ -287,7 +287,7 @@ func (w *world) kept(j *job) (bytes int64, slots int) {
 
 func (w *world) awaitsSlot(j *job) bool {
 	_, kept := w.kept(j)
-	return j.c != nil && (j.rank < ledger.Critical && w.last.Synthesizing+kept >= w.settings.Slots || w.quietensFor(j.rank) || w.awaitsGPUQueue(j))
+	return j.c != nil && (j.rank < ledger.Critical && w.last.Synthesizing+kept >= w.settings.Slots || w.quietensFor(j.rank) || w.awaitsGPUQueue(j) || w.backsOff(j))
 }
 
 // pads bounds what j must leave free, for itself, for running partitions and for those whose room is kept.
