@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -117,6 +118,9 @@ func (s *fetches) run(ctx context.Context, path string, fetch func() error) erro
 		s.mu.Lock()
 		s.underWay[path] = true
 		s.mu.Unlock()
+		if err := makeFolderOf(path); err != nil {
+			return err
+		}
 		if err := fetch(); err != nil {
 			return err
 		}
@@ -124,6 +128,9 @@ func (s *fetches) run(ctx context.Context, path string, fetch func() error) erro
 	failed = false
 	return nil
 }
+
+// makeFolderOf is for a fresh machine, which has no folder of keys yet.
+func makeFolderOf(path string) error { return os.MkdirAll(filepath.Dir(path), 0o777) }
 
 // Fetch implements [engine.Driver].
 func (cc *served) Fetch(kind engine.Kind) {

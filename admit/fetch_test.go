@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path/filepath"
 	"runtime"
 	"testing"
 	"time"
@@ -54,6 +55,17 @@ func TestOneFetchServesAllItsJobsWhichHoldNothingMeanwhile(t *testing.T) {
 		r.finish(jobs...)
 		r.saw(1, "fetch")
 		lt.Equal(t, "the key's size", r.circuit("a").SRS.Bytes, 30*mib)
+	})
+}
+
+func TestAFetchFindsItsFolderOnAFreshMachine(t *testing.T) {
+	plain(t, 100, func(t *testing.T, r *rig) {
+		r.cfg.ParamCache = filepath.Join(t.TempDir(), "cache", "keys")
+		r.fetchWith(downloads)
+		r.open()
+		r.add("a", admit.Circuit{SRSFile: "a.key", WorkingSet: mib})
+		r.finish(r.job("a"))
+		r.uses(30 * mib)
 	})
 }
 

@@ -121,6 +121,9 @@ func (f *file) extract(ctx context.Context) error {
 	if _, err := os.Stat(f.path); err == nil {
 		return nil // a daemon that shares the folder has made it meanwhile
 	}
+	if err := makeFolderOf(f.path); err != nil {
+		return err
+	}
 	c.log.Info("extracting PCE in the background", "circuit", cc.ID, "path", f.path)
 	err := atomicfile.Write(f.path, func(w io.Writer) error { return cc.extract(ctx, cc.ID, cancellableWriter{ctx, w}) })
 	// The same charge now pays for the load, so the extractor's garbage must go first.

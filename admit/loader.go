@@ -20,8 +20,8 @@ type File struct {
 // Pass it to [WithSRSLoader] or [WithPCELoader], and get the value back with [Loader.From].
 type Loader[T any] struct {
 	// Fetch, if set, makes a file that is missing, once for all the jobs that wait for it. They hold nothing meanwhile.
-	// If it fails, so do they, and a later job tries again. Its context ends when the circuit is removed or the controller closed,
-	// and has the values of the first waiting job's.
+	// The file's folder has been made. If it fails, so do they, and a later job tries again. Its context ends when
+	// the circuit is removed or the controller closed, and has the same values as Load's.
 	Fetch func(ctx context.Context, f File) error
 	// CanFetch, if set, says whether Fetch could make a file. A job whose SRS is missing and could not be made is refused at once.
 	CanFetch func(f File) bool
@@ -33,7 +33,7 @@ type Loader[T any] struct {
 	Measure func(value T) int64
 	// Load is required. It serves every job, so no job's context ends it. Its own ends when the controller
 	// is closed, or when its memory is needed and only less urgent jobs, or none, wait for it.
-	// It has the values of the first waiting job's context, such as a trace's span.
+	// It has the values of the context that the first waiting job gave Run or Preload, such as a trace's span.
 	// A file whose error wraps [srs.ErrCorrupt] or [pce.ErrCorrupt] is not tried again until it changes.
 	// If there is a Fetch, that is first called once to replace it.
 	Load func(ctx context.Context, f File) (T, error)

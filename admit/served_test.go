@@ -176,6 +176,20 @@ func TestCorruptPCEIsSkippedUntilItChanges(t *testing.T) {
 	})
 }
 
+func TestAnExtractionMakesItsFolder(t *testing.T) {
+	plain(t, 100, func(t *testing.T, r *rig) {
+		path := filepath.Join(t.TempDir(), "made", "a.pce")
+		r.open(admit.WithExtractor(func(_ context.Context, _ string, w io.Writer) error {
+			_, err := w.Write([]byte("matrices"))
+			return err
+		}))
+		r.add("a", admit.Circuit{SRSFile: r.file("a.key", 1), PCEFile: path, PCEMemory: mib, WorkingSet: mib})
+		r.finish(r.job("a"))
+		_, err := os.Stat(path)
+		lt.Is(t, err, nil)
+	})
+}
+
 func TestFailedExtractionFailsNoJobLeavesNothingAndRests(t *testing.T) {
 	bubble(t, 200, func(t *testing.T, r *rig) {
 		r.withSRS(porep).open(admit.WithExtractor(func(_ context.Context, _ string, w io.Writer) error {
