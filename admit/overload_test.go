@@ -192,6 +192,28 @@ func TestATightDeadlineDoesNotKeepAWideMachineEmpty(t *testing.T) {
 	lt.Equal(t, "four fifths of the machine were used well", s.used >= 0.8, true)
 }
 
+func TestOneSlowRunDoesNotKeepAWideMachineEmptyForEver(t *testing.T) {
+	bubble(t, 16, func(t *testing.T, r *rig) {
+		r.cfg.Circuits = map[string]admit.Circuit{"a": {WorkingSet: gib, Partitions: 1}}
+		r.open()
+		slow := func(ctx context.Context, _ *admit.Grant) error { return pause(ctx, 30*time.Second) }
+		lt.Is(t, r.Run(t.Context(), admit.Job{Circuit: "a"}, slow), nil)
+		s := &stream{circuit: "a", work: 1, timeout: 1.6, load: 2}
+		r.offer(limit{budget: 16, width: 16}, 3*time.Minute, s)
+		lt.Equal(t, "four fifths of the machine were used well", s.used >= 0.8, true)
+	})
+}
+
+func TestACircuitThatWasMeasuredAloneIsTriedOnAWideBusyMachine(t *testing.T) {
+	seats(t, 17, func(_ *testing.T, d *daemon) {
+		d.boot()
+		d.teach("a", time.Second)
+		d.queue(160, order{circuit: "b", length: time.Second, priority: low})
+		lt.Pass(5500 * time.Millisecond)
+		d.prove(order{circuit: "a", length: time.Second, due: 5 * time.Second}).startsWithin(time.Second)
+	})
+}
+
 func TestNeitherShortNorLongProofsAreShutOut(t *testing.T) {
 	for _, on := range limits[1:] {
 		for _, timeouts := range [][2]float64{{10, 180}, {10, 1800}, {180, 180}} {

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"math"
+	"slices"
 	"time"
 )
 
@@ -15,19 +16,32 @@ const costReadings = 8
 // mostWork is far beyond any deadline that matters, and small enough to be summed over every lane.
 const mostWork = math.MaxInt64 >> 14
 
+// recent keeps the last few readings, so that none is believed for ever.
+type recent[T time.Duration | float64] struct {
+	readings [costReadings]T
+	count    int // of readings so far
+	largest  T
+}
+
+func (r *recent[T]) all() []T { return r.readings[:min(r.count, costReadings)] }
+
+func (r *recent[T]) add(reading T) {
+	r.readings[r.count%costReadings] = reading
+	r.count++
+	r.largest = slices.Max(r.all())
+}
+
 // A meter measures costs.
 type meter struct {
 	share  time.Duration // the cost so far of a partition that had always run
 	readAt time.Duration
-	widest float64 // the most that ran at once, on average, during any partition that was measured
+	crowds recent[float64] // how many ran at once, on average, during a partition
 }
 
 // cost is what is known of a circuit's partitions.
 type cost struct {
-	readings [costReadings]time.Duration
-	count    int           // of readings so far
-	mean     time.Duration // 0 until there is one
-	longest  time.Duration // the longest that one has run
+	costs, runTimes recent[time.Duration]
+	mean            time.Duration // 0 until there is a reading
 }
 
 // metered is a partition's part of that.
@@ -61,7 +75,7 @@ func (p *Partition) learnCost() {
 	if p.cost == 0 || p.outcome != Done && p.cost <= c.cost.mean {
 		return
 	}
-	e.meter.widest = max(e.meter.widest, float64(p.ran)/float64(p.cost))
+	e.meter.crowds.add(float64(p.ran) / float64(p.cost))
 	c.cost.add(p.cost, p.ran)
 	for i := range c.lanes {
 		if ln := &c.lanes[i]; ln.waiting > 0 {
@@ -72,20 +86,24 @@ func (p *Partition) learnCost() {
 
 // add makes the mean that of the last readings without the largest, so that one slow run refuses no job.
 func (c *cost) add(reading, ran time.Duration) {
-	c.readings[c.count%costReadings] = reading
-	c.count++
-	c.longest = max(c.longest, ran)
-	if c.count == 1 {
+	c.costs.add(reading)
+	c.runTimes.add(ran)
+	last := c.costs.all()
+	if len(last) == 1 {
 		c.mean = reading
 		return
 	}
-	last := c.readings[:min(c.count, costReadings)]
-	var sum, largest time.Duration
+	var sum time.Duration
 	for _, r := range last {
 		sum += r
-		largest = max(largest, r)
 	}
-	c.mean = (sum - largest) / time.Duration(len(last)-1)
+	c.mean = (sum - c.costs.largest) / time.Duration(len(last)-1)
+}
+
+// doubt has the next reading replace the others.
+func (c *cost) doubt() {
+	c.costs.count = 0
+	c.runTimes.count = 0
 }
 
 // of is the cost of so many partitions.
@@ -107,12 +125,12 @@ func (e *Engine) countWork(ln *lane) {
 // timeLeft is how long a partition of c that has cost and run so much will yet take, as one of crowd that run.
 //
 // Where the cores are the limit, that grows with the crowd. Where memory is, it does not, and a cost that was
-// measured on a quiet machine would keep it quiet. So no run is expected to be the longest yet,
-// as long as the crowd is at most one more than has been measured.
+// measured on a quiet machine would keep it quiet. So no run is expected to be longer than the last few,
+// as long as the crowd is at most one more than has lately been measured.
 func (e *Engine) timeLeft(c *Circuit, spent, ran time.Duration, crowd int) time.Duration {
 	left := time.Duration(min(float64(c.cost.mean-spent)*float64(crowd), mostWork))
-	if float64(crowd) <= math.Round(e.meter.widest)+1 {
-		left = min(left, c.cost.longest-ran)
+	if float64(crowd) <= math.Round(e.meter.crowds.largest)+1 {
+		left = min(left, c.cost.runTimes.largest-ran)
 	}
 	return max(left, 0)
 }

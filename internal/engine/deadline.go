@@ -68,7 +68,7 @@ func (e *Engine) refuseIfLate(j *Job) (slack time.Duration, err error) {
 	switch {
 	case e.doubts(c) && f.wait < usable(allowed):
 		j.onTrust = true
-		c.cost.count = 0 // Its reading replaces the others.
+		c.cost.doubt()
 	case e.running.all == 0:
 		// Nothing is lost by trying, and a wrong estimate gets its chance to be corrected.
 		j.onTrust = e.jobs == 0
