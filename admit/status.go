@@ -218,7 +218,7 @@ var explanations = map[ledger.Reason]string{
 	engine.Shared:     "other members of the shared budget hold the memory, or are ahead in its line",
 	engine.Slot:       "every synthesis slot is taken",
 	engine.Spared:     "running partitions will free enough, so what was used recently is not evicted",
-	engine.Trial:      "a partition or a load of unknown size is being measured, or is to be, and is given most of the room for that",
+	engine.Trial:      "a partition or a load of unknown size is being measured, or is to be, and is given most of the room for that; or its circuit backs off, since those have failed",
 	engine.Padded:     "a circuit that has not been measured yet is given room for twice its working set",
 	engine.GPU:        "max_gpu_queue_depth partitions already wait for a GPU",
 	engine.Passed:     "its circuit does not fit well beside one that is loaded, whose jobs go first, for at most max_bypass",

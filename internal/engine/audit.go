@@ -86,7 +86,7 @@ func (e *Engine) auditLevels() error {
 		for j := range ln.jobs.All() {
 			s.tally = s.plus(tally{1, j.weightOf(j.counted)})
 		}
-		if e.awaited(ln) == nil {
+		if e.countsAsWork(ln) {
 			s.work += ln.circuit.cost.of(ln.waiting)
 		}
 	}

@@ -112,14 +112,18 @@ func (c *cost) of(partitions int) time.Duration {
 }
 
 // countWork keeps a level's sum of the work that waits in step with one of its lanes.
-// A lane that waits for a load is left out, since it blocks no one.
 func (e *Engine) countWork(ln *lane) {
 	var work time.Duration
-	if ln.waiting > 0 && e.awaited(ln) == nil {
+	if e.countsAsWork(ln) {
 		work = ln.circuit.cost.of(ln.waiting)
 	}
 	e.level(ln.priority).work += work - ln.work
 	ln.work = work
+}
+
+// countsAsWork is false for a lane that waits for a load or backs off, since that blocks no one.
+func (e *Engine) countsAsWork(ln *lane) bool {
+	return ln.waiting > 0 && e.awaited(ln) == nil && !ln.backsOff(ln.jobs.Min())
 }
 
 // timeLeft is how long a partition of c that has cost and run so much will yet take, as one of crowd that run.

@@ -64,6 +64,9 @@ func (e *Engine) refuseIfLate(j *Job) (slack time.Duration, err error) {
 	if allowed <= 0 {
 		return 0, &Refusal{error: fmt.Errorf("%w: its deadline had passed when it arrived", ErrTooLate)}
 	}
+	if err := e.refuseForBackoff(j, allowed); err != nil {
+		return 0, err
+	}
 	f := e.forecast(j, nil)
 	switch {
 	case e.doubts(c) && f.wait < usable(allowed):
@@ -181,6 +184,7 @@ func (e *Engine) dropIfLate(j *Job) bool {
 func (e *Engine) drop(j *Job) {
 	retry := e.standIn(j.pattern(j.Deadline - j.Since))
 	after := e.retryAfter(retry, e.forecast(retry, nil), j.Deadline-j.Since)
+	after = max(after, e.backoffLeft(retry))
 	waited := e.tx.Now() - j.Since
 	e.withdraw(j, &Refusal{fmt.Errorf("%w: its time ran out after %v in the queue", ErrTooLate, brief(waited)), after})
 }

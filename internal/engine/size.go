@@ -122,12 +122,10 @@ func (e *Engine) addDoubt(r *request) {
 func (ln *lane) slowStart(j *Job) int {
 	c := ln.circuit
 	switch {
-	case c.files.MeasureSRS && ln.backsOff():
+	case ln.backsOff(j):
 		return 0
 	case !c.unsized(), j != nil && (!j.measured() || j.unpadded()):
 		return unlimited
-	case c.workingSet == 0 && ln.backsOff():
-		return 0
 	case c.workingSet == 0:
 		return 1 - ln.trials
 	}

@@ -346,6 +346,7 @@ func (f *folder) copyLock() (*os.File, error) {
 
 // Inherited returns copies of the descriptors that a child would inherit, from first up to one that it would not.
 // With these before it in a command's ExtraFiles, a lock displaces none of them, such as make's jobserver.
+// Closing a copy drops any fcntl lock that this process has taken on its file.
 func Inherited(first int) (copies []*os.File) {
 	for fd := uintptr(first); ; fd++ {
 		flags, err := unix.FcntlInt(fd, unix.F_GETFD, 0)
