@@ -10,10 +10,13 @@ import (
 	"github.com/headroom-go/headroom/internal/sys/timeout"
 )
 
+// amendPatience is long, because a few hundred commands that end together write in turn.
+const amendPatience = 10 * patience
+
 // Amend changes what the file remembers of one circuit's partitions, in one step, so that processes which each
 // add one reading lose none. The caller is no owner: it is never counted as a death, and counts none.
 func Amend(path, id string, log *slog.Logger, change func(adapt.Memory) adapt.Memory) error {
-	_, err := timeout.File(path, patience, func() (struct{}, error) { return struct{}{}, amend(path, id, log, change) })
+	_, err := timeout.File(path, amendPatience, func() (struct{}, error) { return struct{}{}, amend(path, id, log, change) })
 	return err
 }
 

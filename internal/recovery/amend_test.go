@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/headroom-go/headroom/internal/adapt"
 )
@@ -26,4 +28,17 @@ func TestAmendmentsAtOneTimeAreAllKept(t *testing.T) {
 	if circuits, err := Peek(path); circuits["a"].WorkingSet != 8 {
 		t.Errorf("got %+v, %v", circuits, err)
 	}
+}
+
+func TestAnAmendmentThatTakesSecondsOnABusyMachineIsKept(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "state")
+		err := Amend(path, "a", slog.Default(), func(adapt.Memory) adapt.Memory {
+			time.Sleep(5 * time.Second)
+			return adapt.Memory{WorkingSet: 1, Measured: 1}
+		})
+		if circuits, _ := Peek(path); err != nil || circuits["a"].WorkingSet != 1 {
+			t.Errorf("got %+v, %v", circuits, err)
+		}
+	})
 }
