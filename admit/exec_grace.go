@@ -17,9 +17,16 @@ import (
 // little to clean up in. So the others are paused meanwhile, and the grace ends only if memory runs out even so.
 type cleanup struct {
 	began time.Duration
-	// floor is the leeway below which the grace ends: a fortieth of the budget. But use may always
-	// grow by that much, since cleaning up takes memory too, and a kill would not undo an earlier peak.
-	floor int64
+	most  int64 // the most leeway since then
+}
+
+// floor takes in a reading, and returns the leeway below which the grace ends: a fortieth of the budget. But use may
+// always grow by that much from its lowest, since cleaning up takes memory too, and a kill would not undo an earlier peak.
+// The first reading is not enough to go by. It may count a command that has gone, and whose grant is not yet released.
+func (s *cleanup) floor(leeway, total int64) int64 {
+	s.most = max(s.most, leeway)
+	margin := total / 40
+	return min(margin, s.most-margin)
 }
 
 // guardGrace follows each reading, which has left so much room before work is stopped.
@@ -35,12 +42,11 @@ func (ch *children) guardGrace(e *engine.Engine, room int64) {
 	}
 	leeway := e.Leeway()
 	if ch.cleanup == nil {
-		margin := e.Stats().Total / 40
-		ch.cleanup = &cleanup{began: e.Now(), floor: min(margin, leeway-margin)}
+		ch.cleanup = &cleanup{began: e.Now(), most: leeway}
 	}
-	s := ch.cleanup
+	floor := ch.cleanup.floor(leeway, e.Stats().Total)
 	// A command with a long WaitDelay, or one that cannot die, must not hold up the others for long.
-	if now := e.Now(); now-s.began < proctree.Grace {
+	if now := e.Now(); now-ch.cleanup.began < proctree.Grace {
 		for _, t := range others {
 			t.Pause()
 		}
@@ -51,7 +57,7 @@ func (ch *children) guardGrace(e *engine.Engine, room int64) {
 
 	slices.SortFunc(stopping, func(a, b *watchedTree) int { return cmp.Compare(b.size, a.size) })
 	for _, t := range stopping {
-		if leeway < s.floor {
+		if leeway < floor {
 			t.EndGrace()
 			leeway += t.size
 		}
