@@ -32,7 +32,6 @@ type runFlags struct {
 func newRunCommand() *cobra.Command {
 	var f runFlags
 	f.WorkingSet = admit.Auto
-	f.Jobs = min(runtime.NumCPU(), runtime.GOMAXPROCS(0)) // the second obeys a container's CPU quota
 	cmd := &cobra.Command{
 		Use:   "run [FILE | -- COMMAND ARGS...]",
 		Short: "Run commands, as many at once as fit in memory",
@@ -144,11 +143,21 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	f.chooseSharedForList(cmd)
+	if f.Jobs == 0 {
+		f.Jobs = usableCPUs()
+	}
 	f.Stdout = cmd.OutOrStdout()
 	f.Stderr = cmd.ErrOrStderr()
 	ctx, stop := batch.HandleSignals(cmd.Context())
 	defer stop()
 	return batch.Run(ctx, commands, f.Options)
+}
+
+// usableCPUs returns the number of CPUs, or a container's quota if that is less. It ignores the variable
+// GOMAXPROCS: someone who sets that to 1 wants one thread for each prover, and not one prover at a time.
+func usableCPUs() int {
+	runtime.SetDefaultGOMAXPROCS()
+	return runtime.GOMAXPROCS(0)
 }
 
 // checkFiles refuses to write to a file that the run also has another use for.

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -111,6 +112,16 @@ func TestRunTakesTheseLinesAsMeant(t *testing.T) {
 
 func TestRunUsesTheShellThatItIsGiven(t *testing.T) {
 	lt.Equal(t, "output", runLines(t, "--shell echo", "a b").stdout, "-c a b\n")
+}
+
+func TestRunTakesNoDefaultForJobsFromGOMAXPROCS(t *testing.T) {
+	if runtime.NumCPU() < 2 {
+		t.Skip("it needs two CPUs")
+	}
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	// Neither end of a named pipe opens without the other.
+	const pipe = "mkfifo pipe 2>/dev/null; "
+	runLines(t, "--timeout 1m", pipe+"echo >pipe", pipe+"cat pipe").wantFailure(t, 0, "2 of 2 done")
 }
 
 func TestRunFailsACommandThatIsLateOrKilledOnceAndWithItsOutput(t *testing.T) {
