@@ -90,7 +90,7 @@ func (l *jobLog) prepare(resume bool) error {
 		return errors.New("it is the log of another list, or a command has been changed, added or moved; resume with the list as it was, or name a new log")
 	}
 	if len(past.damaged) > 0 {
-		l.out.note("warning: ignoring what is damaged or cut short in the job log, so a command may run again: line %s", ranges(past.damaged))
+		l.out.note("warning: ignoring the job log's own line %s, which is damaged or cut short, so a command may run again", ranges(past.damaged))
 	}
 	l.done = past.done
 	return nil

@@ -84,7 +84,7 @@ func TestResumeWarnsOfARecordThatItCannotRead(t *testing.T) {
 	log := logOf(t, " \n"+`{"line":1,"status":"0"}`+"\n"+`{"li`)
 	o := Options{Config: admit.EmptyConfig(), WorkingSet: size.MiB, Jobs: 1, JobLog: log, Resume: true, Stdout: io.Discard, Stderr: &notes}
 	lt.Is(t, Run(t.Context(), commands, o), nil)
-	lt.Equal(t, "warned, in: "+notes.String(), strings.Contains(notes.String(), "may run again: line 2-3\n"), true)
+	lt.Equal(t, "warned, in: "+notes.String(), strings.Contains(notes.String(), "the job log's own line 2-3, "), true)
 }
 
 func TestALinesLastRecordCounts(t *testing.T) {
