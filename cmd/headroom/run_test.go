@@ -56,6 +56,12 @@ func TestRunFailsACommandWhoseOutputCannotBeKept(t *testing.T) {
 	runLines(t, "", "head -c 300000 /dev/zero").wantFailure(t, 1, "cannot keep its output")
 }
 
+func TestRunSaysWhatToDoIfItCannotJoinTheSharedBudget(t *testing.T) {
+	got := runLines(t, "--shared /dev/null", "echo ran")
+	got.wantFailure(t, 1, "the shared budget cannot be used: mkdir /dev/null", "--shared off")
+	lt.Equal(t, "output", got.stdout, "")
+}
+
 func TestRunRefusesABadLineBeforeAnythingRuns(t *testing.T) {
 	for line, want := range map[string]string{
 		`{"argv":"ls"}`:                     "list of texts",

@@ -88,7 +88,7 @@ func Run(ctx context.Context, commands []workload.Command, o Options) (err error
 	}
 	b.c, err = admit.Open(b.Config, options...)
 	if err != nil {
-		return err
+		return explainOpen(err)
 	}
 
 	err = b.run(ctx, commands)

@@ -36,6 +36,18 @@ func explain(err error, c *workload.Command) error {
 	return errors.New(reword(strings.TrimPrefix(err.Error(), fmt.Sprintf("job %q of %q: ", jobID(c), c.Circuit))))
 }
 
+// explainOpen rewords an error of admit.Open that names a config key, since most lists have no config.
+func explainOpen(err error) error {
+	if strings.HasPrefix(err.Error(), "memory.shared_budget: ") {
+		return cannotJoin(errors.Unwrap(err))
+	}
+	return err
+}
+
+func cannotJoin(cause error) error {
+	return fmt.Errorf("the shared budget cannot be used: %w; name another folder with --shared, or give --shared off", cause)
+}
+
 func (b *batch) reportFailure(o outcome) {
 	b.out.note("line %d failed: %s: %s", o.Line, text.Show(o.err.Error()), text.Show(describe(o.Command)))
 }

@@ -77,7 +77,7 @@ func awaitTurn(ctx context.Context, s *Single, out *console) (*turn, error) {
 	signal.Notify(quit, syscall.SIGQUIT)
 	defer signal.Stop(quit)
 	if err := t.join(s.Config.SharedBudget); err != nil {
-		return nil, fmt.Errorf("the shared budget cannot be used: %w; name another folder with --shared, or give --shared off", err)
+		return nil, cannotJoin(err)
 	}
 	// Make and parallel give the terminal's input to one command at most, so hundreds that wait do not all say so.
 	if isTerminal(s.Stdin) && terminalWidth(s.Stderr) > 0 {
