@@ -62,7 +62,7 @@ func (ln *lane) backsOff(j *Job) bool {
 	case c.files.MeasureSRS:
 		return true
 	}
-	return c.unsized() && c.workingSet == 0 && (j == nil || j.measured() && !j.unpadded() && j.Partitions > 0)
+	return c.unsized() && c.workingSet == 0 && (j == nil || j.measured() && j.takesTrials())
 }
 
 // backoffLeft is how long a placed job must wait for that.

@@ -57,13 +57,16 @@ type aloneState struct {
 // usualTime is twice what a partition takes, since no two take the same.
 func (c *Circuit) usualTime() time.Duration { return later(c.runTime, c.runTime) }
 
+// takesTrials is false for a preload, which has no partition, and for a job that needs no pad.
+func (j *Job) takesTrials() bool { return j.Partitions != 0 && !j.unpadded() }
+
 // claimOf returns the claim of the next step that r would take: the load of its SRS, or else its partition.
 func (e *Engine) claimOf(r *request) claim {
 	c := r.circuit
 	switch {
 	case c.values[SRS].State() == ledger.Absent && c.files.MeasureSRS:
 		return mostRoom
-	case c.values[SRS].State() == ledger.Absent, !r.measured, r.job != nil && (r.job.unpadded() || r.job.Partitions == 0):
+	case c.values[SRS].State() == ledger.Absent, !r.measured, r.job != nil && !r.job.takesTrials():
 		return noClaim
 	case r.workingSet == 0:
 		return mostRoom
