@@ -84,7 +84,8 @@ func TestResumeWarnsOfARecordThatItCannotRead(t *testing.T) {
 	log := logOf(t, " \n"+`{"line":1,"status":"0"}`+"\n"+`{"li`)
 	o := Options{Config: admit.EmptyConfig(), WorkingSet: size.MiB, Jobs: 1, JobLog: log, Resume: true, Stdout: io.Discard, Stderr: &notes}
 	lt.Is(t, Run(t.Context(), commands, o), nil)
-	lt.Equal(t, "warned, in: "+notes.String(), strings.Contains(notes.String(), "the job log's own line 2-3, "), true)
+	const warning = "the job log's own line 2-3, which is damaged or cut short, so a command may run again\n"
+	lt.Equal(t, "warned, in: "+notes.String(), strings.Contains(notes.String(), warning), true)
 }
 
 func TestALinesLastRecordCounts(t *testing.T) {
